@@ -1,0 +1,54 @@
+/* A context: the ranks of a communicator, arranged as a grid, with their threads and devices. */
+#ifndef SHALE_CONTEXT_H
+#define SHALE_CONTEXT_H
+
+#include <mpi.h>
+#include <shale/base.h>
+
+typedef struct shale_context shale_context;
+
+/* Makes a context on a private duplicate of `communicator`. The caller initialises and finalises MPI, with
+ * MPI_THREAD_FUNNELED or more to use threads. Options:
+ *   grid: RxC              the process grid (default: the squarest)
+ *   grid_order: row|column whether consecutive ranks fill a grid row (default) or a grid column
+ *   threads: N             threads a rank (default: OMP_NUM_THREADS, or its fair share of the cores it may use)
+ *   device: cpu|cuda       where matrices and models live unless they say otherwise
+ *   tf32: true|false       whether a GPU may round float32 products to TF32 (default: false)
+ * Collective. */
+SHALE_API shale_status shale_context_create(MPI_Comm communicator, const char *options, shale_context **context);
+
+/* The same, from a Fortran communicator handle. Collective. */
+SHALE_API shale_status shale_context_create_fortran(MPI_Fint communicator, const char *options,
+                                                    shale_context **context);
+
+/* Destroy what was made on the context first. NULL is allowed. Collective. */
+SHALE_API void shale_context_destroy(shale_context *context);
+
+/* This rank, the number of ranks, and this rank's threads. Local. */
+SHALE_API int shale_context_rank(const shale_context *context);
+SHALE_API int shale_context_ranks(const shale_context *context);
+SHALE_API int shale_context_threads(const shale_context *context);
+
+/* The grid's extents and this rank's place in it. Any pointer may be NULL. Local. */
+SHALE_API void shale_context_grid(const shale_context *context, int *rows, int *columns, int *row, int *column);
+
+/* A fact about the set-up as text that the context owns, or NULL for an unknown key: "mpi", "blas", "isa", "device",
+ * "gpus", "binding", and "advice", which is empty unless the launch leaves cores idle. Local. */
+SHALE_API const char *shale_context_property(shale_context *context, const char *key);
+
+/* A running total for this rank, or NaN for an unknown key: "messages", "bytes" (sent), "peak_memory" (the process's,
+ * in bytes), and the seconds spent in "load", "input", "forward", "backward", "exchange", "update", "compute",
+ * "evaluate" and "checkpoint". Local. */
+SHALE_API double shale_context_counter(const shale_context *context, const char *key);
+
+/* Queues all later GPU work on the caller's cudaStream_t, which must outlive the context. Uniform. */
+SHALE_API shale_status shale_context_set_stream(shale_context *context, void *stream);
+
+/* Waits for queued GPU work, and reports a fault that any rank met since the last agreement. Collective. */
+SHALE_API shale_status shale_context_synchronize(shale_context *context);
+
+/* Turns a status of this rank's own into everyone's: that of the lowest rank that failed, with its message.
+ * Collective. */
+SHALE_API shale_status shale_context_agree(shale_context *context, shale_status status);
+
+#endif

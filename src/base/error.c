@@ -1,0 +1,35 @@
+/* Failures: a status to return, and a message kept for the calling thread. */
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local char message[ERROR_CAPACITY];
+
+const char *shale_error_message(void) { return message; }
+
+const char *shale_version(void) { return SHALE_VERSION; }
+
+void error_set(const char *format, ...) {
+  char line[ERROR_CAPACITY];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(line, sizeof line, format, arguments);
+  va_end(arguments);
+  /* Messages quote users' files, whose control characters must not reach a terminal or break the line. */
+  for (char *c = line; *c; c++)
+    if ((unsigned char)*c < ' ' || *c == 0x7f) *c = ' ';
+  memcpy(message, line, strlen(line) + 1);
+}
+
+void fault_keep(fault *fault, shale_status status) {
+  if (fault->status != SHALE_OK || status == SHALE_OK) return;
+  fault->status = status;
+  memcpy(fault->message, message, sizeof message);
+}
+
+shale_status fault_report(const fault *fault) {
+  if (fault->status != SHALE_OK) memcpy(message, fault->message, sizeof message);
+  return fault->status;
+}

@@ -1,0 +1,34 @@
+/* Exchanges: messages between contiguous blocks in device memory, described once and repeated at every step. */
+#ifndef COMM_EXCHANGE_H
+#define COMM_EXCHANGE_H
+
+#include "comm/comm.h"
+
+typedef enum {
+  EXCHANGE_MESSAGES,       /* in[k] goes to rank to[k], and out[k] comes from rank from[k] */
+  EXCHANGE_ALLREDUCE,      /* out[0], in place */
+  EXCHANGE_REDUCE_SCATTER, /* out[0] is this rank's columns of the sum of every rank's in[0] */
+  EXCHANGE_ALLGATHER       /* out[0], in place, gains the other ranks' columns */
+} exchange_kind;
+
+/* REDUCE_SCATTER and ALLGATHER split the columns evenly over the group, the first ranks taking one more. */
+typedef struct exchange {
+  exchange_kind kind;
+  int inputs, outputs;
+  block *in, *out;
+  const int *to, *from;
+  grid_axes over;
+  reduction operation;
+  struct exchange_state *state; /* set by exchange_prepare */
+} exchange;
+
+/* Allocates all that the exchange will need. Local. */
+shale_status exchange_prepare(comm *comm, device *device, pool *pool, exchange *exchange);
+
+/* An exchange is started and then finished, by the master thread and in the same order on all ranks. In between, its
+ * blocks must be left alone, and exchange_poll helps it along. `overlapped` says whether other work comes between. */
+void exchange_start(comm *comm, device *device, exchange *exchange, bool overlapped);
+void exchange_poll(exchange *exchange);
+void exchange_finish(comm *comm, device *device, exchange *exchange);
+
+#endif

@@ -1,0 +1,47 @@
+/* The CPU's kernels. None opens a parallel region or allocates: scratch space is on the stack, 256 kB at most.
+ *
+ * A file named *_tmpl.c is compiled once for each instruction set and real type, with REAL_BITS and VARIANT set. */
+#ifndef DEVICE_CPU_CPU_H
+#define DEVICE_CPU_CPU_H
+
+#include "device/device.h"
+
+/* A rectangle of a kernel's output. */
+typedef struct {
+  int64_t row, rows, column, columns;
+} window;
+
+/* Where share number `thread` of `count` things starts. */
+static inline int64_t share_start(int64_t count, int thread, int threads) {
+  return count / threads * thread + MIN(count % threads, thread);
+}
+
+/* An entrywise kernel computes one window, and leaves its epilogue to the caller. */
+typedef void cpu_entrywise_kernel(const device *device, const kernel *kernel, window window);
+
+/* Any other finds its own share of the work. */
+typedef void cpu_shared_kernel(const device *device, const kernel *kernel, int thread, int threads);
+
+cpu_entrywise_kernel cpu_map;
+cpu_shared_kernel cpu_copy, cpu_reduce, cpu_blas_gemm;
+
+/* Runs an entrywise kernel (or NULL) and its epilogues on a window, which should fit in the cache. */
+void cpu_run_window(const device *device, const kernel *kernel, window window);
+
+/* The BLAS library and the kernels it chose, such as "OpenBLAS 0.3.21 (Zen)". */
+void cpu_blas_describe(char *text, size_t capacity);
+
+/* CPU_VARIANTS(type, name) declares a template's instances, and `name[isa][dtype]`, a table of them. */
+#ifdef __x86_64__
+#define CPU_VARIANTS(type, name)                                                                                       \
+  type name##_baseline_32, name##_baseline_64, name##_avx2_32, name##_avx2_64, name##_avx512_32, name##_avx512_64;     \
+  static type *const name[ISAS][2] = {{name##_baseline_32, name##_baseline_64},                                        \
+                                      {name##_avx2_32, name##_avx2_64},                                                \
+                                      {name##_avx512_32, name##_avx512_64}}
+#else
+#define CPU_VARIANTS(type, name)                                                                                       \
+  type name##_baseline_32, name##_baseline_64;                                                                         \
+  static type *const name[ISAS][2] = {{name##_baseline_32, name##_baseline_64}}
+#endif
+
+#endif

@@ -1,0 +1,28 @@
+/* The optimizer step. It has a kernel of its own so that Adam is one pass in registers, not a dozen over a tile. */
+#include "device/cpu/template.h"
+
+#include "ops/update_formula.h"
+
+ALWAYS_INLINE void update_window(update_kind kind, const kernel *k, window w) {
+  const update_terms terms = update_prepare(&k->update, block_data(k->in[1]));
+  /* A moment that the rule lacks is never touched, so the weight stands in for it. */
+  const block blocks[4] = {k->in[0], k->out[0], k->out[k->outputs > 1], k->out[k->outputs - 1]};
+  for (int64_t j = w.column; j < w.column + w.columns; j++) {
+    real *at[4];
+    for (int b = 0; b < 4; b++) at[b] = (real *)block_data(blocks[b]) + w.row + j * blocks[b].stride;
+    real *gradient = at[0], *weight = at[1], *first = at[2], *second = at[3];
+#pragma omp simd
+    for (int64_t i = 0; i < w.rows; i++)
+      weight[i] = update_entry(kind, &terms, weight[i], gradient[i], first + i, second + i);
+  }
+}
+
+void INSTANCE(cpu_update)(const device *device, const kernel *kernel, window window) {
+  switch (kernel->update.kind) {
+  case UPDATE_SGD: update_window(UPDATE_SGD, kernel, window); break;
+  case UPDATE_MOMENTUM: update_window(UPDATE_MOMENTUM, kernel, window); break;
+  case UPDATE_ADAM: update_window(UPDATE_ADAM, kernel, window); break;
+  case UPDATE_RMSPROP: update_window(UPDATE_RMSPROP, kernel, window); break;
+  case UPDATE_ADAGRAD: update_window(UPDATE_ADAGRAD, kernel, window); break;
+  }
+}

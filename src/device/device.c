@@ -1,0 +1,65 @@
+/* What is the same for every device: pooled memory, and running a kernel on threads. */
+#include "device/device.h"
+
+#include "base/text.h"
+
+#include <fenv.h>
+#include <omp.h>
+
+static void release_memory(void *owner, void *memory) { ((device *)owner)->release(owner, memory); }
+
+void *device_allocate(device *device, pool *pool, int64_t count, size_t size) {
+  if (device->host) return pool_reserve(pool, count, size);
+  size_t bytes = 0;
+  void *memory = __builtin_mul_overflow(count, size, &bytes) ? NULL : device->allocate(device, MAX(bytes, 1));
+  if (memory) return pool_defer(pool, release_memory, device, memory) ? memory : NULL;
+  pool->status = FAIL(SHALE_ERROR_MEMORY, "out of %s memory: %s more are needed", device->name,
+                      text_from_bytes((double)count * (double)size).text);
+  return NULL;
+}
+
+block device_block(device *device, pool *pool, shale_dtype dtype, int64_t rows, int64_t columns) {
+  int64_t entries = 0;
+  if (__builtin_mul_overflow(rows, columns, &entries)) entries = INT64_MAX;
+  return block_of(device_allocate(device, pool, entries, dtype_size(dtype)), dtype, rows, columns, rows);
+}
+
+const void *device_mirror(device *device, pool *pool, const void *array, int64_t count, size_t size) {
+  if (device->host || !array) return array;
+  void *copy = device_allocate(device, pool, count, size);
+  if (copy) device->upload(device, copy, array, (size_t)count * size);
+  return copy;
+}
+
+/* A host may trap on the overflows and NaNs that vector lanes meet on purpose, or flush denormals. */
+static void work_in_default_environment(void (*work)(void *, int, int), void *argument, int thread, int threads) {
+  fenv_t callers;
+  fegetenv(&callers);
+  fesetenv(FE_DFL_ENV);
+  work(argument, thread, threads);
+  fesetenv(&callers);
+}
+
+void device_parallel(int threads, void (*work)(void *argument, int thread, int threads), void *argument) {
+  if (threads == 1) {
+    work_in_default_environment(work, argument, 0, 1);
+    return;
+  }
+#pragma omp parallel num_threads(threads)
+  work_in_default_environment(work, argument, omp_get_thread_num(), omp_get_num_threads());
+}
+
+typedef struct {
+  device *device;
+  const kernel *kernel;
+} launch;
+
+static void run_share(void *argument, int thread, int threads) {
+  const launch *l = argument;
+  l->device->run(l->device, l->kernel, thread, threads);
+}
+
+void device_launch(device *device, const kernel *kernel) {
+  int threads = kernel_cost(kernel) < DEVICE_THREADED_COST ? 1 : device->threads;
+  device_parallel(threads, run_share, &(launch){device, kernel});
+}

@@ -1,0 +1,56 @@
+/* The device table: memory, copies, and a way to run kernels. */
+#ifndef DEVICE_DEVICE_H
+#define DEVICE_DEVICE_H
+
+#include "device/kernel.h"
+
+typedef enum { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISAS } isa;
+
+typedef struct device device;
+struct device {
+  const char *name; /* "cpu" or "cuda" */
+  bool host;        /* whether host code may touch its memory */
+  int threads;      /* that share each kernel; 1 for a GPU */
+  isa isa;
+
+  /* NULL if there is no room. */
+  void *(*allocate)(device *device, size_t bytes);
+  void (*release)(device *device, void *memory);
+
+  /* Both take their turn among the kernels. On return, the host memory is free for reuse, or filled. */
+  void (*upload)(device *device, void *to, const void *from_host, size_t bytes);
+  void (*download)(device *device, void *to_host, const void *from, size_t bytes);
+
+  /* Does, or queues, this thread's share of a kernel and of its epilogues. It never fails on the spot. */
+  void (*run)(device *device, const kernel *kernel, int thread, int threads);
+
+  /* Waits for all that is queued. Returns NULL, or a description of the first fault. */
+  const char *(*finish)(device *device);
+
+  void (*destroy)(device *device);
+};
+
+/* Uninitialised device memory that `pool` releases. NULL, with the pool's status set, if there is none. */
+void *device_allocate(device *device, pool *pool, int64_t count, size_t size);
+
+/* A new contiguous block of such memory. */
+block device_block(device *device, pool *pool, shale_dtype dtype, int64_t rows, int64_t columns);
+
+/* The device's view of a host array that lives as long as `pool` and no longer changes: itself, or an uploaded copy. */
+const void *device_mirror(device *device, pool *pool, const void *array, int64_t count, size_t size);
+
+/* Runs one kernel now, on as many threads as it is worth. */
+void device_launch(device *device, const kernel *kernel);
+
+/* Below this kernel_cost, one thread is faster than several. */
+enum { DEVICE_THREADED_COST = 8192 };
+
+/* Calls `work` on `threads` threads, each in the default floating-point environment, and restores the caller's. */
+void device_parallel(int threads, void (*work)(void *argument, int thread, int threads), void *argument);
+
+/* The CPU. */
+isa cpu_best_isa(void);
+const char *isa_name(isa isa);
+void cpu_device_init(device *device, isa isa, int threads);
+
+#endif

@@ -1,0 +1,182 @@
+/* Kernels: plain descriptions of work on local blocks, which every device can carry out. */
+#ifndef DEVICE_KERNEL_H
+#define DEVICE_KERNEL_H
+
+#include "base/dtype.h"
+#include "base/philox.h"
+#include "ops/program.h"
+#include "ops/update.h"
+
+/* Column-major entries in one device's memory. Either extent may be 0. */
+typedef struct {
+  uintptr_t address; /* in a plan's buffer, an offset until the plan places that buffer */
+  int64_t rows, columns, stride;
+  shale_dtype dtype;
+  int buffer; /* the number of that buffer, or 0 */
+} block;
+
+static inline block block_of(const void *data, shale_dtype dtype, int64_t rows, int64_t columns, int64_t stride) {
+  block result = {(uintptr_t)data, rows, columns, stride, dtype, 0};
+  return result;
+}
+
+HOST_AND_DEVICE void *block_data(block b) { return (void *)b.address; }
+
+/* An optional operand that is left out is (block){0}. */
+HOST_AND_DEVICE bool block_is_given(block b) { return b.address != 0 || b.buffer != 0; }
+
+static inline bool block_is_contiguous(block b) { return b.columns <= 1 || b.stride == b.rows; }
+
+static inline int64_t block_entries(block b) { return b.rows * b.columns; }
+
+static inline block block_part(block b, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns) {
+  b.address += (uintptr_t)(first_row + first_column * b.stride) * dtype_size(b.dtype);
+  b.rows = rows;
+  b.columns = columns;
+  return b;
+}
+
+static inline block block_columns(block b, int64_t first, int64_t count) {
+  return block_part(b, 0, b.rows, first, count);
+}
+
+/* The entries of a contiguous block in another shape. */
+static inline block block_reshape(block b, int64_t rows, int64_t columns) {
+  b.rows = b.stride = rows;
+  b.columns = columns;
+  return b;
+}
+
+/* A sequence of indices. With no period it is first, first + 1...; {0} is the identity. Otherwise a pattern of `period`
+ * indices (the table, in device memory, or else 0, 1...) repeats, `advance` further on each time. So one type holds a
+ * range, a list, and a block-cyclic set of any length. */
+typedef struct {
+  const int64_t *table;
+  int64_t first, period, advance;
+} selector;
+
+HOST_AND_DEVICE int64_t selector_at(selector s, int64_t i) {
+  if (s.period == 0) return s.first + i;
+  int64_t turn = i < s.period ? 0 : i / s.period, within = i - turn * s.period;
+  return s.first + turn * s.advance + (s.table ? s.table[within] : within);
+}
+
+static inline selector selector_of_list(const int64_t *table, int64_t count) {
+  selector result = {table, 0, count, 0};
+  return result;
+}
+
+/* MAP: out[k] = the program's result k on in[]. All operands have one dtype. An input with one row or one column is
+ * repeated to the outputs' shape. An output may be the very same block as an input. */
+typedef struct {
+  const struct program *program;
+  double scalars[PROGRAM_SCALARS];
+} map_work;
+
+/* COPY: out[0](to_rows[i], to_columns[j]) = in[0](from_rows[i], from_columns[j]) for i < rows and j < columns, cast to
+ * the output's dtype. Transposed, it reads in[0](from_columns[j], from_rows[i]). No output entry is named twice. */
+typedef struct {
+  int64_t rows, columns;
+  selector from_rows, from_columns, to_rows, to_columns;
+  bool transposed;
+} copy_work;
+
+/* REDUCE: an output of 1 x columns reduces each column of in[0], and one of rows x 1 each row. Sums are taken in
+ * double, in an order that depends only on the length of what is summed. The output has the input's dtype or float64,
+ * or int64 for ARGMAX, the first position of the largest. NaN wins; nothing reduces to the operation's neutral value.
+ */
+typedef enum {
+  REDUCE_SUM,
+  REDUCE_MAX,
+  REDUCE_MIN,
+  REDUCE_ARGMAX,
+  REDUCE_SUM_ABS,
+  REDUCE_SUM_SQUARES,
+  REDUCE_MAX_ABS,
+  REDUCE_DOT /* the sum of in[0] * in[1] */
+} reduction;
+
+typedef struct {
+  reduction operation;
+  bool each_row;
+} reduce_work;
+
+/* GEMM: out[0] = op(in[0]) op(in[1]), plus the column in[2] if there are three inputs. On the CPU every entry is one
+ * chain of multiply-adds in order, so its bits do not depend on the shape or the threads.
+ * With `blas`, it is instead out[0] = alpha op(in[0]) op(in[1]) + beta out[0], by the BLAS; a beta of 0 does not read
+ * the output, and any other must come with the `accumulate` bit. */
+typedef struct {
+  bool transpose_a, transpose_b, blas;
+  double alpha, beta;
+} gemm_work;
+
+/* RANDOM: entry (i, j) depends on the key, the step, its global row and its column's id, and on nothing else.
+ *   UNIFORM, NORMAL: out[0] = a draw from [first, second), or with mean `first` and deviation `second`.
+ *   DROPOUT: out[0] = 0 with probability `first`, else in[RANDOM_INPUT] / (1 - first).
+ * Every input may be left out. STEP is one int64; IDS, int64 and 1 x columns, replaces `columns`. With ROWS, int32 and
+ * 1 x columns, the block is the single row of a sparse matrix's values, and each has its own global row. */
+typedef enum { RANDOM_UNIFORM, RANDOM_NORMAL, RANDOM_DROPOUT } random_kind;
+enum { RANDOM_INPUT, RANDOM_STEP, RANDOM_IDS, RANDOM_ROWS, RANDOM_INPUTS };
+
+typedef struct {
+  random_kind kind;
+  uint64_t key;
+  double first, second;
+  selector rows, columns;
+} random_work;
+
+/* UPDATE: one optimizer step on out[0], the weight, and on out[1] and out[2], its moments, where the rule has them.
+ * in[0] is the gradient, and in[1] the UPDATE_FACTORS numbers that change from step to step, in the weight's dtype. */
+
+typedef enum {
+  KERNEL_MAP,
+  KERNEL_RANDOM,
+  KERNEL_UPDATE,
+  KERNEL_COPY,
+  KERNEL_REDUCE,
+  KERNEL_GEMM,
+  KERNEL_KINDS
+} kernel_kind;
+
+typedef struct kernel {
+  kernel_kind kind;
+  int inputs, outputs;
+  block *in, *out;
+  uint32_t accumulate; /* a bit for each output that is added to, not overwritten; any kind but RANDOM and UPDATE */
+  union {
+    map_work map;
+    copy_work copy;
+    reduce_work reduce;
+    gemm_work gemm;
+    random_work random;
+    update_rule update;
+  };
+  /* An entrywise kernel of this one's output shape, to run after it. A device may do so tile by tile, in cache. */
+  const struct kernel *epilogue;
+} kernel;
+
+/* Whether each output entry depends only on the inputs at that place. */
+static inline bool kernel_is_entrywise(const kernel *k) {
+  return k->kind == KERNEL_MAP || k->kind == KERNEL_RANDOM || k->kind == KERNEL_UPDATE;
+}
+
+/* Whether it writes all of out[0], and can be given an epilogue. */
+static inline bool kernel_takes_epilogue(const kernel *k) {
+  return kernel_is_entrywise(k) || (k->kind == KERNEL_GEMM && !k->gemm.blas);
+}
+
+/* Roughly the entries that it touches: enough to tell whether threads would pay. */
+static inline double kernel_cost(const kernel *k) {
+  double written = (double)block_entries(k->out[0]);
+  if (k->kind == KERNEL_COPY) return (double)k->copy.rows * (double)k->copy.columns;
+  if (k->kind == KERNEL_REDUCE) return (double)block_entries(k->in[0]);
+  if (k->kind == KERNEL_GEMM)
+    return written * (1 + (double)(k->gemm.transpose_a ? k->in[0].rows : k->in[0].columns) / 16);
+  return written;
+}
+
+/* Operand lists for a kernel's initializer: (kernel){KERNEL_COPY, READS(x), WRITES(y), ...}. */
+#define READS(...) .in = (block[]){__VA_ARGS__}, .inputs = (int)(sizeof((block[]){__VA_ARGS__}) / sizeof(block))
+#define WRITES(...) .out = (block[]){__VA_ARGS__}, .outputs = (int)(sizeof((block[]){__VA_ARGS__}) / sizeof(block))
+
+#endif

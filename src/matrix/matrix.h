@@ -1,0 +1,52 @@
+/* The distributed matrix, and the steps that move and fill one. */
+#ifndef MATRIX_MATRIX_H
+#define MATRIX_MATRIX_H
+
+#include "matrix/context.h"
+#include "matrix/distribution.h"
+
+#include <shale/matrix.h>
+
+/* Inside the library it is a plain value, which owns nothing and may be copied. A handle that a caller destroys also
+ * has the pool of what it owns. */
+struct shale_matrix {
+  shale_context *context;
+  device *device;
+  distribution layout;
+  block local;
+  pool *owned;
+};
+typedef struct shale_matrix matrix;
+
+static inline int64_t matrix_rows(const matrix *m) { return m->layout.rows.length; }
+static inline int64_t matrix_columns(const matrix *m) { return m->layout.columns.length; }
+
+/* A matrix with this rank's extents worked out, and no memory yet. */
+matrix matrix_describe(shale_context *context, device *device, shale_dtype dtype, distribution layout);
+
+/* The same with uninitialised, contiguous memory: from a pool, whose status tells of failure, or a plan's buffer. */
+matrix matrix_allocate(pool *pool, shale_context *context, device *device, shale_dtype dtype, distribution layout);
+matrix matrix_buffer(plan *plan, shale_context *context, shale_dtype dtype, distribution layout);
+
+matrix matrix_view(const matrix *whole, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns);
+
+/* The global indices of this rank's part of an axis. */
+selector plan_global_indices(plan *plan, const comm *comm, const rule *rule);
+
+enum {
+  MOVE_TRANSPOSE = 1,
+  MOVE_SUM = 2,       /* the source's copies are partial results, added in rank order */
+  MOVE_ACCUMULATE = 4 /* add to the destination */
+};
+
+/* Records the one redistribution: every copy of `to` receives `from`, cast to its dtype. Both are on the plan's device.
+ * It sends only to ranks that need something, and nothing if the layouts are equal. Uniform. */
+void plan_redistribute(plan *plan, const matrix *from, const matrix *to, unsigned flags);
+
+/* The same at once, in panels of bounded size, and between any devices. Collective. */
+shale_status matrix_move(const matrix *from, const matrix *to, unsigned flags);
+
+/* Records a uniform or normal fill that does not depend on the layout. */
+void plan_random_fill(plan *plan, const matrix *to, random_kind kind, uint64_t key, double first, double second);
+
+#endif

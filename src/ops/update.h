@@ -1,0 +1,25 @@
+/* What an optimizer's step on one weight is made of. update_formula.h has the arithmetic. */
+#ifndef OPS_UPDATE_H
+#define OPS_UPDATE_H
+
+#include <stdbool.h>
+
+typedef enum { UPDATE_SGD, UPDATE_MOMENTUM, UPDATE_ADAM, UPDATE_RMSPROP, UPDATE_ADAGRAD } update_kind;
+
+/* What stays the same from step to step. */
+typedef struct {
+  update_kind kind;
+  bool nesterov, decoupled;
+  double weight_decay, first_decay, second_decay, epsilon;
+} update_rule;
+
+/* What does not; it lies in device memory, so that a step can be replayed. */
+enum {
+  FACTOR_GRADIENT,   /* scales the gradient, for clipping */
+  FACTOR_RATE,       /* the learning rate */
+  FACTOR_STEP,       /* the learning rate with the rule's own correction or decay */
+  FACTOR_CORRECTION, /* Adam: 1 / sqrt(1 - beta2^t). Momentum: 1 - dampening, but 1 in the first step */
+  UPDATE_FACTORS
+};
+
+#endif

@@ -1,0 +1,61 @@
+/* One entry's optimizer step, as PyTorch defines it. Include it once for each type `real`, on the host or the GPU. */
+#include "base/philox.h"
+#include "ops/update.h"
+
+#include <math.h>
+
+typedef struct {
+  real gradient, coupled_decay, kept, step, correction, first_decay, first_gain, second_decay, second_gain, epsilon;
+  real nesterov;
+} update_terms;
+
+HOST_AND_DEVICE update_terms update_prepare(const update_rule *rule, const real *factors) {
+  update_terms t;
+  t.gradient = factors[FACTOR_GRADIENT];
+  t.coupled_decay = rule->decoupled ? 0 : (real)rule->weight_decay;
+  t.kept = rule->decoupled ? 1 - factors[FACTOR_RATE] * (real)rule->weight_decay : 1;
+  t.step = factors[FACTOR_STEP];
+  t.correction = factors[FACTOR_CORRECTION];
+  t.first_decay = (real)rule->first_decay;
+  t.first_gain = (real)(1 - rule->first_decay);
+  t.second_decay = (real)rule->second_decay;
+  t.second_gain = (real)(1 - rule->second_decay);
+  t.epsilon = (real)rule->epsilon;
+  t.nesterov = rule->nesterov;
+  return t;
+}
+
+HOST_AND_DEVICE real update_root(real x) { return sizeof(real) == 4 ? (real)sqrtf((float)x) : (real)sqrt((double)x); }
+
+/* A dead unit's moments decay for ever. They are dropped before they turn denormal, which many CPUs are slow at. */
+HOST_AND_DEVICE real update_settle(real x) {
+  real size = sizeof(real) == 4 ? (real)fabsf((float)x) : (real)fabs((double)x);
+  return size < (real)(sizeof(real) == 4 ? 1e-33 : 1e-300) ? 0 : x;
+}
+
+/* Returns the new weight. A rule touches only the moments that it has. */
+HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real weight, real gradient, real *first,
+                                  real *second) {
+  real g = gradient * t->gradient + t->coupled_decay * weight, direction = g;
+  switch (kind) {
+  case UPDATE_SGD: break;
+  case UPDATE_MOMENTUM:
+    *first = update_settle(t->first_decay * *first + t->correction * g);
+    direction = t->nesterov != 0 ? g + t->first_decay * *first : *first;
+    break;
+  case UPDATE_ADAM:
+    *first = update_settle(t->first_decay * *first + t->first_gain * g);
+    *second = update_settle(t->second_decay * *second + t->second_gain * g * g);
+    direction = *first / (update_root(*second) * t->correction + t->epsilon);
+    break;
+  case UPDATE_RMSPROP:
+    *second = update_settle(t->second_decay * *second + t->second_gain * g * g);
+    direction = *first = update_settle(t->first_decay * *first + g / (update_root(*second) + t->epsilon));
+    break;
+  case UPDATE_ADAGRAD:
+    *first += g * g;
+    direction = g / (update_root(*first) + t->epsilon);
+    break;
+  }
+  return weight * t->kept - t->step * direction;
+}
