@@ -43,6 +43,14 @@ static inline int comm_part_of(const comm *c, grid_axes over, int rank) {
 
 static inline int comm_part(const comm *c, grid_axes over) { return comm_part_of(c, over, c->rank); }
 
+/* Books one message. A collective counts as one, of the bytes that this rank gives to it. */
+static inline void comm_count(comm *c, int64_t bytes) {
+  c->messages += c->ranks > 1;
+  c->bytes += c->ranks > 1 ? bytes : 0;
+}
+
+MPI_Datatype comm_datatype(shale_dtype dtype);
+
 /* Returns the status and message of the lowest rank that failed, now or in `comm->fault`, which it clears. */
 shale_status comm_vote(comm *comm, shale_status status);
 
