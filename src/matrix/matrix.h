@@ -28,6 +28,10 @@ matrix matrix_describe(shale_context *context, device *device, shale_dtype dtype
 matrix matrix_allocate(pool *pool, shale_context *context, device *device, shale_dtype dtype, distribution layout);
 matrix matrix_buffer(plan *plan, shale_context *context, shale_dtype dtype, distribution layout);
 
+/* A handle for shale_matrix_destroy, with uninitialised memory and its own copy of any ranges. Local: agree on it. */
+shale_status matrix_create(shale_context *context, device *device, shale_dtype dtype, distribution layout,
+                           matrix **result);
+
 matrix matrix_view(const matrix *whole, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns);
 
 /* The global indices of this rank's part of an axis. */
