@@ -1,0 +1,38 @@
+/* The one writer: rows go in order to a file whose name gives the format. */
+#ifndef IO_SINK_H
+#define IO_SINK_H
+
+#include "io/source.h"
+
+/* What it points to must last until sink_finish. */
+typedef struct {
+  shale_dtype dtype;
+  int axes;
+  int64_t shape[SOURCE_AXIS_LIMIT]; /* of the whole file: rows, then a sample's shape */
+  const char *tensor;               /* its name in a safetensors file, or NULL */
+
+  /* Only for tables; other formats leave these out. A table with any of them has a header, in which columns without
+   * `names` are output_0, output_1... */
+  const char *const *names;
+  source *ids; /* a first column, copied as text from the same rows of this source's `id_column` */
+  int64_t id_column;
+  const vocabulary *classes; /* a column "class" with the word for the row's largest value; for a row of one value, the
+                                second word if it is positive and else the first */
+} sink_options;
+
+typedef struct sink sink;
+
+/* The sink lives in `pool`; releasing that before sink_finish leaves no file. Collective. */
+shale_status sink_open(pool *pool, shale_context *context, const char *path, const sink_options *options,
+                       sink **result);
+
+/* Adds the rows of `from`, or with `transposed` its columns, from any layout, dtype and device. Collective. */
+shale_status sink_append(sink *sink, const matrix *from, bool transposed);
+
+/* Gives the file its name, once it has all its rows. Collective. */
+shale_status sink_finish(sink *sink);
+
+/* Whether the path names a text table, which can hold ids and class names. Local. */
+bool sink_is_table(const char *path);
+
+#endif

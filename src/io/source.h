@@ -1,0 +1,116 @@
+/* The one reader: a file of any format, seen as rows of numbers. A row is a sample. */
+#ifndef IO_SOURCE_H
+#define IO_SOURCE_H
+
+#include "base/options.h"
+#include "base/text.h"
+#include "io/input.h"
+#include "matrix/matrix.h"
+
+enum { SOURCE_AXIS_LIMIT = 8 };
+
+/* The unnamed column of row labels that pandas and R write. It is not among a source's columns, but can be read as
+ * text, and is found under the name "index". */
+enum { SOURCE_INDEX_COLUMN = -1 };
+
+typedef enum { HEADER_DETECT, HEADER_PRESENT, HEADER_ABSENT } header_choice;
+
+/* What overrides detection in a text table. Zeros ask for detection. */
+typedef struct {
+  char separator, decimal; /* a separator of ' ' is any run of blanks */
+  header_choice header;
+  int64_t skip;          /* lines before the table */
+  int64_t expected_rows; /* if known: settles whether the first of a column of words is a header. It is not enforced */
+} source_options;
+
+/* Takes the keys separator, decimal, header and skip from an open reader. */
+source_options source_options_from(options *reader);
+
+/* Everything lives in the pool given to source_open, and the file closes with it. The same on all ranks. */
+typedef struct source {
+  const char *name;      /* as typed */
+  int64_t rows, columns; /* the first extent, and the product of the others */
+  int axes;              /* of the array in the file; a text table has 2 */
+  int64_t shape[SOURCE_AXIS_LIMIT];
+  shale_dtype dtype;     /* the narrowest that holds the file's type; float64 for text */
+  const char **names;    /* of the columns, or NULL if there is no header */
+  bool table, has_index; /* a text table, whose cells may be words; one with a SOURCE_INDEX_COLUMN */
+  bool sparse;           /* a Matrix Market coordinate file */
+  int64_t entries;       /* that a Matrix Market file lists */
+
+  /* For the formats. */
+  pool *pool;
+  shale_context *context; /* NULL when one process reads from memory */
+  const struct format *format;
+  source_options options;
+  input *input;
+  const char *member, *detail; /* the NAME of "FILE:NAME"; a phrase on the type or dialect */
+  bool column_major;
+  void *state;
+} source;
+
+/* `options` may be NULL. Collective. */
+shale_status source_open(pool *pool, shale_context *context, const char *path, const source_options *options,
+                         source **result);
+
+/* A file of nothing but `rows` rows of little-endian values; its size gives the width. Collective. */
+shale_status source_open_raw(pool *pool, shale_context *context, const char *path, shale_dtype dtype, int64_t rows,
+                             source **result);
+
+/* A file's bytes, which must outlive the pool. Only the local functions work on such a source. Local. */
+shale_status source_open_memory(pool *pool, const void *bytes, int64_t size, const char *member, source **result);
+
+/* The column with a header name, or else a number from 0 (from the end, if negative). Local. */
+shale_status source_find_column(const source *source, const char *name, int64_t *column);
+
+/* Words that stand for 0, 1, 2... */
+typedef struct {
+  const char *const *words;
+  int64_t count;
+  bool any_case; /* letter case does not matter; for short lists */
+} vocabulary;
+
+/* What to take from each row. Zeros ask for every column as it is. A value that an integer dtype cannot hold exactly
+ * is always refused, and so is an empty cell. */
+typedef struct {
+  const int64_t *columns;  /* in the order wanted, or NULL for all */
+  int64_t count;           /* of those */
+  bool finite;             /* refuse NaN and infinities, naming their place */
+  const vocabulary *words; /* in a text table, each cell is one of these and is read as its position */
+} selection;
+
+/* Fills `to`, of any layout, dtype and device, with as many rows from `first_row` as it has room for. With
+ * `transposed` they become its columns, which in `column` layout needs no message. Ranges are fastest in rising order.
+ * `chosen` may be NULL. Collective. */
+shale_status source_read(source *source, int64_t first_row, const selection *chosen, const matrix *to, bool transposed);
+
+/* The same for one rank on its own, into host memory, row after row. Not for Matrix Market. Local. */
+shale_status source_read_local(source *source, int64_t first_row, int64_t rows, const selection *chosen,
+                               shale_dtype dtype, void *to);
+
+/* The same for a range of columns, which serves arrays of a few very long rows. Local. */
+shale_status source_read_range(source *source, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns,
+                               shale_dtype dtype, void *to);
+
+/* "FILE:LINE" for a row of a text table, else "FILE: row N", from 1. It reads the file again: for messages. Local. */
+const char *source_place(source *source, int64_t row);
+
+/* The distinct words of a column, sorted by their bytes, in the source's pool. The count is 0 if the column holds
+ * numbers, as it does in every format but a text table. Collective. */
+shale_status source_vocabulary(source *source, int64_t column, vocabulary *words);
+
+/* A text table's cells as strings in `pool`: `cells` has room for `rows` pointers. Local. */
+shale_status source_read_text(source *source, int64_t first_row, int64_t rows, int64_t column, pool *pool,
+                              const char **cells);
+
+typedef struct {
+  int64_t row, column; /* from 0 */
+  double value;
+} source_entry;
+
+/* `count` of the `source->entries` entries of a Matrix Market file, from `first`, in the file's order. Those of a
+ * symmetric file come with their mirror images, so `to` needs room for 2 * count. Duplicates stay. Local. */
+shale_status source_read_entries(source *source, int64_t first, int64_t count, bool finite, source_entry *to,
+                                 int64_t *found);
+
+#endif
