@@ -11,7 +11,8 @@ typedef enum {
   EXCHANGE_ALLGATHER       /* out[0], in place, gains the other ranks' columns */
 } exchange_kind;
 
-/* REDUCE_SCATTER and ALLGATHER split the columns evenly over the group, the first ranks taking one more. */
+/* REDUCE_SCATTER and ALLGATHER split the columns evenly over the group, the first ranks taking one more. The output
+ * of REDUCE_SCATTER may be this rank's own columns of the input. Messages between two ranks match in order. */
 typedef struct exchange {
   exchange_kind kind;
   int inputs, outputs;
@@ -19,8 +20,18 @@ typedef struct exchange {
   const int *to, *from;
   grid_axes over;
   reduction operation;
+  bool by_library;              /* uses MPI's collectives even in a small group, so that tests reach them */
   struct exchange_state *state; /* set by exchange_prepare */
 } exchange;
+
+/* Chooses how a GPU's memory travels, and sets `comm->transport`. Collective. */
+shale_status exchange_open_transport(comm *comm, device *gpu);
+
+/* Call it before the GPU is destroyed. Collective. */
+void exchange_close_transport(comm *comm);
+
+/* "NCCL", "CUDA-aware MPI" or "pinned host memory". */
+const char *exchange_transport_name(const comm *comm);
 
 /* Allocates all that the exchange will need. Local. */
 shale_status exchange_prepare(comm *comm, device *device, pool *pool, exchange *exchange);

@@ -63,3 +63,8 @@ void device_launch(device *device, const kernel *kernel) {
   int threads = kernel_cost(kernel) < DEVICE_THREADED_COST ? 1 : device->threads;
   device_parallel(threads, run_share, &(launch){device, kernel});
 }
+
+shale_status device_finish(device *device) {
+  const char *fault = device->finish(device);
+  return fault ? FAIL(SHALE_ERROR_DEVICE, "the GPU failed: %s", fault) : SHALE_OK;
+}

@@ -28,7 +28,32 @@ struct device {
   const char *(*finish)(device *device);
 
   void (*destroy)(device *device);
+
+  const struct gpu_table *gpu; /* NULL on the CPU */
 };
+
+/* What only a GPU has. */
+typedef struct gpu_table {
+  /* Pinned host memory, which `upload` and `download` move at full speed. NULL if there is no room. */
+  void *(*allocate_pinned)(device *device, size_t bytes);
+  void (*release_pinned)(device *device, void *memory);
+
+  /* Makes the GPU the thread's current one, and returns the cudaStream_t that all work is queued on. */
+  void *(*stream)(device *device);
+
+  /* Waits for what is queued, and moves to the caller's stream. */
+  void (*set_stream)(device *device, void *stream);
+
+  /* Between these two, `run` only takes note, and nothing else may be called. The result is NULL if no recording could
+   * be made; either way, the kernels have not run. */
+  void (*begin_recording)(device *device);
+  void *(*end_recording)(device *device);
+  void (*replay)(device *device, void *recording);
+  void (*release_recording)(device *device, void *recording);
+
+  /* The same 16 bytes for all processes that use one GPU, and for no others. */
+  void (*identify)(device *device, unsigned char *identity);
+} gpu_table;
 
 /* Uninitialised device memory that `pool` releases. NULL, with the pool's status set, if there is none. */
 void *device_allocate(device *device, pool *pool, int64_t count, size_t size);
@@ -52,5 +77,14 @@ void device_parallel(int threads, void (*work)(void *argument, int thread, int t
 isa cpu_best_isa(void);
 const char *isa_name(isa isa);
 void cpu_device_init(device *device, isa isa, int threads);
+
+/* Loads the CUDA module, and opens the GPU whose turn it is for this rank of the node. `destroy` closes it. Local. */
+shale_status gpu_open(int node_rank, bool tf32, device **result);
+
+/* One line on this node's GPUs, or "none (why)". */
+void gpu_describe(char *text, size_t capacity);
+
+/* Waits for all that is queued on any device, and returns its first fault as a status. */
+shale_status device_finish(device *device);
 
 #endif

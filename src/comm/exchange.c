@@ -1,0 +1,163 @@
+/* Exchanges: the choice of a route, copies within a rank, and the staging of a GPU's blocks in host memory. */
+#include "comm/transport.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
+typedef struct {
+  pool pool;
+  nccl *nccl;
+  bool aware; /* whether MPI takes device pointers */
+} transport;
+
+typedef enum { ROUTE_NONE, ROUTE_MPI, ROUTE_STAGED, ROUTE_NCCL } route;
+
+typedef struct exchange_state {
+  route route;
+  mpi_exchange *mpi;
+  exchange staged; /* the same exchange between copies of its blocks in pinned memory */
+} exchange_state;
+
+static bool mpi_is_cuda_aware(void) {
+#if (defined(OMPI_HAVE_MPI_EXT_CUDA) && OMPI_HAVE_MPI_EXT_CUDA) || defined(MPIX_GPU_SUPPORT_CUDA)
+  return MPIX_Query_cuda_support() == 1;
+#else
+  return false;
+#endif
+}
+
+shale_status exchange_open_transport(comm *comm, device *gpu) {
+  const char *chosen = getenv("SHALE_GPU_TRANSPORT");
+  bool any = !chosen || !*chosen;
+  /* Whether NCCL may be used, and whether MPI may be given device memory: the ranks must agree on both. */
+  int32_t allowed[2] = {any || strcmp(chosen, "nccl") == 0, (any || strcmp(chosen, "mpi") == 0) && mpi_is_cuda_aware()};
+  transport *t = comm->transport = pool_create_owner(sizeof *t);
+  shale_status status = t ? SHALE_OK : SHALE_ERROR_MEMORY;
+  if (!any && !allowed[0] && !allowed[1] && strcmp(chosen, "staged") != 0)
+    status = REFUSE("SHALE_GPU_TRANSPORT is '%s': use nccl, staged, or, if this MPI is CUDA-aware, mpi", chosen);
+  TRY(comm_agree(comm, status));
+  if (comm->ranks == 1) return SHALE_OK;
+  comm_allreduce(comm, OVER_ALL, allowed, 2, SHALE_I32, REDUCE_MIN);
+  t->aware = allowed[1];
+  if (allowed[0]) TRY(nccl_open(comm, gpu, &t->pool, &t->nccl));
+  bool missing = !any && strcmp(chosen, "nccl") == 0 && !t->nccl;
+  return comm_agree(comm, missing ? REFUSE("SHALE_GPU_TRANSPORT is 'nccl', which needs NCCL and a GPU for each rank")
+                                  : SHALE_OK);
+}
+
+void exchange_close_transport(comm *comm) {
+  transport *t = comm->transport;
+  if (t) pool_release(&t->pool);
+  comm->transport = NULL;
+}
+
+const char *exchange_transport_name(const comm *comm) {
+  const transport *t = comm->transport;
+  return t && t->nccl ? "NCCL" : t && t->aware ? "CUDA-aware MPI" : "pinned host memory";
+}
+
+/* NCCL's maximum may drop a NaN, and MPI reduces on the host in any case. */
+static route choose_route(const comm *comm, const device *device, const exchange *e) {
+  const transport *t = comm->transport;
+  bool messages = e->kind == EXCHANGE_MESSAGES, moves = messages || e->kind == EXCHANGE_ALLGATHER;
+  if (messages ? comm->ranks == 1 : comm_parts(comm, e->over) == 1 || block_entries(exchange_whole(e)) == 0)
+    return ROUTE_NONE;
+  if (device->host) return ROUTE_MPI;
+  if (t && t->nccl && (moves || e->operation == REDUCE_SUM)) return ROUTE_NCCL;
+  return t && t->aware && moves ? ROUTE_MPI : ROUTE_STAGED;
+}
+
+static void release_pinned(void *owner, void *memory) { ((device *)owner)->gpu->release_pinned(owner, memory); }
+
+static shale_status prepare_staging(device *device, pool *pool, const exchange *e, exchange *staged) {
+  int count = e->inputs + e->outputs;
+  block *blocks = POOL_NEW(pool, block, count);
+  if (!blocks) return pool->status;
+  size_t bytes = 0;
+  for (int k = 0; k < count; k++) {
+    block b = k < e->inputs ? e->in[k] : e->out[k - e->inputs];
+    blocks[k] = block_of(NULL, b.dtype, b.rows, b.columns, b.rows);
+    blocks[k].address = bytes;
+    bytes += ((size_t)block_bytes(b) + MEMORY_ALIGNMENT - 1) / MEMORY_ALIGNMENT * MEMORY_ALIGNMENT;
+  }
+  void *memory = device->gpu->allocate_pinned(device, MAX(bytes, 1));
+  if (!memory) return FAIL(SHALE_ERROR_MEMORY, "out of pinned host memory: %zu more bytes are needed", bytes);
+  if (!pool_defer(pool, release_pinned, device, memory)) return pool->status;
+  for (int k = 0; k < count; k++) blocks[k].address += (uintptr_t)memory;
+  *staged = *e;
+  staged->in = blocks;
+  staged->out = blocks + e->inputs;
+  return SHALE_OK;
+}
+
+shale_status exchange_prepare(comm *comm, device *device, pool *pool, exchange *e) {
+  exchange_state *s = e->state = POOL_NEW(pool, exchange_state, 1);
+  if (!s) return pool->status;
+  s->route = choose_route(comm, device, e);
+  if (s->route == ROUTE_STAGED) TRY(prepare_staging(device, pool, e, &s->staged));
+  if (s->route == ROUTE_STAGED || s->route == ROUTE_MPI)
+    s->mpi = mpi_exchange_prepare(comm, pool, e, device->host || s->route == ROUTE_STAGED);
+  return pool->status;
+}
+
+static void copy_within(device *device, block from, block to) {
+  int64_t entries = block_entries(to);
+  if (entries == 0 || from.address == to.address) return;
+  if (device->host) {
+    memcpy(block_data(to), block_data(from), (size_t)block_bytes(to));
+    return;
+  }
+  kernel copy = {KERNEL_COPY, READS(block_reshape(from, entries, 1)), WRITES(block_reshape(to, entries, 1)),
+                 .copy = {entries, 1}};
+  device->run(device, &copy, 0, 1);
+}
+
+static void deliver_to_self(const comm *comm, device *device, const exchange *e) {
+  if (e->kind == EXCHANGE_REDUCE_SCATTER && comm_parts(comm, e->over) == 1) copy_within(device, e->in[0], e->out[0]);
+  for (int sent = 0, heard = 0; e->kind == EXCHANGE_MESSAGES && sent < e->inputs; sent++) {
+    if (e->to[sent] != comm->rank || block_entries(e->in[sent]) == 0) continue;
+    while (e->from[heard] != comm->rank || block_entries(e->out[heard]) == 0) heard++;
+    copy_within(device, e->in[sent], e->out[heard++]);
+  }
+}
+
+static void download(device *device, block to, block from) {
+  device->download(device, block_data(to), block_data(from), (size_t)block_bytes(from));
+}
+
+static void stage_inputs(const comm *comm, device *device, const exchange *e, const exchange *staged) {
+  if (e->kind == EXCHANGE_MESSAGES) {
+    for (int k = 0; k < e->inputs; k++)
+      if (e->to[k] != comm->rank) download(device, staged->in[k], e->in[k]);
+  } else if (e->kind == EXCHANGE_ALLGATHER) {
+    int part = comm_part(comm, e->over), parts = comm_parts(comm, e->over);
+    download(device, block_share(staged->out[0], part, parts), block_share(e->out[0], part, parts));
+  } else {
+    download(device, exchange_whole(staged), exchange_whole(e));
+  }
+}
+
+void exchange_start(comm *comm, device *device, exchange *e, bool overlapped) {
+  exchange_state *s = e->state;
+  if (s->route == ROUTE_NCCL) nccl_exchange(comm, ((transport *)comm->transport)->nccl, device, e);
+  if (s->route == ROUTE_STAGED) stage_inputs(comm, device, e, &s->staged);
+  if (s->route == ROUTE_MPI) fault_keep(&comm->fault, device_finish(device)); /* MPI knows nothing of streams */
+  if (s->mpi) mpi_exchange_start(comm, s->mpi, s->route == ROUTE_STAGED ? &s->staged : e, overlapped);
+  deliver_to_self(comm, device, e);
+}
+
+void exchange_poll(exchange *e) {
+  if (e->state->mpi) mpi_exchange_poll(e->state->mpi);
+}
+
+void exchange_finish(comm *comm, device *device, exchange *e) {
+  exchange_state *s = e->state;
+  if (s->mpi) mpi_exchange_finish(comm, s->mpi, s->route == ROUTE_STAGED ? &s->staged : e);
+  for (int k = 0; s->route == ROUTE_STAGED && k < e->outputs; k++)
+    if (e->kind != EXCHANGE_MESSAGES || e->from[k] != comm->rank)
+      device->upload(device, block_data(e->out[k]), block_data(s->staged.out[k]), (size_t)block_bytes(e->out[k]));
+}
