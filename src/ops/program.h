@@ -2,19 +2,41 @@
 #ifndef OPS_PROGRAM_H
 #define OPS_PROGRAM_H
 
-#include "base/memory.h"
+#include "ops/operators.h"
 
-enum { PROGRAM_INPUT_LIMIT = 26, PROGRAM_SCALARS = 4 };
+enum {
+  PROGRAM_INPUT_LIMIT = 26, /* a gradient has two more */
+  PROGRAM_SCALARS = 4,
+  PROGRAM_TEXT_LIMIT = 4096,
+  PROGRAM_DEPTH_LIMIT = 100,
+  PROGRAM_PLACE_LIMIT = 512
+};
 
-/* The operators that a caller has registered, beside the built-in ones. Starts as {0}. */
+/* places[result] = part `part` of the operator (its value, or an operand's gradient) on places[operands[...]].
+ * An operand that the formula does not read repeats one that it does. The result's place may be an operand's. */
 typedef struct {
-  const struct shale_operator **operators;
-  int count;
-} registry;
+  const shale_operator *descriptor;
+  int16_t number; /* OPERATOR_add..., or OPERATOR_REGISTERED */
+  int16_t part, result, operands[SHALE_OPERANDS];
+} instruction;
 
+typedef struct {
+  int scalar; /* the number of the map kernel's scalar, or -1 for a literal */
+  bool whole; /* whether `integer` is the literal, exactly */
+  double value;
+  int64_t integer;
+} program_constant;
+
+/* A program works on numbered places: its inputs, then its outputs, then its constants, then temporaries. It writes
+ * each output's place exactly once, and no input's or constant's. */
 typedef struct program {
   int inputs, outputs;
   uint32_t used; /* a bit for each input that is read; the others need not exist */
+  int constant_count, instruction_count, places;
+  const program_constant *constants;
+  const instruction *instructions;
+  uint32_t read_later[PROGRAM_INPUT_LIMIT]; /* for each output, the inputs that are read after it is written */
+  const struct formula_tree *tree;          /* what it was made from */
 } program;
 
 /* Compiles an expression over `inputs` inputs, called a, b, c... `$0` to `$3` stand for the map kernel's scalars.
@@ -22,15 +44,23 @@ typedef struct program {
 shale_status program_compile(pool *pool, const registry *registry, const char *text, int inputs,
                              const program **result);
 
+/* The same for text that a user wrote, which may not name the scalars. */
+shale_status program_compile_public(pool *pool, const registry *registry, const char *text, int inputs,
+                                    const program **result);
+
 /* The gradient of a one-output program. Its inputs are the forward inputs, then the forward result, then the gradient
  * of that result; it has an output for each bit of `wanted`, in order. It reads the forward result in place of the
  * inputs where it can, and recomputes what else it needs. */
 shale_status program_differentiate(pool *pool, const program *forward, uint32_t wanted, const program **result);
 
-/* The number of operands that the named operator takes, or 0 if there is none of that name. */
-int registry_arity(const registry *registry, const char *name);
+/* Refuses, naming the operator or number at fault, a program that is not exact on an integer dtype. */
+shale_status program_check_dtype(const program *program, shale_dtype dtype);
 
-/* The name of operator number `index`, built-in ones first, or NULL past the last. */
-const char *registry_name(const registry *registry, int index);
+/* Whether the program is just this part of this operator, as in program_is(p, OPERATOR_relu, 0) for relu(a).
+ * Its one instruction tells which inputs it reads. */
+static inline bool program_is(const program *p, int number, int part) {
+  return p->instruction_count == 1 && p->constant_count == 0 && p->instructions[0].number == number &&
+         p->instructions[0].part == part;
+}
 
 #endif
