@@ -13,6 +13,8 @@ struct shale_context {
   device *device;   /* the default */
   bool tf32;
   registry registry;
+  struct registered_layer *layer_types;
+  uint64_t serial; /* counts things made on all ranks alike, to tell them apart */
   plan scratch;    /* for calls that record, run and forget */
   arena arenas[2]; /* its memory on the CPU and on the GPU */
   char property[512], binding[128], advice[256];

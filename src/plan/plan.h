@@ -6,7 +6,7 @@
 
 #include "comm/exchange.h"
 
-typedef enum { STEP_KERNEL, STEP_EXCHANGE, STEP_START, STEP_FINISH, STEP_CALL, STEP_PAUSE } step_kind;
+typedef enum { STEP_KERNEL, STEP_EXCHANGE, STEP_START, STEP_FINISH, STEP_CALL, STEP_HOLD, STEP_PAUSE } step_kind;
 
 /* Host code in the middle of a plan. `operands` has the blocks, placed. A failure sticks to the context. */
 typedef shale_status plan_function(void *argument, const kernel *operands);
@@ -31,6 +31,14 @@ typedef struct {
 
 void arena_release(arena *arena);
 
+typedef struct {
+  size_t bytes, offset;
+  int first, last; /* the steps over which it lives */
+  const kernel *maker, *last_user;
+  int alias; /* the buffer whose place it takes over, or 0 */
+  int above; /* the next placed buffer, by offset */
+} buffer_record;
+
 typedef struct plan {
   pool pool;  /* for whatever must last as long as the recording */
   comm *comm; /* NULL in a plan without exchanges, which then touches nothing shared */
@@ -43,8 +51,8 @@ typedef struct plan {
   fault fault;
 
   step *first, *last;
-  struct plan_buffer *buffers;
-  int buffer_count;
+  buffer_record *buffers; /* from number 1 */
+  int buffer_count, buffer_capacity, pauses;
   size_t bytes;   /* of arena that the buffers need */
   uintptr_t base; /* where in memory the steps' blocks now assume the arena */
   void *replay;   /* the device's own recording of the steps, if it makes one */
@@ -71,6 +79,12 @@ void plan_call(plan *plan, plan_function *function, void *argument, kernel opera
 exchange *plan_start_exchange(plan *plan, exchange exchange);
 void plan_finish_exchange(plan *plan, exchange *exchange);
 
+/* Names a buffer without touching it, so that code outside the plan can fill it before here or read it after. */
+void plan_hold(plan *plan, block buffer);
+
+/* Where a block of a finished plan's buffer lies now. */
+block plan_resolve(const plan *plan, block b);
+
 /* A place at which a run can stop and go on later; buffers keep their contents over it. Returns its number. */
 int plan_pause(plan *plan);
 
@@ -89,6 +103,9 @@ shale_status plan_compile(plan *plan);
 
 /* Compiles, and makes the arena large enough. Local: agree on the result before running a plan with exchanges. */
 shale_status plan_finish(plan *plan);
+
+/* Points the steps at the arena, which a later plan may have moved. */
+void plan_follow_arena(plan *plan);
 
 /* Runs all the steps, or those between pause `from` and pause `to`, where 0 and PLAN_END stand for the two ends. */
 enum { PLAN_END = -1 };

@@ -1,0 +1,94 @@
+/* Models: acyclic graphs of layers. In their matrices a sample is a column. */
+#ifndef SHALE_MODEL_H
+#define SHALE_MODEL_H
+
+#include <shale/matrix.h>
+
+typedef struct shale_model shale_model;
+typedef struct shale_tensor shale_tensor; /* a layer's output; its model owns it */
+typedef struct shale_graph shale_graph;
+
+/* Options: dtype (float32, float64), seed, layout (column, element: the layers' default), device. Collective. */
+SHALE_API shale_status shale_model_create(shale_context *context, const char *options, shale_model **model);
+
+/* Opens a model that Shale saved, or a job file with the option `weights: FILE`, a PyTorch state_dict. The options
+ * dtype, layout and device override the file's. Collective. */
+SHALE_API shale_status shale_model_load(shale_context *context, const char *path, const char *options,
+                                        shale_model **model);
+
+/* Destroy its trainers and workspaces first. NULL is allowed. Uniform. */
+SHALE_API void shale_model_destroy(shale_model *model);
+
+/* The builders never return NULL for a model that exists. After a failure they return a poisoned tensor, and the
+ * model's first use says what went wrong. All are Uniform. */
+
+/* An input whose samples have this shape. Options: name (default: "input", or "edge_input"), kind (sample, or edge
+ * for a column per edge of a graph), constant (true if a graph always comes with the same matrix, unchanged). */
+SHALE_API shale_tensor *shale_input(shale_model *model, int dimensions, const int64_t *shape, const char *options);
+
+/* A layer of any type that a job file can name, with that type's keys as options. */
+SHALE_API shale_tensor *shale_layer_add(shale_model *model, const char *type, shale_tensor *const *inputs, int count,
+                                        const char *options);
+
+/* Short for a layer of type "dense". */
+SHALE_API shale_tensor *shale_dense(shale_tensor *input, int64_t units, const char *options);
+
+/* Makes a tensor the next output. A model with none named has its last layer as the output. */
+SHALE_API shale_tensor *shale_output(shale_tensor *tensor);
+
+/* Ends the building and makes the initial weights. Any other use of the model does so too. Collective. */
+SHALE_API shale_status shale_model_build(shale_model *model);
+
+/* What a built model takes and gives. An index out of range has width 0 and no name. Local. */
+SHALE_API shale_dtype shale_model_dtype(const shale_model *model);
+SHALE_API int shale_model_input_count(const shale_model *model);
+SHALE_API int shale_model_output_count(const shale_model *model);
+SHALE_API int shale_model_weight_count(const shale_model *model);
+SHALE_API int64_t shale_model_input_width(const shale_model *model, int index);
+SHALE_API int64_t shale_model_output_width(const shale_model *model, int index);
+SHALE_API const char *shale_model_weight_name(const shale_model *model, int index);
+
+/* A weight such as "0.weight", to read or write; the model owns it. It has PyTorch's shape, a vector being n x 1.
+ * Collective. */
+SHALE_API shale_status shale_model_weight(shale_model *model, const char *name, shale_matrix **weight);
+
+/* Takes every weight from a safetensors state_dict. A missing, unexpected or misshapen tensor is an error. Collective.
+ */
+SHALE_API shale_status shale_model_load_weights(shale_model *model, const char *path);
+
+/* Writes the weights, with the layers and the normalisation as metadata. The file appears whole or not at all.
+ * Collective. */
+SHALE_API shale_status shale_model_save(shale_model *model, const char *path);
+
+/* From now on the named input is read as (x - mean) / deviation. Named an output, targets are read so, and predictions
+ * are scaled back. The name may be "input" or "output" for the first of each. Both arrays have an entry for each
+ * feature, and are copied. Collective. */
+SHALE_API shale_status shale_model_set_normalization(shale_model *model, const char *name, const double *mean,
+                                                     const double *deviation);
+
+/* The same with figures taken from `samples`. Options: type (standard, the default, max, l1 or none). Collective. */
+SHALE_API shale_status shale_model_fit_normalization(shale_model *model, const char *name, const shale_matrix *samples,
+                                                     const char *options);
+
+/* Fills the caller's output matrices from the inputs, in inference mode. They may have any layout, dtype and device;
+ * columns that a rank holds whole, alike in all of them, do not move. `graph` is NULL for a model without graph
+ * layers. Collective. */
+SHALE_API shale_status shale_model_predict(shale_model *model, const shale_graph *graph, shale_matrix *const *inputs,
+                                           shale_matrix *const *outputs);
+
+/* A workspace lets one thread run a CPU model in `column` layout, without graph layers, on arrays of its own. */
+typedef struct shale_workspace shale_workspace;
+
+/* The model must be built. Options: dtype, that of the caller's arrays (default: the model's). Local. */
+SHALE_API shale_status shale_workspace_create(const shale_model *model, const char *options,
+                                              shale_workspace **workspace);
+
+/* NULL is allowed. Local. */
+SHALE_API void shale_workspace_destroy(shale_workspace *workspace);
+
+/* Predicts `count` samples; each array holds one input's or output's samples one after another. It neither allocates
+ * nor starts threads, and may run beside other workspaces while nothing changes the model. Local. */
+SHALE_API shale_status shale_workspace_predict(shale_workspace *workspace, int64_t count, const void *const *inputs,
+                                               void *const *outputs);
+
+#endif

@@ -1,0 +1,116 @@
+/* What a model holds: its layers in order, and their weights. */
+#ifndef LAYERS_MODEL_H
+#define LAYERS_MODEL_H
+
+#include "base/options.h"
+#include "layers/initializer.h"
+#include "matrix/matrix.h"
+
+#include <shale/layer.h>
+#include <shale/model.h>
+
+enum { LAYER_LIMIT = 4096, SHAPE_LIMIT = 8 };
+
+typedef struct shale_layer layer;
+typedef struct layer_type layer_type;
+
+/* Nodes are samples: a model without graph layers is one whose graph has no edges. */
+typedef enum { KIND_SAMPLE, KIND_EDGE, KINDS } tensor_kind;
+
+typedef struct {
+  int dimensions;
+  int64_t extents[SHAPE_LIMIT];
+} shape;
+
+typedef struct weight {
+  const char *name; /* "<layer>.<PyTorch's key>" */
+  const layer *layer;
+  int index;
+  shape shape;  /* in files, where the entries are those of `value`, row after row */
+  matrix value; /* without memory until the model is built */
+  initializer initializer;
+  bool trained; /* false if frozen, or a statistic */
+  struct weight *next;
+} weight;
+
+typedef enum { NORMALIZE_NONE, NORMALIZE_AFFINE, NORMALIZE_L1 } normalization_kind;
+
+/* AFFINE is (x - mean) / deviation. Whoever changes it adds 1 to the model's `version`. */
+typedef struct {
+  normalization_kind kind;
+  double *mean, *deviation; /* on the host */
+  block figures;            /* the two as columns, in the model's dtype and on its device */
+} normalization;
+
+struct shale_tensor {
+  shale_model *model;
+  layer *layer; /* NULL if poisoned */
+};
+
+/* An input is a layer too, of no type. */
+struct shale_layer {
+  shale_tensor tensor;
+  const layer_type *type;
+  const char *type_name, *name;
+  const option *options; /* as given; the keys type, name and inputs may be absent, and the fields here are right */
+  int index, input_count;
+  layer **inputs;
+  bool element; /* its layout */
+  bool constant;
+
+  shape shape; /* of one sample of its output */
+  int64_t width;
+  tensor_kind kind;
+  const char *activation; /* an expression in a, or NULL */
+  void *settings;         /* the type's own */
+  options *reader;        /* while it is configured */
+
+  weight *weights; /* the first of `weight_count` in the model's list */
+  int weight_count;
+  double weight_decay;        /* NaN for the optimizer's */
+  const option *weights_file; /* its `weights` key, or NULL */
+
+  normalization normalization;
+  layer *next;
+};
+
+struct shale_model {
+  pool pool;
+  shale_context *context;
+  device *device;
+  shale_dtype dtype;
+  uint64_t seed;
+  bool element; /* the layers' default layout */
+
+  layer *first, *last, **inputs, **outputs;
+  weight *weights;
+  int layer_count, input_count, output_count, weight_count; /* layer_count includes the inputs */
+  bool sealed, built, uses_graph, calls_host;
+  int version;
+
+  const option *metadata; /* what a job stores with the model, such as column and class names; a map in `pool` */
+  fault fault;
+  shale_tensor poison;
+  struct predictor *predictor;
+};
+
+/* shale_model_create, from a reader that the caller closes. Collective only if it opens the GPU. */
+shale_status model_create(shale_context *context, options *reader, shale_model **model);
+
+/* The builders, from option trees, which they copy. With a NULL type, that and the inputs come from the options, as in
+ * a job file. A failure is kept in model->fault. */
+shale_tensor *model_add_input(shale_model *model, shape shape, const option *options);
+shale_tensor *model_add_layer(shale_model *model, const char *type, shale_tensor *const *inputs, int count,
+                              const option *options);
+
+/* Ends the building and reports any failure in it, but gives the weights no memory. Local. */
+shale_status model_seal(shale_model *model);
+
+/* NULL if there is none of that name. */
+layer *model_find_layer(const shale_model *model, const char *name);
+weight *model_find_weight(const shale_model *model, const char *name);
+
+/* Loads the weights of every layer that names a file of its own; building calls it. Collective. */
+shale_status model_load_layer_files(shale_model *model);
+
+#endif

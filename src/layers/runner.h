@@ -1,0 +1,77 @@
+/* Runs a model on all ranks: keeps a recording for each recent shape of batch, and feeds samples to it. */
+#ifndef LAYERS_RUNNER_H
+#define LAYERS_RUNNER_H
+
+#include "layers/layer.h"
+
+/* A stream is a matrix with a column for each sample (or edge). A model with I inputs and O outputs has, in order,
+ * these, of which any may be absent. */
+static inline int stream_of_target(const shale_model *m, int output) { return m->input_count + output; }
+static inline int stream_of_weights(const shale_model *m) { return m->input_count + m->output_count; }
+static inline int stream_of_ids(const shale_model *m) { return stream_of_weights(m) + 1; }
+static inline int stream_count(const shale_model *m) { return stream_of_ids(m) + 1; }
+
+/* The samples of one call. */
+typedef struct {
+  const shale_graph *graph;
+  matrix *streams; /* an absent one has no context */
+  int64_t *starts; /* the samples' ranges over the ranks */
+} samples;
+
+/* A plan for one purpose and one shape of batch. */
+typedef struct {
+  plan plan, once;
+  int purpose, version;
+  uint64_t graph, last_use;
+  int64_t *starts;
+  matrix *feeds;   /* by stream: buffers that the caller fills before a run */
+  matrix *results; /* as its recorder likes: two for each output, then one for each input */
+  int pauses[2];
+} recording;
+
+enum { RUNNER_RECORDINGS = 6 };
+
+typedef struct runner {
+  pool *pool, call; /* the owner's, and one that is rewound by each call */
+  shale_model *model;
+  arena arena;
+  recording recordings[RUNNER_RECORDINGS];
+  uint64_t clock;
+  samples samples, chunk;
+  /* Records the rest of a plan; the tape is ready, and `streams` has a value for each feed. */
+  void (*record)(void *owner, recording *recording, tape *tape, value **streams);
+  void *owner;
+} runner;
+
+/* The runner's memory goes with `pool`. Local. */
+shale_status runner_init(runner *runner, pool *pool, shale_model *model);
+
+/* Checks the matrices of a call against the model, and notes them in runner->samples. `target_rows` has the rows that
+ * each target must have; all but `inputs` may be NULL. Uniform. */
+shale_status runner_take(runner *runner, const shale_graph *graph, shale_matrix *const *inputs,
+                         shale_matrix *const *targets, const int64_t *target_rows, const matrix *weights,
+                         const matrix *ids);
+
+/* Replaces any stream whose samples lie elsewhere than runner->samples.starts says by a copy. Collective. */
+shale_status runner_align(runner *runner);
+
+/* Sets runner->chunk to at most `limit` samples of each rank, from `first` on; false if no rank has any left. The
+ * streams must be aligned. A graph is one chunk. */
+bool runner_chunk(runner *runner, int64_t first, int64_t limit);
+
+/* Finds or makes the recording for these samples' shape. Collective when it makes one, which all ranks do alike. */
+shale_status runner_prepare(runner *runner, int purpose, const samples *samples, recording **result);
+
+/* Records without agreeing or allocating the arena, to learn plan.bytes. Local. */
+shale_status runner_draft(runner *runner, int purpose, const samples *samples, recording *recording);
+
+/* A matrix in a recording's buffer, where it lies now. */
+matrix recording_resolve(const recording *recording, matrix buffer);
+
+/* Copies between a caller's matrix and a resolved buffer: locally if the layouts agree, else collectively. */
+shale_status runner_transfer(const matrix *from, const matrix *to);
+
+/* Transfers every stream to its feed. */
+shale_status runner_feed(const runner *runner, recording *recording, const samples *samples);
+
+#endif

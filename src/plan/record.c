@@ -1,0 +1,127 @@
+/* Appends steps to a plan. */
+#include "plan/plan.h"
+
+#include <string.h>
+
+void plan_begin(plan *plan, comm *comm, device *device, const registry *registry, arena *arena) {
+  pool_rewind(&plan->pool);
+  pool kept = plan->pool;
+  *plan = (struct plan){.pool = kept,
+                        .comm = comm,
+                        .device = device,
+                        .registry = registry,
+                        .arena = arena,
+                        .threads = device->threads,
+                        .fuse = true};
+}
+
+void plan_release(plan *plan) { pool_release(&plan->pool); }
+
+bool plan_check(plan *plan, shale_status status) {
+  fault_keep(&plan->fault, status);
+  fault_keep(&plan->fault, plan->pool.status);
+  return !plan_failed(plan);
+}
+
+block plan_buffer(plan *plan, shale_dtype dtype, int64_t rows, int64_t columns) {
+  block result = block_of(NULL, dtype, rows, columns, rows);
+  if (plan->buffer_count + 1 >= plan->buffer_capacity) {
+    int capacity = 2 * plan->buffer_capacity + 32;
+    buffer_record *grown = POOL_NEW(&plan->pool, buffer_record, capacity);
+    if (!grown) return result;
+    if (plan->buffers) memcpy(grown, plan->buffers, (size_t)plan->buffer_capacity * sizeof *grown);
+    plan->buffers = grown;
+    plan->buffer_capacity = capacity;
+  }
+  if ((double)rows * (double)columns > 0x1p48)
+    plan_check(plan, FAIL(SHALE_ERROR_MEMORY, "out of memory: a buffer of %lld x %lld entries is needed",
+                          (long long)rows, (long long)columns));
+  if (plan_failed(plan)) return result;
+  result.buffer = ++plan->buffer_count;
+  plan->buffers[result.buffer].bytes = (size_t)(rows * columns) * dtype_size(dtype);
+  return result;
+}
+
+static step *append(plan *plan, step_kind kind, kernel operands) {
+  if (!plan_check(plan, SHALE_OK)) return NULL;
+  step *s = POOL_NEW(&plan->pool, step, 1);
+  operands.in = pool_copy(&plan->pool, operands.in, operands.inputs, sizeof(block));
+  operands.out = pool_copy(&plan->pool, operands.out, operands.outputs, sizeof(block));
+  if (!plan_check(plan, SHALE_OK) || !s) return NULL;
+  *s = (step){.kind = kind, .phase = plan->phase, .kernel = operands};
+  *(plan->last ? &plan->last->next : &plan->first) = s;
+  return plan->last = s;
+}
+
+void plan_kernel(plan *plan, kernel kernel) {
+  if (block_entries(kernel.out[0]) == 0) return;
+  step *s = append(plan, STEP_KERNEL, kernel);
+  /* An input that the program does not read must not keep its buffer alive. */
+  for (int i = 0; s && kernel.kind == KERNEL_MAP && i < kernel.inputs; i++)
+    if (!(kernel.map.program->used >> i & 1)) s->kernel.in[i] = (block){0};
+}
+
+static exchange *append_exchange(plan *plan, step_kind kind, exchange e) {
+  step *s = append(plan, kind, (kernel){.inputs = e.inputs, .outputs = e.outputs, .in = e.in, .out = e.out});
+  if (!s) return NULL;
+  e.in = s->kernel.in;
+  e.out = s->kernel.out;
+  if (e.to) e.to = pool_copy(&plan->pool, e.to, e.inputs, sizeof(int));
+  if (e.from) e.from = pool_copy(&plan->pool, e.from, e.outputs, sizeof(int));
+  s->phase = PHASE_EXCHANGE;
+  return s->exchange = pool_copy(&plan->pool, &e, 1, sizeof e);
+}
+
+void plan_exchange(plan *plan, exchange exchange) {
+  if (exchange.kind != EXCHANGE_MESSAGES || exchange.inputs + exchange.outputs > 0)
+    append_exchange(plan, STEP_EXCHANGE, exchange);
+}
+
+exchange *plan_start_exchange(plan *plan, exchange exchange) { return append_exchange(plan, STEP_START, exchange); }
+
+void plan_finish_exchange(plan *plan, exchange *e) {
+  if (!e) return;
+  step *s = append(plan, STEP_FINISH, (kernel){.inputs = e->inputs, .outputs = e->outputs, .in = e->in, .out = e->out});
+  if (!s) return;
+  s->phase = PHASE_EXCHANGE;
+  s->exchange = e;
+}
+
+void plan_call(plan *plan, plan_function *function, void *argument, kernel operands) {
+  step *s = append(plan, STEP_CALL, operands);
+  if (!s) return;
+  s->function = function;
+  s->argument = argument;
+}
+
+void plan_hold(plan *plan, block buffer) { append(plan, STEP_HOLD, (kernel){READS(buffer)}); }
+
+int plan_pause(plan *plan) {
+  append(plan, STEP_PAUSE, (kernel){0});
+  return ++plan->pauses;
+}
+
+void plan_map(plan *plan, const char *expression, kernel operands) {
+  if (!plan_check(plan, SHALE_OK)) return;
+  operands.kind = KERNEL_MAP;
+  if (plan_check(plan,
+                 program_compile(&plan->pool, plan->registry, expression, operands.inputs, &operands.map.program)))
+    plan_kernel(plan, operands);
+}
+
+void plan_copy(plan *plan, block from, block to, bool accumulate) {
+  plan_kernel(plan, (kernel){KERNEL_COPY, READS(from), WRITES(to), .accumulate = accumulate,
+                             .copy = {.rows = to.rows, .columns = to.columns}});
+}
+
+void plan_fill(plan *plan, block to, double value) { PLAN_MAP(plan, "$0", WRITES(to), .map.scalars = {value}); }
+
+void plan_reduce(plan *plan, reduction operation, bool each_row, block from, block to, bool accumulate) {
+  plan_kernel(plan, (kernel){KERNEL_REDUCE, READS(from), WRITES(to), .accumulate = accumulate,
+                             .reduce = {operation, each_row}});
+}
+
+void plan_allreduce(plan *plan, grid_axes over, reduction operation, block data) {
+  if (over != OVER_NONE && comm_parts(plan->comm, over) > 1 && block_entries(data) > 0)
+    plan_exchange(plan, (exchange){EXCHANGE_ALLREDUCE, WRITES(data), .over = over, .operation = operation});
+}

@@ -1,0 +1,62 @@
+/* What a trainer holds. */
+#ifndef TRAIN_TRAINER_H
+#define TRAIN_TRAINER_H
+
+#include "layers/runner.h"
+#include "train/loss.h"
+#include "train/optimizer.h"
+
+#include <shale/trainer.h>
+
+/* With the weights and the moments, all that a checkpoint must hold. It is up to date after trainer_settle. */
+typedef struct {
+  int64_t steps, epochs;
+  int64_t batches;              /* done in the present epoch */
+  double loss_sum, weight_sum;  /* over the present epoch */
+  double train_loss, step_loss; /* of the latest whole epoch, and of the latest step */
+  double learning_rate;         /* before the schedule */
+} progress;
+
+struct shale_trainer {
+  pool pool;
+  shale_model *model;
+  loss *losses; /* one for each output */
+  optimizer optimizer;
+  int64_t batch;
+  bool shuffle, input_gradients;
+  progress progress;
+  scores scores; /* of the latest evaluation */
+
+  const shale_matrix *ids, *sample_weights;
+  shale_trainer_observer *observer;
+  void *user;
+  bool stop_wanted, stop_agreed;
+
+  runner runner;
+  struct ledger *ledger; /* in device memory */
+  recording *open;       /* between forward and update */
+  int open_part;
+  int unsettled; /* steps since the host last read the ledger */
+};
+
+/* Reads a trainer's keys from a reader that the caller closes. The model need only be sealed; nothing large is
+ * allocated until trainer_allocate. Local. */
+shale_status trainer_configure(shale_model *model, options *reader, shale_trainer **trainer);
+
+/* Builds the model and gives the trainer its memory. Collective. */
+shale_status trainer_allocate(shale_trainer *trainer);
+
+/* The bytes that this rank needs to train on batches of `samples`, or on a graph, without allocating them. It sends no
+ * message, so it also serves with a context whose `comm` describes ranks that do not exist. */
+typedef struct {
+  double weights, gradients, moments, activations;
+} footprint;
+shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph, int64_t samples, footprint *result);
+
+/* Waits for the device and brings `progress` up to date; reports a loss that was not finite. Uniform. */
+shale_status trainer_settle(shale_trainer *trainer);
+
+/* Tells the device of a `progress` that was changed, as by loading a checkpoint. */
+void trainer_resume(shale_trainer *trainer);
+
+#endif
