@@ -1,23 +1,62 @@
 project('shale', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=1.0',
-        default_options: ['c_std=c11', 'buildtype=debugoptimized', 'warning_level=2'])
+        default_options: ['c_std=c11', 'cpp_std=c++17', 'buildtype=debugoptimized', 'warning_level=2'])
 
 cc = meson.get_compiler('c')
+fs = import('fs')
 
 # Vector loops need the first two; the third keeps results the same whichever way a loop is compiled.
 kernel_flags = ['-fno-math-errno', '-fno-trapping-math', '-ffp-contract=off']
 add_project_arguments(kernel_flags, '-D_GNU_SOURCE', '-DSHALE_VERSION="@0@"'.format(meson.project_version()),
                       '-Wno-unused-parameter', '-Wno-missing-field-initializers', '-Wvla', language: 'c')
 
-mpi = dependency('mpi', language: 'c')
-dependencies = [mpi, dependency('openmp'), dependency('openblas'), dependency('yaml-0.1'), dependency('jansson'),
-                dependency('zlib'), cc.find_library('m'), cc.find_library('mvec', required: false),
+# Meson knows Open MPI by itself. MPICH has a pkg-config file, and a wrapper such as mpicc needs no flags.
+if get_option('mpi') != ''
+  mpi = dependency(get_option('mpi'), method: 'pkg-config', include_type: 'system')
+elif cc.has_function('MPI_Init', prefix: '#include <mpi.h>')
+  mpi = declare_dependency()
+else
+  mpi = dependency('mpi', language: 'c', include_type: 'system', required: false)
+  if not mpi.found()
+    mpi = dependency('mpich', include_type: 'system', not_found_message: 'Shale needs Open MPI or MPICH')
+  endif
+endif
+
+blas = dependency(get_option('cblas'), include_type: 'system', required: false)
+if not blas.found()
+  blas = cc.find_library(get_option('cblas'), has_headers: 'cblas.h')
+endif
+if cc.has_function('openblas_get_corename', prefix: '#include <cblas.h>', dependencies: blas)
+  add_project_arguments('-DSHALE_OPENBLAS', language: 'c')
+endif
+
+metis = cc.find_library('metis', has_headers: 'metis.h', required: get_option('metis'))
+if metis.found()
+  add_project_arguments('-DSHALE_METIS', language: 'c')
+endif
+
+openmp = dependency('openmp')
+maths = [cc.find_library('m'), cc.find_library('mvec', required: false)]
+dependencies = [mpi, openmp, blas, metis, maths, dependency('yaml-0.1'), dependency('jansson'), dependency('zlib'),
                 cc.find_library('dl', required: false)]
+
+# ScaLAPACK must have been built on the same MPI, which Debian's package names show.
+open_mpi = cc.has_header_symbol('mpi.h', 'OPEN_MPI', dependencies: mpi)
+scalapack = dependency(open_mpi ? 'scalapack-openmpi' : 'scalapack-mpich', required: false,
+                       method: 'pkg-config')
+if get_option('scalapack').disabled()
+  scalapack = dependency('', required: false)
+elif not scalapack.found()
+  scalapack = dependency('scalapack', method: 'pkg-config', required: get_option('scalapack'))
+endif
+
 public_headers = include_directories('include')
 private_headers = include_directories('include', 'src')
 
 subdir('src')
-subdir('tests')
 if program_sources.length() > 0
-  executable('shale', program_sources, link_with: libshale, include_directories: private_headers,
-             dependencies: dependencies)
+  program = executable('shale', program_sources, link_with: libshale, include_directories: private_headers,
+                       dependencies: dependencies, install: true, install_rpath: library_rpath)
+endif
+if get_option('tests') and not meson.is_subproject()
+  subdir('tests')
 endif

@@ -22,5 +22,11 @@ foreach variant, flags : variants
   endforeach
 endforeach
 
-libshale = shared_library('shale', link_whole: parts, dependencies: dependencies, version: meson.project_version())
+libshale = shared_library('shale', link_whole: parts, dependencies: dependencies, version: meson.project_version(),
+                          install: true)
+library_rpath = get_option('prefix') / get_option('libdir')
 internals = declare_dependency(link_with: parts, include_directories: private_headers, dependencies: dependencies)
+
+if not get_option('cuda').disabled() and fs.exists('device/cuda/meson.build')
+  subdir('device/cuda')
+endif
