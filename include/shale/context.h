@@ -41,7 +41,7 @@ SHALE_API const char *shale_context_property(shale_context *context, const char 
  * "evaluate" and "checkpoint". Local. */
 SHALE_API double shale_context_counter(const shale_context *context, const char *key);
 
-/* Queues all later GPU work on the caller's cudaStream_t, which must outlive the context. Uniform. */
+/* Queues all later GPU work on the caller's cudaStream_t, which must outlive the context. Collective. */
 SHALE_API shale_status shale_context_set_stream(shale_context *context, void *stream);
 
 /* Waits for queued GPU work, and reports a fault that any rank met since the last agreement. Collective. */

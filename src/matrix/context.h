@@ -17,7 +17,7 @@ struct shale_context {
   uint64_t serial; /* counts things made on all ranks alike, to tell them apart */
   plan scratch;    /* for calls that record, run and forget */
   arena arenas[2]; /* its memory on the CPU and on the GPU */
-  char property[512], binding[128], advice[256];
+  char descriptions[3][512], binding[128], advice[256];
 };
 
 /* In the order of context_device's `gpu`, for options_choice. */

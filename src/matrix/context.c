@@ -1,0 +1,201 @@
+/* The context: a communicator's grid, its threads and devices, and the scratch plan. */
+#include "matrix/context.h"
+
+#include "base/options.h"
+#include "base/text.h"
+#include "device/cpu/cpu.h"
+#include "matrix/threads.h"
+
+#include <limits.h>
+#include <math.h>
+#include <omp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+enum { THREAD_LIMIT = 4096 };
+
+typedef struct {
+  int grid_rows, grid_columns, threads;
+  bool column_major, gpu, tf32;
+  int32_t isa;
+} settings;
+
+static shale_status read_grid(const char *text, settings *s) {
+  char *cross = NULL, *end = NULL;
+  long rows = strtol(text, &cross, 10), columns = (*cross | 32) == 'x' ? strtol(cross + 1, &end, 10) : 0;
+  if (rows < 1 || columns < 1 || rows > INT_MAX || columns > INT_MAX || *end)
+    return REFUSE("grid is '%s'; expected RxC, such as 2x4", text);
+  s->grid_rows = (int)rows;
+  s->grid_columns = (int)columns;
+  return SHALE_OK;
+}
+
+static shale_status read_isa(settings *s) {
+  const char *name = getenv("SHALE_ISA");
+  s->isa = (int32_t)cpu_best_isa();
+  if (!name || !*name) return SHALE_OK;
+  for (int32_t isa = 0; isa <= s->isa; isa++)
+    if (strcmp(name, isa_name(isa)) == 0) {
+      s->isa = isa;
+      return SHALE_OK;
+    }
+  return REFUSE("SHALE_ISA is '%s'; expected baseline, avx2 or avx512, and this CPU goes up to %s", name,
+                isa_name(s->isa));
+}
+
+static shale_status read_settings(pool *pool, const char *text, settings *s) {
+  option *map = NULL;
+  options reader;
+  TRY(options_parse(pool, text, &map));
+  options_open(&reader, map);
+  const char *grid = options_text(&reader, "grid", NULL);
+  s->column_major = options_choice(&reader, "grid_order", 0, "row|column");
+  s->threads = (int)options_integer(&reader, "threads", 0, 1, THREAD_LIMIT);
+  s->gpu = options_choice(&reader, "device", 0, DEVICE_NAMES);
+  s->tf32 = options_flag(&reader, "tf32", false);
+  TRY(options_close(&reader));
+  if (grid) TRY(read_grid(grid, s));
+  return read_isa(s);
+}
+
+static shale_status configure(shale_context *context, const char *options) {
+  comm *comm = &context->comm;
+  settings s = {0};
+  TRY(comm_agree(comm, read_settings(&context->pool, options, &s)));
+  TRY(comm_check(comm, "shale_context_create(grid %dx%d, order %d, gpu %d)", s.grid_rows, s.grid_columns,
+                 s.column_major, s.gpu));
+  TRY(comm_set_grid(comm, s.grid_rows, s.grid_columns, s.column_major));
+  comm_allreduce(comm, OVER_ALL, &s.isa, 1, SHALE_I32, REDUCE_MIN);
+
+  int threads = threads_fair_share(context);
+  const char *from_user = getenv("OMP_NUM_THREADS");
+  if (s.threads == 0 && from_user && *from_user) s.threads = omp_get_max_threads();
+  if (s.threads > 0 && s.threads <= threads) context->advice[0] = '\0';
+  if (s.threads > 0)
+    threads = s.threads;
+  else if (!comm_allows_threads())
+    threads = 1;
+  cpu_device_init(&context->cpu, s.isa, threads);
+  context->tf32 = s.tf32;
+  return context_device(context, s.gpu, &context->device);
+}
+
+shale_status shale_context_create(MPI_Comm communicator, const char *options, shale_context **context) {
+  *context = NULL;
+  comm comm;
+  TRY(comm_open(&comm, communicator));
+  shale_context *made = pool_create_owner(sizeof *made);
+  shale_status status = comm_agree(&comm, made ? SHALE_OK : SHALE_ERROR_MEMORY);
+  if (!made) {
+    comm_close(&comm);
+    return status;
+  }
+  made->comm = comm;
+  if (status == SHALE_OK) status = configure(made, options);
+  if (status == SHALE_OK)
+    *context = made;
+  else
+    shale_context_destroy(made);
+  return status;
+}
+
+shale_status shale_context_create_fortran(MPI_Fint communicator, const char *options, shale_context **context) {
+  return shale_context_create(comm_from_fortran(communicator), options, context);
+}
+
+void shale_context_destroy(shale_context *context) {
+  if (!context) return;
+  plan_release(&context->scratch);
+  for (int i = 0; i < COUNT(context->arenas); i++) arena_release(&context->arenas[i]);
+  exchange_close_transport(&context->comm);
+  if (context->gpu) context->gpu->destroy(context->gpu);
+  comm_close(&context->comm);
+  pool_release(&context->pool);
+}
+
+shale_status context_device(shale_context *context, bool gpu, device **device) {
+  if (gpu && !context->gpu) {
+    struct device *opened = NULL;
+    shale_status status = comm_agree(&context->comm, gpu_open(context->comm.node_rank, context->tf32, &opened));
+    if (status == SHALE_OK) status = exchange_open_transport(&context->comm, opened);
+    if (status != SHALE_OK && opened) opened->destroy(opened);
+    TRY(status);
+    context->gpu = opened;
+  }
+  *device = gpu ? context->gpu : &context->cpu;
+  return SHALE_OK;
+}
+
+plan *context_plan(shale_context *context, device *device) {
+  plan_begin(&context->scratch, &context->comm, device, &context->registry, &context->arenas[!device->host]);
+  return &context->scratch;
+}
+
+shale_status context_run(shale_context *context, bool collective) {
+  shale_status status = plan_finish(&context->scratch);
+  if (collective)
+    status = comm_agree(&context->comm, status);
+  else if (status != SHALE_ERROR_INPUT)
+    fault_keep(&context->comm.fault, status); /* the others hear of it later */
+  if (status == SHALE_OK) plan_run(&context->scratch);
+  return status;
+}
+
+int shale_context_rank(const shale_context *context) { return context->comm.rank; }
+
+int shale_context_ranks(const shale_context *context) { return context->comm.ranks; }
+
+int shale_context_threads(const shale_context *context) { return context->cpu.threads; }
+
+void shale_context_grid(const shale_context *context, int *rows, int *columns, int *row, int *column) {
+  if (rows) *rows = context->comm.grid_rows;
+  if (columns) *columns = context->comm.grid_columns;
+  if (row) *row = comm_part(&context->comm, OVER_ROWS);
+  if (column) *column = comm_part(&context->comm, OVER_COLUMNS);
+}
+
+const char *shale_context_property(shale_context *context, const char *key) {
+  if (strcmp(key, "isa") == 0) return isa_name(context->cpu.isa);
+  if (strcmp(key, "device") == 0) return context->device->name;
+  if (strcmp(key, "binding") == 0) return context->binding;
+  if (strcmp(key, "advice") == 0) return context->advice;
+  static const struct {
+    const char *key;
+    void (*describe)(char *text, size_t capacity);
+  } described[] = {{"mpi", comm_describe_library}, {"blas", cpu_blas_describe}, {"gpus", gpu_describe}};
+  for (int i = 0; i < COUNT(described); i++) {
+    if (strcmp(key, described[i].key) != 0) continue;
+    described[i].describe(context->descriptions[i], sizeof context->descriptions[i]);
+    return context->descriptions[i];
+  }
+  return NULL;
+}
+
+double shale_context_counter(const shale_context *context, const char *key) {
+  if (strcmp(key, "messages") == 0) return (double)context->comm.messages;
+  if (strcmp(key, "bytes") == 0) return (double)context->comm.bytes;
+  for (phase p = 0; p < PHASES; p++)
+    if (strcmp(key, phase_name(p)) == 0) return context->comm.seconds[p];
+  struct rusage usage;
+  if (strcmp(key, "peak_memory") == 0 && getrusage(RUSAGE_SELF, &usage) == 0) return 1024 * (double)usage.ru_maxrss;
+  return NAN;
+}
+
+shale_status shale_context_set_stream(shale_context *context, void *stream) {
+  device *gpu = NULL;
+  TRY(context_device(context, true, &gpu));
+  gpu->gpu->set_stream(gpu, stream);
+  return SHALE_OK;
+}
+
+shale_status shale_context_synchronize(shale_context *context) {
+  TRY(comm_check(&context->comm, "shale_context_synchronize"));
+  return comm_agree(&context->comm, context->gpu ? device_finish(context->gpu) : SHALE_OK);
+}
+
+shale_status shale_context_agree(shale_context *context, shale_status status) {
+  TRY(comm_check(&context->comm, "shale_context_agree"));
+  return comm_agree(&context->comm, status);
+}
