@@ -128,6 +128,42 @@ typedef struct {
 /* UPDATE: one optimizer step on out[0], the weight, and on out[1] and out[2], its moments, where the rule has them.
  * in[0] is the gradient, and in[1] the UPDATE_FACTORS numbers that change from step to step, in the weight's dtype. */
 
+/* SEGMENT: column c of the output combines a list of the source's columns, in the list's order and in the dtype of the
+ * output. Its list is the entries e from STARTS[c] up to STARTS[c + 1], and x(e) is column s = INDICES[e] of SOURCE,
+ * or, where s is past the end of SOURCE, column s - SOURCE.columns of HALO.
+ *   SUM    out[0](:, c) = TARGET_SCALES[c] * (the sum of w(e) * SOURCE_SCALES[s] * x(e)) + BIAS.
+ *          w(e) is column POSITIONS[e] of WEIGHTS, whose rows are heads: each weighs one of as many equal runs of rows.
+ *   MAX    out[0](:, c) = the largest x(e). NaN wins, and an empty list gives 0.
+ *   TIES   out[0](:, c) = how many x(e) equal OWN(:, c), row by row.
+ *   SHARE  out[0](:, c) = the sum of x(e) in those rows where KEYS(:, s) equals OWN(:, c). It has no HALO.
+ *   DOT    out[0](h, e) = the sum of x(e) * OWN(:, c) over the rows of head h; the output has a row for each head.
+ * There are always SEGMENT_INPUTS inputs, and an operation ignores those that it does not name. What is left out is
+ * neutral: without STARTS list c is the one entry c, and without INDICES or POSITIONS they are e itself.
+ * STARTS is int64, and the other lists int32. They, the scales and the bias are contiguous vectors.
+ * With COLUMNS (int32, 2 x n, contiguous) only the n lists in its first row are done, and the rest of the output is
+ * left alone; its second row counts the entries of the lists before each, by which threads can share them out. */
+typedef enum { SEGMENT_SUM, SEGMENT_MAX, SEGMENT_TIES, SEGMENT_SHARE, SEGMENT_DOT } segment_operation;
+enum {
+  SEGMENT_SOURCE,
+  SEGMENT_HALO,
+  SEGMENT_STARTS,
+  SEGMENT_INDICES,
+  SEGMENT_COLUMNS,
+  SEGMENT_WEIGHTS,
+  SEGMENT_POSITIONS,
+  SEGMENT_SOURCE_SCALES,
+  SEGMENT_TARGET_SCALES,
+  SEGMENT_BIAS,
+  SEGMENT_OWN,
+  SEGMENT_KEYS,
+  SEGMENT_INPUTS
+};
+
+typedef struct {
+  segment_operation operation;
+  int64_t lists, entries; /* how many of each it does */
+} segment_work;
+
 typedef enum {
   KERNEL_MAP,
   KERNEL_RANDOM,
@@ -135,6 +171,7 @@ typedef enum {
   KERNEL_COPY,
   KERNEL_REDUCE,
   KERNEL_GEMM,
+  KERNEL_SEGMENT,
   KERNEL_KINDS
 } kernel_kind;
 
@@ -149,6 +186,7 @@ typedef struct kernel {
     reduce_work reduce;
     gemm_work gemm;
     random_work random;
+    segment_work segment;
     update_rule update;
   };
   /* An entrywise kernel of this one's output shape, to run after it. A device may do so tile by tile, in cache. */
@@ -162,6 +200,7 @@ static inline bool kernel_is_entrywise(const kernel *k) {
 
 /* Whether it writes all of out[0], and can be given an epilogue. */
 static inline bool kernel_takes_epilogue(const kernel *k) {
+  if (k->kind == KERNEL_SEGMENT) return k->segment.operation != SEGMENT_DOT && !block_is_given(k->in[SEGMENT_COLUMNS]);
   return kernel_is_entrywise(k) || (k->kind == KERNEL_GEMM && !k->gemm.blas);
 }
 
@@ -170,6 +209,8 @@ static inline double kernel_cost(const kernel *k) {
   double written = (double)block_entries(k->out[0]);
   if (k->kind == KERNEL_COPY) return (double)k->copy.rows * (double)k->copy.columns;
   if (k->kind == KERNEL_REDUCE) return (double)block_entries(k->in[0]);
+  if (k->kind == KERNEL_SEGMENT)
+    return (double)(k->segment.lists + k->segment.entries) * (double)k->in[SEGMENT_SOURCE].rows;
   if (k->kind == KERNEL_GEMM)
     return written * (1 + (double)(k->gemm.transpose_a ? k->in[0].rows : k->in[0].columns) / 16);
   return written;
