@@ -6,6 +6,7 @@
 CPU_VARIANTS(cpu_entrywise_kernel, cpu_random);
 CPU_VARIANTS(cpu_entrywise_kernel, cpu_update);
 CPU_VARIANTS(cpu_shared_kernel, cpu_gemm);
+CPU_VARIANTS(cpu_shared_kernel, cpu_segment);
 
 /* The entries of a window that a chain of kernels passes over in turn; its operands stay in the level 2 cache. */
 enum { WINDOW_ENTRIES = 8192 };
@@ -65,6 +66,7 @@ static void run(device *device, const kernel *kernel, int thread, int threads) {
   case KERNEL_GEMM:
     (kernel->gemm.blas ? cpu_blas_gemm : cpu_gemm[device->isa][kernel->out[0].dtype])(device, kernel, thread, threads);
     break;
+  case KERNEL_SEGMENT: cpu_segment[device->isa][kernel->out[0].dtype](device, kernel, thread, threads); break;
   default: run_entrywise(device, kernel, thread, threads);
   }
 }
