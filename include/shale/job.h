@@ -1,0 +1,68 @@
+/* Jobs: a YAML file that names data, a model and how to train it. docs/jobs.md lists the keys. */
+#ifndef SHALE_JOB_H
+#define SHALE_JOB_H
+
+#include <shale/context.h>
+
+typedef struct shale_job shale_job;
+
+/* Reads a job file; its keys are checked when it is first used. There are no options yet. The caller destroys the job
+ * before the context. Collective. */
+SHALE_API shale_status shale_job_load(shale_context *context, const char *path, const char *options, shale_job **job);
+
+/* NULL is allowed. Uniform. */
+SHALE_API void shale_job_destroy(shale_job *job);
+
+/* Overrides a key, such as "optimizer.lr" or "model.0.units", with YAML text. Both are copied. Collective. */
+SHALE_API shale_status shale_job_set(shale_job *job, const char *key, const char *value);
+
+typedef enum shale_event {
+  SHALE_EVENT_START = 0,  /* the data are loaded, and any checkpoint too */
+  SHALE_EVENT_STEP = 1,   /* within an epoch */
+  SHALE_EVENT_EPOCH = 2,  /* after one, and after its evaluation */
+  SHALE_EVENT_NOTE = 3,   /* `text` says what happened */
+  SHALE_EVENT_WARNING = 4 /* `text` says what went wrong, and what is done about it */
+} shale_event;
+
+/* Called on every rank while a job trains; `text` lasts for the call. If it returns non-zero on any rank, training
+ * soon stops at a checkpoint. It must make no collective call, and should ignore events that it does not know. */
+typedef int shale_job_observer(void *user, shale_event event, const char *text);
+
+/* NULL removes it. Local. */
+SHALE_API void shale_job_set_observer(shale_job *job, shale_job_observer *observer, void *user);
+
+/* Trains, and writes the model, checkpoints and the run's record in `folder`, which is made if need be. Returns
+ * SHALE_STOPPED, with a checkpoint written, if the observer asked. Options:
+ *   weights: FILE   start from this safetensors state_dict
+ *   resume: true    go on from the folder's checkpoint, if it has one
+ *   force: true     replace an earlier run in the folder
+ * Collective. */
+SHALE_API shale_status shale_job_train(shale_job *job, const char *folder, const char *options);
+
+/* One pass over the training data that writes nothing, for timing. The first call loads the data, and each goes on from
+ * the one before. Options: `mode: train` (default) or `mode: predict`. Collective. */
+SHALE_API shale_status shale_job_rehearse(shale_job *job, const char *options);
+
+/* A figure of the latest training or rehearsal, or NaN if there is none:
+ *   "epochs" (to do), "samples" and "steps" (in an epoch), "parameters", "samples_done" (in the present epoch)
+ *   the fields of the latest line of metrics.jsonl, such as "epoch" and "train_loss"
+ *   "test_loss", "test_accuracy", "test_rmse" and "test_r2"
+ *   "output_norm", the 2-norm of what a rehearsal predicted
+ * Local. */
+SHALE_API double shale_job_metric(const shale_job *job, const char *key);
+
+/* Says in lines of text what the layers, shapes and layouts are, and how much memory a rank needs, without allocating
+ * it. The options `ranks: P` or `grid: RxC` ask about another launch than the context's. The caller frees the text with
+ * shale_text_destroy. Collective. */
+SHALE_API shale_status shale_job_describe(shale_job *job, const char *options, char **text);
+
+/* Runs a model on the rows of the file `features`, a few at a time, and writes a row of `output` for each. `model` is a
+ * path as for shale_model_load, whose options apply. Further options:
+ *   edges: FILE, edge_features: FILE   for a model with graph layers
+ *   id: COLUMN                         a table's column to carry along (default: the one named in training)
+ *   separator, decimal, header, skip   as for shale_matrix_read
+ * Collective. */
+SHALE_API shale_status shale_predict_file(shale_context *context, const char *model, const char *features,
+                                          const char *output, const char *options);
+
+#endif

@@ -1,0 +1,95 @@
+/* What a job holds, and the stages from its file to a trainer with data. */
+#ifndef TRAIN_JOB_H
+#define TRAIN_JOB_H
+
+#include "train/data.h"
+
+#include <shale/job.h>
+
+/* A line of metrics.jsonl. Checkpoints hold these in this order, so new fields go last. */
+enum {
+  FIELD_EPOCH,
+  FIELD_TRAIN_LOSS,
+  FIELD_VALID_LOSS,
+  FIELD_VALID_ACCURACY,
+  FIELD_VALID_RMSE,
+  FIELD_VALID_R2,
+  FIELD_LEARNING_RATE,
+  FIELD_SECONDS,
+  FIELD_SAMPLES_PER_SECOND,
+  FIELDS
+};
+extern const char *const field_names[FIELDS];
+
+typedef struct {
+  double field[FIELDS]; /* NaN for what was not measured */
+} epoch_record;
+
+typedef struct {
+  int64_t epochs, evaluate_every, patience, checkpoint_every; /* the last two are 0 for never */
+  double checkpoint_seconds;
+  bool keep_best, by_accuracy;
+} job_settings;
+
+struct shale_job {
+  pool pool;
+  shale_context *context;
+  const char *path, *folder; /* the folder has its slash, or is "" */
+  option *root;
+  shale_job_observer *observer;
+  void *user;
+
+  /* What the stages below make. Data live in `stage`. */
+  pool stage;
+  job_settings settings;
+  data data;
+  shale_model *model;
+  shale_trainer *trainer;
+  bool loaded;
+
+  /* For shale_job_metric. */
+  epoch_record latest;
+  scores test;
+  int64_t samples_done;
+  double output_norm;
+};
+
+/* Whether a path names a job file rather than a model file. */
+bool job_is_named(const char *path);
+
+/* Checks the keys at the top, and reads job->settings. Local, and every rank fails alike. */
+shale_status job_check(shale_job *job);
+
+/* Makes and seals job->model on `context`. An input that `inputs` leaves out has its width in `widths`, or is absent.
+ * Collective. */
+shale_status job_build_model(shale_job *job, shale_context *context, const int64_t widths[KINDS]);
+
+/* Starts job->data from the keys that all kinds share, and leaves `reader` open on the rest. Collective. */
+shale_status job_begin_data(shale_job *job, int ranks, options *reader);
+
+/* Gives the model the data's notes. Collective. */
+shale_status job_annotate_model(shale_job *job);
+
+/* The first stage: checks every key, opens the data, and configures a model and a trainer on `launch`, which is the
+ * job's context or describes another. It ends any earlier stage, and allocates nothing large. Collective. */
+shale_status job_open(shale_job *job, shale_context *launch);
+
+/* The second: checks that all will fit, makes the weights (`weights` may name a file), and loads the data. Collective.
+ */
+shale_status job_load_data(shale_job *job, const char *weights);
+
+/* Releases what the stages made. Uniform. */
+void job_close(shale_job *job);
+
+/* A rank's memory in bytes, once the job is open. Collective. */
+typedef struct {
+  footprint training;
+  double best, data, process, host, device; /* the last two are the totals */
+} job_memory;
+shale_status job_measure(shale_job *job, job_memory *memory);
+shale_status job_check_memory(shale_job *job);
+
+/* The trained values in the model. */
+int64_t job_parameters(const shale_job *job);
+
+#endif
