@@ -33,9 +33,6 @@ shale_status archive_open(pool *pool, shale_context *context, const char *path, 
 const archive_tensor *archive_find(const archive *archive, const char *name);
 const char *archive_metadata(const archive *archive, const char *key);
 
-/* Such as "[3, 4]". */
-phrase shape_phrase(int axes, const int64_t *shape);
-
 /* Fills `to`, which must have as many entries, with a tensor's values: row after row, or with `transposed` column after
  * column. So an [out, in] tensor fills an out x in matrix, or transposed an in x out one. The caller checks the shape.
  * Collective. */

@@ -27,8 +27,8 @@ shale_status output_commit(output *output, const char *previous);
 /* All of that for a small file, whose content only rank 0 needs to have. Collective. */
 shale_status file_write(comm *comm, const char *path, const void *data, int64_t bytes);
 
-/* Rank 0 reads a file of at most `limit` bytes, and all get its content, with a 0 after it, in `pool`. Collective. */
-shale_status file_read(pool *pool, comm *comm, const char *path, int64_t limit, char **data, int64_t *bytes);
+/* Rank 0 reads a file of at most `limit` bytes, and all get its content, with a 0 after it, in `keeper`. Collective. */
+shale_status file_read(pool *keeper, comm *comm, const char *path, int64_t limit, char **data, int64_t *bytes);
 
 /* Whether all ranks can write a file at `path`; nothing is left there. Collective. */
 shale_status file_check_writable(comm *comm, const char *path);

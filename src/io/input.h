@@ -11,7 +11,7 @@ struct input {
   int64_t size;     /* -1 while that of a decoded input is unknown */
   bool decoded;
   shale_status (*read)(input *input, int64_t offset, char *to, int64_t bytes, int64_t *got);
-  void *state;
+  bool (*vouches)(input *input, int64_t size); /* may be NULL */
 };
 
 shale_status input_open(pool *pool, const char *path, input **result);
@@ -33,6 +33,9 @@ shale_status input_read(input *input, int64_t offset, void *to, int64_t bytes);
 
 /* Sets `input->size`. A gzip file that vouches for the `expected` size is believed; any other is decoded to its end. */
 shale_status input_measure(input *input, int64_t expected);
+
+/* Deflate shrinks nothing by more than this. */
+enum { DEFLATE_BEST_RATIO = 1032 };
 
 /* Unsigned integers of 1 to 8 bytes. */
 static inline uint64_t little_endian(const void *bytes, int size) {

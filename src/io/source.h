@@ -44,7 +44,8 @@ typedef struct source {
   const struct format *format;
   source_options options;
   input *input;
-  const char *member, *detail; /* the NAME of "FILE:NAME"; a phrase on the type or dialect */
+  const char *member, *detail;  /* the NAME of "FILE:NAME"; a phrase on the type or dialect */
+  const char **commented_names; /* a last comment that has a word for each column, as NumPy writes its header */
   bool column_major;
   void *state;
 } source;
@@ -102,6 +103,9 @@ shale_status source_vocabulary(source *source, int64_t column, vocabulary *words
 /* A text table's cells as strings in `pool`: `cells` has room for `rows` pointers. Local. */
 shale_status source_read_text(source *source, int64_t first_row, int64_t rows, int64_t column, pool *pool,
                               const char **cells);
+
+/* Such as "[3, 4]". */
+phrase shape_phrase(int axes, const int64_t *shape);
 
 typedef struct {
   int64_t row, column; /* from 0 */

@@ -1,0 +1,133 @@
+/* The list of formats, and the choice among them: by content for reading, by name for writing. */
+#include "io/format.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+/* The first that recognises a file reads it. */
+static const format *const formats[] = {&npy_format, &npz_format,    &safetensors_format,
+                                        &idx_format, &market_format, &table_format};
+
+/* What people bring that Shale does not read. */
+static const struct {
+  const char *magic, *what;
+} foreign[] = {
+    {"\x89HDF", "an HDF5 file; save the array with numpy.save"},
+    {"CDF\1", "a NetCDF file; save the array with numpy.save"},
+    {"CDF\2", "a NetCDF file; save the array with numpy.save"},
+    {"MATLAB ", "a MATLAB file; save the array with writematrix"},
+    {"PAR1\x15", "a Parquet file; save the table as CSV"},
+    {"\xd0\xcf\x11\xe0", "a spreadsheet; save it as CSV"},
+    {"\x80\2", "a Python pickle; save it with numpy.save or safetensors"},
+    {"\x80\4", "a Python pickle; save it with numpy.save or safetensors"},
+    {"\x80\5", "a Python pickle; save it with numpy.save or safetensors"},
+    {"BZh9", "compressed with bzip2; unpack it, or use gzip"},
+    {"\xfd\x37zXZ", "compressed with xz; unpack it, or use gzip"},
+    {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"},
+    {"version https://git-lfs", "a Git LFS pointer; fetch the data with git lfs pull"},
+    {"<!DOCTYPE", "a web page; download the data itself"},
+    {"<html", "a web page; download the data itself"},
+};
+
+typedef struct {
+  char bytes[FORMAT_HEAD_BYTES];
+  int64_t size;
+} file_head;
+
+static shale_status peek(source *source, input *input, file_head *head) {
+  if (!input) return SHALE_ERROR_MEMORY;
+  source->input = input;
+  *head = (file_head){0};
+  return input_read_some(input, 0, head->bytes, FORMAT_HEAD_BYTES, &head->size);
+}
+
+static bool starts(const file_head *head, const char *magic) { return memcmp(head->bytes, magic, strlen(magic)) == 0; }
+
+/* By its mark, or else by the zero high bytes of plain characters. */
+static bool is_utf16(const file_head *head, bool big_endian) {
+  if (starts(head, big_endian ? "\xfe\xff" : "\xff\xfe")) return true;
+  for (int64_t i = 0; i < MIN(head->size, 16); i++)
+    if (i % 2 == big_endian ? head->bytes[i] < '\t' : head->bytes[i] != 0) return false;
+  return head->size >= 4;
+}
+
+static bool ends_with(const char *text, size_t length, const char *suffix) {
+  return length >= strlen(suffix) && strncasecmp(text + length - strlen(suffix), suffix, strlen(suffix)) == 0;
+}
+
+static const format *recognise(const file_head *head) {
+  for (int i = 0; i < COUNT(formats); i++)
+    if (formats[i]->recognises(head->bytes, head->size)) return formats[i];
+  return NULL;
+}
+
+shale_status format_recognise(source *source) {
+  file_head head;
+  TRY(peek(source, source->input, &head));
+  if (starts(&head, "\x1f\x8b\x08")) TRY(peek(source, input_from_gzip(source->pool, source->input), &head));
+  if (is_utf16(&head, false) || is_utf16(&head, true))
+    TRY(peek(source, input_from_utf16(source->pool, source->input, is_utf16(&head, true)), &head));
+  const format *found = recognise(&head);
+  const char *name = source->input->name;
+  if (!found || found == &table_format) {
+    for (int i = 0; i < COUNT(foreign); i++)
+      if (starts(&head, foreign[i].magic)) return REFUSE("%s: this is %s", name, foreign[i].what);
+    /* An array that was cut short must not pass for a line of text. */
+    static const char *const binary[] = {".npy", ".npz", ".safetensors"};
+    for (int i = 0; i < COUNT(binary); i++)
+      if (ends_with(name, strlen(name), binary[i]))
+        return REFUSE("%s: the file %s; expected the start of a %s file", name,
+                      head.size ? "is truncated or of another kind" : "is empty", binary[i]);
+  }
+  if (!found)
+    return REFUSE("%s: unknown format; expected .npy, .npz, safetensors, IDX, Matrix Market or a text table", name);
+  source->format = found;
+  return SHALE_OK;
+}
+
+shale_status format_for_path(const char *path, const format **result, const char **suffix, bool *gzip) {
+  *gzip = ends_with(path, strlen(path), ".gz");
+  size_t length = strlen(path) - (*gzip ? 3 : 0);
+  for (int i = 0; i < COUNT(formats); i++)
+    for (const char *const *known = formats[i]->suffixes; *known; known++)
+      if (ends_with(path, length, *known) && (!*gzip || formats[i]->write_text)) {
+        *result = formats[i];
+        *suffix = *known;
+        return SHALE_OK;
+      }
+  return REFUSE("%s: the name does not say what to write; end it in .npy or .safetensors, or in .csv, .tsv, .txt, .dat "
+                "or .mtx, which .gz may follow",
+                path);
+}
+
+int64_t shape_count(int axes, const int64_t *shape) {
+  int64_t product = 1;
+  bool empty = false;
+  for (int i = 0; i < axes; i++) {
+    if (shape[i] < 0 || __builtin_mul_overflow(product, MAX(shape[i], 1), &product) || product >> 58) return -1;
+    empty |= shape[i] == 0;
+  }
+  return empty ? 0 : product;
+}
+
+phrase shape_phrase(int axes, const int64_t *shape) {
+  phrase result = {"["};
+  size_t used = 1;
+  for (int i = 0; i < axes && used < sizeof result.text - 24; i++)
+    used += (size_t)snprintf(result.text + used, 23, "%s%" PRId64, i ? ", " : "", shape[i]);
+  result.text[used] = ']';
+  return result;
+}
+
+phrase names_phrase(const char *const *names, int64_t count) {
+  phrase result = {"none"};
+  size_t used = 0;
+  for (int64_t i = 0; i < count; i++) {
+    bool full = used + strnlen(names[i], 60) + 8 > sizeof result.text;
+    used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%.60s", i ? ", " : "",
+                             full ? "..." : names[i]);
+    if (full) break;
+  }
+  return result;
+}

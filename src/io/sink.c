@@ -1,0 +1,106 @@
+/* The one writer: a format's header, then rows from all ranks, as they lie in memory or as text. */
+#include "io/file.h"
+#include "io/format.h"
+
+#include <zlib.h>
+
+struct sink {
+  sink_options options;
+  const format *format;
+  const char *suffix;
+  bool gzip;
+  comm *comm;
+  output *file;
+  int64_t rows, columns; /* written so far; of each row */
+  int64_t end;           /* of the header and all text so far */
+  buffer text, packed;
+};
+
+bool sink_is_table(const char *path) {
+  const format *found = NULL;
+  const char *suffix = NULL;
+  bool gzip = false;
+  return format_for_path(path, &found, &suffix, &gzip) == SHALE_OK && found == &table_format;
+}
+
+/* Each rank's text becomes a gzip member of its own; members in a row are one file. */
+static shale_status compress_text(const buffer *text, buffer *to) {
+  z_stream stream = {.next_in = (Bytef *)text->data, .avail_in = (uInt)text->size};
+  if (deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, 16 + MAX_WBITS, 8, Z_DEFAULT_STRATEGY) != Z_OK)
+    return FAIL(SHALE_ERROR_MEMORY, "out of memory to compress");
+  stream.avail_out = (uInt)deflateBound(&stream, stream.avail_in);
+  stream.next_out = (Bytef *)buffer_room(to, stream.avail_out);
+  bool done = stream.next_out && deflate(&stream, Z_FINISH) == Z_STREAM_END;
+  to->size = (int64_t)stream.total_out;
+  deflateEnd(&stream);
+  return done ? SHALE_OK : SHALE_ERROR_MEMORY;
+}
+
+/* Adds each rank's text in rank order. A rank that failed to make its text still takes its part. */
+static shale_status put_text(sink *self, shale_status status, bool even_if_empty) {
+  self->packed.size = 0;
+  if (status == SHALE_OK && self->gzip && (self->text.size > 0 || even_if_empty))
+    status = compress_text(&self->text, &self->packed);
+  const buffer *bytes = self->gzip ? &self->packed : &self->text;
+  int64_t size = status == SHALE_OK ? bytes->size : 0;
+  output_write(self->file, self->end + comm_sum_before(self->comm, size), bytes->data, size);
+  comm_allreduce(self->comm, OVER_ALL, &size, 1, SHALE_I64, REDUCE_SUM);
+  self->end += size;
+  self->text.size = 0;
+  return status != SHALE_OK ? status : fault_report(&self->file->fault);
+}
+
+static shale_status put_slab(void *argument, const slab *piece) {
+  sink *self = argument;
+  slab placed = *piece;
+  placed.first_line += self->rows;
+  if (self->format->write_text)
+    return put_text(self, self->format->write_text(&self->options, self->suffix, &placed, &self->text), false);
+  int64_t size = (int64_t)dtype_size(self->options.dtype);
+  output_write(self->file, self->end + (placed.first_line * self->columns + placed.first) * size,
+               block_data(placed.values), block_entries(placed.values) * size);
+  return fault_report(&self->file->fault);
+}
+
+shale_status sink_open(pool *pool, shale_context *context, const char *path, const sink_options *options,
+                       sink **result) {
+  sink made = {*options, .comm = &context->comm, .columns = shape_count(options->axes - 1, options->shape + 1),
+               .text = {pool}, .packed = {pool}};
+  TRY(format_for_path(path, &made.format, &made.suffix, &made.gzip));
+  /* Going back for the ids of rows that were just read would start a decoder afresh each time. */
+  const source *ids = made.format == &table_format ? options->ids : NULL;
+  if (ids && ids->input->decoded) TRY(source_open(pool, context, ids->name, &ids->options, &made.options.ids));
+  TRY(output_open(pool, made.comm, path, &made.file));
+  bool first = made.comm->rank == 0;
+  shale_status status =
+      put_text(&made, first ? made.format->write_header(options, made.suffix, &made.text) : SHALE_OK, first);
+  *result = pool_copy(pool, &made, 1, sizeof made);
+  return comm_agree(made.comm, *result ? status : SHALE_ERROR_MEMORY);
+}
+
+shale_status sink_append(sink *sink, const matrix *from, bool transposed) {
+  int64_t rows = transposed ? matrix_columns(from) : matrix_rows(from), total = sink->options.shape[0];
+  int64_t columns = transposed ? matrix_rows(from) : matrix_columns(from);
+  if (columns != sink->columns || rows > total - sink->rows)
+    return REFUSE("%s: %" PRId64 " more rows of %" PRId64 " values do not fit its shape, %s", sink->file->name, rows,
+                  columns, shape_phrase(sink->options.axes, sink->options.shape).text);
+  bool by_columns = sink->format->writes_columns;
+  if (by_columns && columns > 1 && rows > 0 && rows < total)
+    return REFUSE("%s: a %s file goes by columns, so rows cannot be added in turn; write .npy or .csv",
+                  sink->file->name, sink->format->name);
+  slab_walk walk = {transposed != by_columns,
+                    sink->options.dtype,
+                    .in_turn = sink->format->write_text,
+                    .whole_lines = sink->format == &table_format,
+                    put_slab,
+                    sink};
+  TRY(slabs_drain(from, &walk));
+  sink->rows += rows;
+  return SHALE_OK;
+}
+
+shale_status sink_finish(sink *sink) {
+  if (sink->rows == sink->options.shape[0]) return output_commit(sink->file, NULL);
+  return REFUSE("%s: %" PRId64 " rows were written; expected %" PRId64, sink->file->name, sink->rows,
+                sink->options.shape[0]);
+}

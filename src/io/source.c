@@ -1,0 +1,255 @@
+/* The one reader: opens a file in whichever format it has, and hands out its rows. */
+#include "io/array.h"
+#include "io/table.h"
+
+#include <fenv.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+/* A character as itself or by name, in the order of `characters`. */
+static char character_option(options *reader, const char *key, const char *characters, const char *names) {
+  const char *typed = options_text(reader, key, NULL);
+  if (!typed) return 0;
+  if (strlen(typed) == 1 && strchr(characters, *typed)) return *typed;
+  if (strcmp(typed, "\\t") == 0 && strchr(characters, '\t')) return '\t';
+  return characters[options_choice(reader, key, 0, names)];
+}
+
+source_options source_options_from(options *reader) {
+  source_options result = {0};
+  result.separator = character_option(reader, "separator", ",;\t |:\n", "comma|semicolon|tab|space|bar|colon|none");
+  result.decimal = character_option(reader, "decimal", ".,", "point|comma");
+  if (options_node(reader, "header"))
+    result.header = options_flag(reader, "header", 0) ? HEADER_PRESENT : HEADER_ABSENT;
+  result.skip = options_integer(reader, "skip", 0, 0, INT64_MAX);
+  return result;
+}
+
+static source *source_create(pool *pool, shale_context *context, const char *name) {
+  source made = {.name = pool_format(pool, "%s", name), .pool = pool, .context = context};
+  return made.name ? pool_copy(pool, &made, 1, sizeof made) : NULL;
+}
+
+shale_status source_find(pool *pool, shale_context *context, const char *path, source **result) {
+  source *self = *result = source_create(pool, context, path);
+  char *file = pool_format(pool, "%s", path);
+  if (!self || !file) return SHALE_ERROR_MEMORY;
+  /* Both a file's name and a member's may hold colons: the longest start of the path that exists is the file. */
+  for (char *colon = NULL; access(file, F_OK) != 0 && (colon = strrchr(file, ':'));) {
+    *colon = '\0';
+    self->member = self->name + (colon - file) + 1;
+  }
+  TRY(input_open(pool, access(file, F_OK) == 0 ? file : path, &self->input));
+  return format_recognise(self);
+}
+
+static shale_status open_format(source *self) {
+  if (self->member && !self->format->has_members)
+    return REFUSE("%s: a %s file has no named parts; leave out ':%s'", self->name, self->format->name, self->member);
+  fenv_t environment;
+  feholdexcept(&environment);
+  shale_status status = self->format->open(self);
+  fesetenv(&environment);
+  return status;
+}
+
+/* Ranks on different nodes may find different files under one name. */
+static shale_status agree_on_file(const source *self, comm *comm) {
+  int64_t size = self->input->decoded ? 0 : self->input->size, kind = (unsigned char)self->format->name[0];
+  int64_t facts[] = {size,           -size,       self->rows,        -self->rows, self->columns,
+                     -self->columns, self->dtype, -(int)self->dtype, kind,        -kind};
+  comm_allreduce(comm, OVER_ALL, facts, COUNT(facts), SHALE_I64, REDUCE_MAX);
+  for (int i = 0; i < COUNT(facts); i += 2)
+    if (facts[i] != -facts[i + 1]) return REFUSE("%s: the ranks see different files under this name", self->name);
+  return SHALE_OK;
+}
+
+shale_status source_open(pool *pool, shale_context *context, const char *path, const source_options *options,
+                         source **result) {
+  shale_status status = source_find(pool, context, path, result);
+  if (status == SHALE_OK) {
+    if (options) (*result)->options = *options;
+    status = open_format(*result);
+  }
+  TRY(comm_agree(&context->comm, status));
+  TRY(agree_on_file(*result, &context->comm));
+  return (*result)->format->index ? (*result)->format->index(*result) : SHALE_OK;
+}
+
+shale_status source_open_memory(pool *pool, const void *bytes, int64_t size, const char *member, source **result) {
+  source *self = *result = source_create(pool, NULL, "memory");
+  if (!self) return SHALE_ERROR_MEMORY;
+  self->input = input_from_memory(pool, self->name, bytes, size);
+  self->member = member;
+  TRY(format_recognise(self));
+  TRY(open_format(self));
+  return self->format->index ? self->format->index(self) : SHALE_OK;
+}
+
+static shale_status open_raw(source *self, shale_dtype dtype, int64_t rows) {
+  if (!self) return SHALE_ERROR_MEMORY;
+  TRY(input_open(self->pool, self->name, &self->input));
+  int64_t size = self->input->size, columns = rows > 0 ? size / (int64_t)dtype_size(dtype) / rows : 0;
+  if (rows * columns * (int64_t)dtype_size(dtype) != size)
+    return REFUSE("%s: its %" PRId64 " bytes are not %" PRId64 " equal rows of %s", self->name, size, rows,
+                  dtype_name(dtype));
+  self->format = &npy_format;
+  return array_open(self, element_of(dtype), 2, (int64_t[]){rows, columns}, 0, true);
+}
+
+shale_status source_open_raw(pool *pool, shale_context *context, const char *path, shale_dtype dtype, int64_t rows,
+                             source **result) {
+  *result = source_create(pool, context, path);
+  TRY(comm_agree(&context->comm, open_raw(*result, dtype, rows)));
+  return agree_on_file(*result, &context->comm);
+}
+
+shale_status source_set_shape(source *source, int axes, const int64_t *shape) {
+  if (shape_count(axes, shape) < 0)
+    return REFUSE("%s: the header claims an impossible shape, %s", source->name, shape_phrase(axes, shape).text);
+  source->axes = axes;
+  for (int i = 0; i < axes; i++) source->shape[i] = shape[i];
+  source->rows = axes > 0 ? shape[0] : 1;
+  source->columns = shape_count(axes - 1, shape + 1);
+  return SHALE_OK;
+}
+
+static phrase nearest(const char *typed, const char *const *names, int64_t count) {
+  suggestion near = {.typed = typed};
+  for (int64_t i = 0; i < count; i++) suggestion_offer(&near, names[i]);
+  return suggestion_phrase(&near);
+}
+
+shale_status source_choose_member(const source *source, const char *const *names, int64_t count, int64_t *chosen) {
+  const char *file = source->input->name;
+  for (*chosen = 0; *chosen < count; ++*chosen)
+    if (source->member ? strcmp(names[*chosen], source->member) == 0 : count == 1) return SHALE_OK;
+  if (count == 0) return REFUSE("%s: the file holds no arrays", file);
+  if (!source->member)
+    return REFUSE("%s: the file holds %" PRId64 " arrays (%s); name one, as in %s:%s", file, count,
+                  names_phrase(names, count).text, file, names[0]);
+  return REFUSE("%s: no array is named '%s' (it has %s)%s", file, source->member, names_phrase(names, count).text,
+                nearest(source->member, names, count).text);
+}
+
+/* How many columns have the name, and the last of them. */
+static int64_t match_name(const char *const *names, int64_t count, const char *name,
+                          int (*compare)(const char *, const char *), int64_t *column) {
+  int64_t matches = 0;
+  for (int64_t j = 0; names && j < count; j++)
+    if (compare(names[j], name) == 0) {
+      *column = j;
+      matches++;
+    }
+  return matches;
+}
+
+shale_status source_find_column(const source *source, const char *name, int64_t *column) {
+  const char *const *names = source->names ? source->names : source->commented_names;
+  int64_t count = source->columns, matches = match_name(names, count, name, strcmp, column);
+  if (matches == 0) matches = match_name(names, count, name, strcasecmp, column);
+  if (matches == 1) return SHALE_OK;
+  if (matches > 1)
+    return REFUSE("%s: %" PRId64 " columns are named '%s'; rename them, or give a number", source->name, matches, name);
+  if (source->has_index && strcmp(name, "index") == 0) {
+    *column = SOURCE_INDEX_COLUMN;
+    return SHALE_OK;
+  }
+  if (text_to_integer(name, column)) {
+    if (*column < 0) *column += count;
+    if (*column >= 0 && *column < count) return SHALE_OK;
+    return REFUSE("%s: there is no column %s; its %" PRId64 " columns count from 0", source->name, name, count);
+  }
+  if (!names)
+    return REFUSE("%s: no column is named '%s', as there is no header; give its number from 0", source->name, name);
+  return REFUSE("%s: no column is named '%s' (it has %s)%s", source->name, name, names_phrase(names, count).text,
+                nearest(name, names, count).text);
+}
+
+shale_status source_check_range(const source *source, int64_t first_row, int64_t rows, const selection *chosen) {
+  if (first_row < 0 || rows < 0 || rows > source->rows - first_row)
+    return REFUSE("%s: it has %" PRId64 " rows; expected at least %" PRId64, source->name, source->rows,
+                  first_row + rows);
+  for (int64_t j = 0; chosen && chosen->columns && j < chosen->count && rows > 0; j++)
+    if (chosen->columns[j] < (source->has_index ? SOURCE_INDEX_COLUMN : 0) || chosen->columns[j] >= source->columns)
+      return REFUSE("%s: it has %" PRId64 " columns; expected at least %" PRId64, source->name, source->columns,
+                    chosen->columns[j] + 1);
+  return SHALE_OK;
+}
+
+/* Files hold NaN and values that overflow, which must not spring a caller's floating-point traps. */
+static shale_status read_tile(source *self, const tile *tile) {
+  if (tile->rows == 0 || tile->count == 0) return SHALE_OK;
+  if (!self->format->read) return REFUSE("%s: a %s file cannot serve here", self->name, self->format->name);
+  fenv_t environment;
+  feholdexcept(&environment);
+  shale_status status = self->format->read(self, tile);
+  fesetenv(&environment);
+  return status;
+}
+
+shale_status source_read_local(source *source, int64_t first_row, int64_t rows, const selection *chosen,
+                               shale_dtype dtype, void *to) {
+  TRY(source_check_range(source, first_row, rows, chosen));
+  int64_t count = selection_count(source, chosen);
+  return read_tile(source, &(tile){first_row, rows, 0, count, chosen ? *chosen : (selection){0}, dtype, to, count, 1});
+}
+
+shale_status source_read_range(source *source, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns,
+                               shale_dtype dtype, void *to) {
+  int64_t ends[] = {first_column, first_column + columns - 1};
+  TRY(source_check_range(source, first_row, rows, &(selection){ends, columns > 0 ? 2 : 0}));
+  return read_tile(source, &(tile){first_row, rows, first_column, columns, {0}, dtype, to, columns, 1});
+}
+
+typedef struct {
+  source *source;
+  int64_t first_row;
+  selection chosen;
+} reading;
+
+static shale_status read_slab(void *argument, const slab *piece) {
+  const reading *job = argument;
+  block b = piece->values;
+  tile by_rows = {job->first_row + piece->first_line,
+                  b.columns,
+                  piece->first,
+                  b.rows,
+                  job->chosen,
+                  b.dtype,
+                  block_data(b),
+                  b.stride,
+                  1};
+  tile by_columns = {job->first_row + piece->first,
+                     b.rows,
+                     piece->first_line,
+                     b.columns,
+                     job->chosen,
+                     b.dtype,
+                     block_data(b),
+                     1,
+                     b.stride};
+  return read_tile(job->source, job->source->column_major ? &by_columns : &by_rows);
+}
+
+shale_status source_read(source *source, int64_t first_row, const selection *chosen, const matrix *to,
+                         bool transposed) {
+  int64_t rows = transposed ? matrix_columns(to) : matrix_rows(to);
+  int64_t columns = transposed ? matrix_rows(to) : matrix_columns(to);
+  TRY(source_check_range(source, first_row, rows, chosen));
+  if (columns != selection_count(source, chosen))
+    return REFUSE("%s: it has %" PRId64 " columns; expected %" PRId64, source->name, selection_count(source, chosen),
+                  columns);
+  reading job = {source, first_row, chosen ? *chosen : (selection){0}};
+  if (source->format->read_matrix) return source->format->read_matrix(source, first_row, &job.chosen, to, transposed);
+  return slabs_fill(
+      to, &(slab_walk){transposed != source->column_major, to->local.dtype, .visit = read_slab, .argument = &job});
+}
+
+const char *source_place(source *source, int64_t row) {
+  int64_t line = source->table ? table_line_of(source->state, row) : 0;
+  const char *place = line > 0 ? pool_format(source->pool, "%s:%" PRId64, source->name, line)
+                               : pool_format(source->pool, "%s: row %" PRId64, source->name, row + 1);
+  return place ? place : source->name;
+}
