@@ -71,7 +71,7 @@ enum {
 #define SHALE_COLUMN(type, strip, j) ((type *)(strip).data + (j) * (strip).stride)
 
 #define SHALE_LOOP(name, scalar, type, lanes, fused)                                                                   \
-  static void name(const shale_tile *tile) {                                                                           \
+  SHALE_UNUSED static void name(const shale_tile *tile) {                                                              \
     typedef type real;                                                                                                 \
     const shale_tile t = *tile;                                                                                        \
     const int64_t rows = t.rows & -(int64_t)(lanes); /* tells the compiler that there is no tail */                    \
@@ -87,16 +87,16 @@ enum {
 #define SHALE_LOOPS(name, isa, target, float_lanes, double_lanes, fused)                                               \
   target SHALE_LOOP(name##_##isa##_f32, name##_f32, float, float_lanes, fused)                                         \
   target SHALE_LOOP(name##_##isa##_f64, name##_f64, double, double_lanes, fused)
-#define SHALE_PAIR(name, isa) {name##_##isa##_f32, name##_##isa##_f64}
+#define SHALE_PAIR(name, isa, wanted) {(wanted) ? name##_##isa##_f32 : NULL, (wanted) ? name##_##isa##_f64 : NULL}
 
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
 #define SHALE_WIDE_LOOPS(name)                                                                                         \
   SHALE_LOOPS(name, avx2, __attribute__((target("avx2,fma"))), 16, 8, 1)                                               \
   SHALE_LOOPS(name, avx512, __attribute__((target("avx512f,avx512dq,avx512vl,avx512bw,fma"))), 16, 8, 1)
-#define SHALE_WIDE_PAIRS(name) SHALE_PAIR(name, avx2), SHALE_PAIR(name, avx512)
+#define SHALE_WIDE_PAIRS(name, wanted) SHALE_PAIR(name, avx2, wanted), SHALE_PAIR(name, avx512, wanted)
 #else
 #define SHALE_WIDE_LOOPS(name)
-#define SHALE_WIDE_PAIRS(name) SHALE_PAIR(name, baseline), SHALE_PAIR(name, baseline)
+#define SHALE_WIDE_PAIRS(name, wanted) SHALE_PAIR(name, baseline, wanted), SHALE_PAIR(name, baseline, wanted)
 #endif
 
 #define SHALE_PART(name, reads, formula)                                                                               \
@@ -105,7 +105,12 @@ enum {
   SHALE_LOOPS(name, baseline, , 4, 2, shale_fused)                                                                     \
   SHALE_WIDE_LOOPS(name)
 
-#define SHALE_FORMULA(name, reads, text) {text, SHALE_READS_##reads, {SHALE_PAIR(name, baseline), SHALE_WIDE_PAIRS(name)}}
+#define SHALE_FORMULA(name, reads, text, wanted)                                                                       \
+  {text, SHALE_READS_##reads, {SHALE_PAIR(name, baseline, wanted), SHALE_WIDE_PAIRS(name, wanted)}}
+
+/* A gradient that is just g or 0 is never run, so its loops are left out. */
+#define SHALE_GRADIENT(name, reads, text)                                                                              \
+  SHALE_FORMULA(name, reads, text, __builtin_strcmp(text, "g") != 0 && __builtin_strcmp(text, "0") != 0)
 // clang-format on
 
 #endif

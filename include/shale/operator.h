@@ -61,7 +61,7 @@ SHALE_API int shale_operator_arity(const shale_context *context, const char *nam
   SHALE_CUDA_DEFINE(shale_##name, 1)                                                                                   \
   static const shale_operator name##_operator = {                                                                      \
       sizeof(shale_operator), #name, 1,                                                                                \
-      {SHALE_FORMULA(shale_##name##_0, x, #value), SHALE_FORMULA(shale_##name##_1, keeps, #gradient),                  \
+      {SHALE_FORMULA(shale_##name##_0, x, #value, 1), SHALE_GRADIENT(shale_##name##_1, keeps, #gradient),              \
        {NULL, 0, {{NULL}}}},                                                                                           \
       SHALE_CUDA_KERNELS(shale_##name)};
 
@@ -72,8 +72,8 @@ SHALE_API int shale_operator_arity(const shale_context *context, const char *nam
   SHALE_CUDA_DEFINE(shale_##name, 2)                                                                                   \
   static const shale_operator name##_operator = {                                                                      \
       sizeof(shale_operator), #name, 2,                                                                                \
-      {SHALE_FORMULA(shale_##name##_0, ab, #value), SHALE_FORMULA(shale_##name##_1, a_keeps, #a_gradient),             \
-       SHALE_FORMULA(shale_##name##_2, b_keeps, #b_gradient)},                                                         \
+      {SHALE_FORMULA(shale_##name##_0, ab, #value, 1), SHALE_GRADIENT(shale_##name##_1, a_keeps, #a_gradient),         \
+       SHALE_GRADIENT(shale_##name##_2, b_keeps, #b_gradient)},                                                        \
       SHALE_CUDA_KERNELS(shale_##name)};
 // clang-format on
 

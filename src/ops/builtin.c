@@ -7,7 +7,7 @@ SHALE_PART(choose, aby, WHERE_FORMULA)
 
 /* Its gradients are more of itself, so the differentiator knows them. */
 static const shale_operator where_operator = {
-    sizeof(shale_operator), "where", 3, {SHALE_FORMULA(choose, aby, "a != 0 ? b : y")}, NULL};
+    sizeof(shale_operator), "where", 3, {SHALE_FORMULA(choose, aby, "a != 0 ? b : y", 1)}, NULL};
 
 #undef SHALE_UNARY
 #undef SHALE_BINARY

@@ -24,6 +24,12 @@ enum {
 
 #define WHERE_FORMULA a != 0 ? b : y
 
+enum { OPERATOR_NAME_LIMIT = 63 };
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz_0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+/* A gradient that is just "g" or "0" costs nothing, and has no loops. */
+static inline bool formula_is(const shale_formula *formula, const char *text) { return !strcmp(formula->text, text); }
+
 extern const shale_operator *const builtin_operators[OPERATOR_REGISTERED];
 
 /* The value's loop on int32 or int64, or NULL. Besides the exact operators there is a wrapping add. */
