@@ -37,7 +37,7 @@ void layer_set_width(layer *layer, int64_t width);
 void layer_read_activation(layer *layer, options *reader);
 
 /* A weight that the keys `init`, `frozen`, `weight_decay` and `weights` apply to. `columns` is 0 for a vector, which
- * keeps its usual start, unless the layer has only vectors. The result's shape, dtype and `trained` may be adjusted; it
+ * keeps its usual start, unless its key is "weight". The result's shape, dtype and `trained` may be adjusted; it
  * is NULL after a failure, which is kept. */
 weight *layer_add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, initializer usual);
 

@@ -23,7 +23,7 @@ typedef struct step {
 } step;
 
 /* Device memory for plans' buffers. It only grows, and plans that never run at once may share it. Starts as {0}. */
-typedef struct {
+typedef struct arena {
   device *device;
   void *memory;
   size_t bytes;

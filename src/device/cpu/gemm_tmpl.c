@@ -36,7 +36,7 @@ typedef struct {
   strided a, b; /* a.down is 1 */
   real *c;
   int64_t c_stride;
-  const real *bias; /* or NULL */
+  const real *bias; /* what the sums start from */
   bool add;         /* to what c holds */
 } tile;
 
@@ -49,7 +49,7 @@ ALWAYS_INLINE void multiply_tile(const tile *t, int vectors, int columns) {
   for (int j = 0; j < columns; j++) {
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++) {
-      sum[j][v] = bias ? vector_load(bias + (int64_t)v * LANES) : (vector){0};
+      sum[j][v] = vector_load(bias + (int64_t)v * LANES);
       __builtin_prefetch(c + j * c_stride + (int64_t)v * LANES, 1);
     }
   }
@@ -71,7 +71,8 @@ ALWAYS_INLINE void multiply_tile(const tile *t, int vectors, int columns) {
 #pragma GCC unroll 4
     for (int v = 0; v < vectors; v++) {
       real *to = c + j * c_stride + (int64_t)v * LANES;
-      vector_store(to, add ? vector_load(to) + sum[j][v] : sum[j][v]);
+      if (add) sum[j][v] += vector_load(to);
+      vector_store(to, sum[j][v]);
     }
   }
 }
@@ -178,6 +179,7 @@ static void multiply_block(product p, int64_t rows, int64_t columns, int64_t dep
     const bool ragged = height % LANES != 0, more = !compact && i + 2 * (int64_t)TILE_ROWS <= rows;
     tile t = {.depth = depth, .a = strided_at(p.a, i, 0), .c_stride = p.c_stride, .add = p.add};
     if (ragged || !compact) t.a = pack_a(panel, t.a, height, depth);
+    t.bias = padded_bias;
     if (p.bias) t.bias = ragged ? memcpy(padded_bias, p.bias + i, (size_t)height * sizeof(real)) : p.bias + i;
     for (int64_t j = 0, k = 0; j < columns; j += TILE_COLUMNS, k += prefetched) {
       if (more) prefetch_panel(strided_at(p.a, i + TILE_ROWS, 0), k, MIN(depth, k + prefetched));
