@@ -24,7 +24,7 @@ SHALE_API void shale_model_destroy(shale_model *model);
 
 /* An input whose samples have this shape. Options: name (default: "input", or "edge_input"), kind (sample, or edge
  * for a column per edge of a graph), constant (true if a graph always comes with the same matrix, unchanged). */
-SHALE_API shale_tensor *shale_input(shale_model *model, int dimensions, const int64_t *shape, const char *options);
+SHALE_API shale_tensor *shale_input(shale_model *model, int dimensions, const int64_t *extents, const char *options);
 
 /* A layer of any type that a job file can name, with that type's keys as options. */
 SHALE_API shale_tensor *shale_layer_add(shale_model *model, const char *type, shale_tensor *const *inputs, int count,
@@ -50,7 +50,7 @@ SHALE_API const char *shale_model_weight_name(const shale_model *model, int inde
 
 /* A weight such as "0.weight", to read or write; the model owns it. It has PyTorch's shape, a vector being n x 1.
  * Collective. */
-SHALE_API shale_status shale_model_weight(shale_model *model, const char *name, shale_matrix **weight);
+SHALE_API shale_status shale_model_weight(shale_model *model, const char *name, shale_matrix **result);
 
 /* Takes every weight from a safetensors state_dict. A missing, unexpected or misshapen tensor is an error. Collective.
  */

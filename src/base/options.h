@@ -44,7 +44,7 @@ shale_status option_locate(const option *node, shale_status status);
 
 /* Reads a map key by key. A getter returns its fallback for an absent key, and for a bad value, whose failure waits
  * for options_close. A scalar in place of the map stands for {type: scalar}. */
-typedef struct {
+typedef struct options {
   const option *map;
   const char *asked[OPTIONS_KEY_LIMIT];
   int asked_count;

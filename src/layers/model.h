@@ -9,7 +9,7 @@
 #include <shale/layer.h>
 #include <shale/model.h>
 
-enum { LAYER_LIMIT = 4096, SHAPE_LIMIT = 8 };
+enum { LAYER_LIMIT = 4096, SHAPE_LIMIT = 8, WIDTH_LIMIT = INT32_MAX };
 
 typedef struct shale_layer layer;
 typedef struct layer_type layer_type;
@@ -53,7 +53,8 @@ struct shale_layer {
   const layer_type *type;
   const char *type_name, *name;
   const option *options; /* as given; the keys type, name and inputs may be absent, and the fields here are right */
-  int index, input_count;
+  int index;             /* among the inputs, or among the other layers */
+  int input_count;
   layer **inputs;
   bool element; /* its layout */
   bool constant;

@@ -22,6 +22,7 @@ typedef struct value {
   int consumers, pending;
   const node *producer;
   const weight *weight;
+  bool rectified; /* it is relu of its producer's only input */
 } value;
 
 struct node {
@@ -68,7 +69,8 @@ value *tape_value(tape *tape, matrix matrix);
 value *tape_buffer(tape *tape, distribution layout);
 
 /* For writing an operation: its result, and the node that is returned through `made`, with `state_size` zeroed bytes.
- * The caller sets the node's functions. An operation that `may_be_constant` records into tape_plan(tape, result). */
+ * The caller sets its functions, unless it is NULL, after a failure. An operation that `may_be_constant` records into
+ * tape_plan(tape, result). */
 value *tape_result(tape *tape, distribution layout, value *const *inputs, int count, bool may_be_constant,
                    size_t state_size, node **made);
 static inline plan *tape_plan(const tape *t, const value *result) { return result->constant ? t->once : t->plan; }

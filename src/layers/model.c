@@ -1,0 +1,133 @@
+/* A model's life: made, sealed, given its weights, and destroyed. */
+#include "layers/model.h"
+
+#include "base/text.h"
+
+shale_status model_create(shale_context *context, options *reader, shale_model **model) {
+  shale_model settings = {.context = context};
+  *model = NULL;
+  settings.dtype = (shale_dtype)options_choice(reader, "dtype", SHALE_F32, "float32|float64");
+  settings.seed = (uint64_t)options_integer(reader, "seed", 0, INT64_MIN, INT64_MAX);
+  settings.element = options_choice(reader, "layout", 0, "column|element");
+  TRY(context_device(context, options_choice(reader, "device", !context->device->host, DEVICE_NAMES),
+                     &settings.device));
+  shale_model *made = pool_create_owner(sizeof *made);
+  if (!made) return SHALE_ERROR_MEMORY;
+  settings.pool = made->pool;
+  settings.poison.model = made;
+  *made = settings;
+  *model = made;
+  return SHALE_OK;
+}
+
+static shale_status create(shale_context *context, pool *scratch, const char *text, shale_model **model) {
+  option *map = NULL;
+  options reader;
+  TRY(comm_check(&context->comm, "shale_model_create(%s)", text ? text : ""));
+  TRY(comm_agree(&context->comm, options_parse(scratch, text, &map)));
+  options_open(&reader, map);
+  shale_status status = model_create(context, &reader, model);
+  return comm_agree(&context->comm, status != SHALE_OK ? status : options_close(&reader));
+}
+
+shale_status shale_model_create(shale_context *context, const char *options, shale_model **model) {
+  pool scratch = {0};
+  *model = NULL;
+  shale_status status = create(context, &scratch, options, model);
+  pool_release(&scratch);
+  if (status == SHALE_OK) return status;
+  shale_model_destroy(*model);
+  *model = NULL;
+  return status;
+}
+
+void shale_model_destroy(shale_model *model) {
+  if (model) pool_release(&model->pool);
+}
+
+static shale_status seal(shale_model *model) {
+  TRY(model->pool.status);
+  if (model->layer_count == model->input_count) return REFUSE("the model has no layers");
+  if (model->output_count == 0) shale_output(&model->last->tensor);
+  model->inputs = POOL_NEW(&model->pool, layer *, model->input_count);
+  if (!model->inputs) return SHALE_ERROR_MEMORY;
+  for (layer *l = model->first; l; l = l->next)
+    if (!l->type) model->inputs[l->index] = l;
+  return model->pool.status;
+}
+
+shale_status model_seal(shale_model *model) {
+  if (!model->sealed && model->fault.status == SHALE_OK) fault_keep(&model->fault, seal(model));
+  model->sealed = true;
+  return fault_report(&model->fault);
+}
+
+static shale_status allocate_weights(shale_model *model) {
+  TRY(model_seal(model));
+  for (weight *w = model->weights; w; w = w->next) {
+    w->value = matrix_allocate(&model->pool, model->context, model->device, w->value.local.dtype, w->value.layout);
+    if (model->pool.status != SHALE_OK) return FAIL(model->pool.status, "%s, for '%s'", shale_error_message(), w->name);
+  }
+  return SHALE_OK;
+}
+
+static shale_status build(shale_model *model) {
+  comm *comm = &model->context->comm;
+  int64_t widths = 0;
+  for (const layer *l = model->first; l; l = l->next) widths += l->width;
+  TRY(comm_check(comm, "shale_model_build(%d layers of %lld features in all, seed %lld)", model->layer_count,
+                 (long long)widths, (long long)model->seed));
+  TRY(comm_agree(comm, allocate_weights(model)));
+  plan *plan = context_plan(model->context, model->device);
+  for (const weight *w = model->weights; w; w = w->next)
+    initializer_record(plan, w->initializer, philox_key(model->seed, PURPOSE_WEIGHT, (uint64_t)w->index), &w->value);
+  TRY(context_run(model->context, true));
+  model->built = true;
+  return model_load_layer_files(model);
+}
+
+shale_status shale_model_build(shale_model *model) {
+  if (!model) return REFUSE("the model is NULL");
+  if (model->built) return fault_report(&model->fault);
+  shale_status status = build(model);
+  /* From here on every rank holds the same failure, whichever met it. */
+  model->fault.status = SHALE_OK;
+  fault_keep(&model->fault, status);
+  model->built = model->sealed = true;
+  return status;
+}
+
+shale_dtype shale_model_dtype(const shale_model *model) { return model->dtype; }
+
+int shale_model_input_count(const shale_model *model) { return model->input_count; }
+
+int shale_model_output_count(const shale_model *model) { return model->output_count; }
+
+int shale_model_weight_count(const shale_model *model) { return model->weight_count; }
+
+int64_t shale_model_input_width(const shale_model *model, int index) {
+  return model->inputs && index >= 0 && index < model->input_count ? model->inputs[index]->width : 0;
+}
+
+int64_t shale_model_output_width(const shale_model *model, int index) {
+  return index >= 0 && index < model->output_count ? model->outputs[index]->width : 0;
+}
+
+const char *shale_model_weight_name(const shale_model *model, int index) {
+  for (const weight *w = model->weights; w; w = w->next)
+    if (w->index == index) return w->name;
+  return NULL;
+}
+
+shale_status shale_model_weight(shale_model *model, const char *name, shale_matrix **result) {
+  *result = NULL;
+  TRY(shale_model_build(model));
+  weight *found = model_find_weight(model, name);
+  if (found) {
+    *result = &found->value;
+    return SHALE_OK;
+  }
+  suggestion nearest = {.typed = name};
+  for (const weight *w = model->weights; w; w = w->next) suggestion_offer(&nearest, w->name);
+  return REFUSE("the model has no weight '%s'%s", name, suggestion_phrase(&nearest).text);
+}
