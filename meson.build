@@ -1,5 +1,6 @@
 project('shale', 'c', version: '0.1.0', license: 'Apache-2.0', meson_version: '>=1.0',
-        default_options: ['c_std=c11', 'cpp_std=c++17', 'buildtype=debugoptimized', 'warning_level=2'])
+        default_options: ['c_std=c11', 'cpp_std=c++17', 'buildtype=debugoptimized', 'warning_level=2',
+                          'pkgconfig.relocatable=true'])
 
 cc = meson.get_compiler('c')
 fs = import('fs')
@@ -41,22 +42,38 @@ dependencies = [mpi, openmp, blas, metis, maths, dependency('yaml-0.1'), depende
 
 # ScaLAPACK must have been built on the same MPI, which Debian's package names show.
 open_mpi = cc.has_header_symbol('mpi.h', 'OPEN_MPI', dependencies: mpi)
-scalapack = dependency(open_mpi ? 'scalapack-openmpi' : 'scalapack-mpich', required: false,
-                       method: 'pkg-config')
-if get_option('scalapack').disabled()
-  scalapack = dependency('', required: false)
-elif not scalapack.found()
-  scalapack = dependency('scalapack', method: 'pkg-config', required: get_option('scalapack'))
-endif
+scalapack = dependency(open_mpi ? 'scalapack-openmpi' : 'scalapack-mpich', 'scalapack', method: 'pkg-config',
+                       required: get_option('scalapack'))
 
+# What code that includes the headers needs: operators of its own are loops like the library's, and call the same maths.
+public_flags = kernel_flags + ['-fopenmp-simd']
+public_dependencies = [mpi, maths]
 public_headers = include_directories('include')
 private_headers = include_directories('include', 'src')
 
+# Installed files find each other by relative paths, so a prefix can be moved.
+up_from = {}
+foreach folder : ['bindir', 'libdir']
+  steps = []
+  foreach step : get_option(folder).split('/')
+    steps += '..'
+  endforeach
+  up_from += {folder: '/'.join(steps)}
+endforeach
+
 subdir('src')
-if program_sources.length() > 0
-  program = executable('shale', program_sources, link_with: libshale, include_directories: private_headers,
-                       dependencies: dependencies, install: true, install_rpath: library_rpath)
+program = executable('shale', program_sources, link_with: libshale, include_directories: private_headers,
+                     dependencies: dependencies, install: true,
+                     install_rpath: '$ORIGIN' / up_from['bindir'] / get_option('libdir'))
+
+with_fortran = add_languages('fortran', native: false, required: get_option('fortran'))
+if with_fortran
+  subdir('fortran')
 endif
+subdir('packaging')
 if get_option('tests') and not meson.is_subproject()
   subdir('tests')
 endif
+
+summary({'MPI': open_mpi ? 'Open MPI' : 'MPICH or another', 'BLAS': get_option('cblas'),
+         'METIS': metis.found(), 'Fortran': with_fortran}, bool_yn: true)

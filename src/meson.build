@@ -2,6 +2,7 @@ find = find_program('find')
 sources = files(run_command(find, '.', '-name', '*.c', '!', '-name', '*_tmpl.c', '!', '-path', './cli/*',
                             '!', '-path', './device/cuda/*', check: true).stdout().split())
 templates = files(run_command(find, '.', '-name', '*_tmpl.c', check: true).stdout().split())
+header_files = files(run_command(find, '../include', '-name', '*.h', check: true).stdout().split())
 program_sources = files(run_command(find, '.', '-path', './cli/*.c', check: true).stdout().split())
 
 variants = {'baseline': ['-DVECTOR_BYTES=16']}
@@ -24,7 +25,7 @@ endforeach
 
 libshale = shared_library('shale', link_whole: parts, dependencies: dependencies, version: meson.project_version(),
                           install: true)
-library_rpath = get_option('prefix') / get_option('libdir')
+library_rpath = '$ORIGIN'
 internals = declare_dependency(link_with: parts, include_directories: private_headers, dependencies: dependencies)
 
 if not get_option('cuda').disabled() and fs.exists('device/cuda/meson.build')

@@ -1,14 +1,77 @@
+# Suites: ranks1 to ranks6, isa, emulator, fortran, cli, project and install.
+launch = find_program('support/launch')
+harness = static_library('harness', 'support/test.c', dependencies: internals)
+time_limit = 300
+
+emulator_environment = {}
+emulator_targets = []
 if not get_option('emulator').disabled() and fs.exists('emulator/meson.build')
   subdir('emulator')
 endif
 
-foreach area : ['base', 'ops', 'device', 'comm', 'plan', 'matrix', 'graph', 'io', 'layers', 'train']
+# The other suites use the CPU's widest instruction set, so `isa` takes those below it.
+narrower_isas = []
+if host_machine.cpu_family() == 'x86_64' and meson.can_run_host_binaries()
+  foreach isa, wider : {'baseline': 'avx2', 'avx2': 'avx512vl'}
+    probe = 'int main(void) { return !__builtin_cpu_supports("@0@"); }'.format(wider)
+    if cc.run(probe, name: wider).returncode() == 0
+      narrower_isas += isa
+    endif
+  endforeach
+endif
+
+areas = ['base', 'ops', 'device', 'comm', 'plan', 'matrix', 'graph', 'io', 'layers', 'train']
+if scalapack.found()
+  areas += 'scalapack'
+endif
+foreach area : areas
   found = run_command(find, '.', '-path', './' + area + '/test_*.c', check: true).stdout().split()
-  if found.length() > 0
-    executable('test_' + area, found, 'support/test.c', dependencies: internals)
+  if found.length() == 0
+    continue
+  endif
+  tests = executable('test_' + area, found, link_with: harness,
+                     dependencies: area == 'scalapack' ? [internals, scalapack] : internals)
+  foreach ranks : area == 'matrix' ? ['1', '2', '3', '4', '6'] : ['1', '2', '3', '4']
+    test(area, launch, args: [ranks, tests], suite: 'ranks' + ranks, timeout: time_limit)
+  endforeach
+  if area not in ['base', 'comm', 'io', 'scalapack']
+    foreach isa : narrower_isas
+      test(area + '-' + isa, launch, args: ['1', tests], env: {'SHALE_ISA': isa}, suite: 'isa', timeout: time_limit)
+    endforeach
+  endif
+  if emulator_targets.length() > 0 and area not in ['base', 'scalapack']
+    foreach ranks : ['1', '3']
+      test(area + '-' + ranks, launch, args: [ranks, tests, '--device', 'cuda'], env: emulator_environment,
+           depends: emulator_targets, suite: 'emulator', timeout: time_limit)
+    endforeach
   endif
 endforeach
 
-if scalapack.found() and fs.exists('scalapack/test_scalapack.c')
-  executable('test_scalapack', 'scalapack/test_scalapack.c', 'support/test.c', dependencies: [internals, scalapack])
+if with_fortran
+  tests = executable('test_fortran', 'fortran/test_module.f90', dependencies: shale_fortran_dep,
+                     fortran_args: meson.get_compiler('fortran').get_supported_arguments(
+                         '-ffpe-trap=invalid,zero,overflow', '-fcheck=bounds', '-Wno-compare-reals'))
+  foreach ranks : ['1', '3']
+    test('module-' + ranks, launch, args: [ranks, tests], workdir: meson.current_build_dir(), suite: 'fortran',
+         timeout: time_limit)
+  endforeach
 endif
+
+# The first Python on the path is often a bare one, beside the system's that has the packages.
+foreach name : ['python3', '/usr/bin/python3']
+  python = find_program(name, required: false)
+  has_pytest = python.found() and run_command(python, '-c', 'import numpy, pytest', check: false).returncode() == 0
+  if has_pytest
+    break
+  endif
+endforeach
+if not has_pytest
+  warning('No Python has pytest and NumPy, so the suites cli, project and install are left out')
+  subdir_done()
+endif
+
+pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
+foreach path : run_command(find, '.', '-name', 'test_*.py', check: true).stdout().split()
+  test(fs.stem(path).substring(5), python, args: ['-B', '-m', 'pytest', '-q', files(path)], env: pytest_environment,
+       depends: program, suite: fs.name(fs.parent(path)), timeout: time_limit, priority: 1)
+endforeach

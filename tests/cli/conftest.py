@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-PROGRAM = Path(os.environ.get("SHALE_PROGRAM", ROOT / "build/shale")).resolve()
+from support.built import BUILD, LAUNCH, ROOT
+
+PROGRAM = Path(os.environ.get("SHALE_PROGRAM", BUILD / "shale")).resolve()
 DEVICE = os.environ.get("SHALE_TEST_DEVICE")
 
 
@@ -28,7 +29,7 @@ class Shale:
             words += ["--device", DEVICE]
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen(
-            [ROOT / "tests/support/launch", str(ranks if ranks > 1 else 0), PROGRAM, *words],
+            [LAUNCH, str(ranks if ranks > 1 else 0), PROGRAM, *words],
             cwd=self.folder,
             env=os.environ | (env or {}),
             text=True,

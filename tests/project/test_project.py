@@ -1,0 +1,92 @@
+"""Checks on the project itself: its layering, its public headers and what the libraries export."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support.built import BUILD, ROOT, run
+
+FOLDERS = ["base", "ops", "device", "comm", "plan", "matrix", "graph", "io", "layers", "train", "cli"]
+SOURCES = sorted(path for path in (ROOT / "src").rglob("*") if path.suffix in (".c", ".h", ".cu", ".cuh"))
+HEADERS = sorted((ROOT / "include/shale").glob("*.h"))
+SYMBOLS = set((ROOT / "packaging/symbols.txt").read_text().split())
+
+
+def code(path):
+    return re.sub(r"/\*.*?\*/", "", path.read_text(), flags=re.DOTALL)
+
+
+def folder(path):
+    return path.resolve().relative_to(ROOT / "src").parts[0]
+
+
+def symbols(library, *flags):
+    lines = run("nm", "--portability", *flags, library).splitlines()
+    return {line.split()[0] for line in lines if line and not line.endswith(":")}
+
+
+def test_folders_include_only_from_those_below():
+    assert {folder(path) for path in SOURCES} == set(FOLDERS)
+    upward = []
+    for path in SOURCES:
+        allowed = ["cli"] if folder(path) == "cli" else FOLDERS[: FOLDERS.index(folder(path)) + 1]
+        for name in re.findall(r'#\s*include ["<](.+)[">]', code(path)):
+            found = [place / name for place in (path.parent, ROOT / "src") if (place / name).is_file()]
+            if found and folder(found[0]) not in allowed:
+                upward.append(f"{path.relative_to(ROOT)} includes {name}")
+    assert upward == []
+
+
+def test_only_comm_and_main_call_mpi():
+    callers = {path for path in SOURCES if re.search(r"\bMPIX?_[A-Z][a-z_0-9]+\s*\(", code(path))}
+    assert {path for path in callers if folder(path) != "comm"} == {ROOT / "src/cli/main.c"}
+
+
+def test_library_neither_prints_nor_exits_nor_owns_mpi():
+    used = {name.split("@")[0] for name in symbols(BUILD / "src/libshale.so", "--dynamic", "--undefined-only")}
+    assert "MPI_Comm_dup" in used
+    forbidden = "printf puts perror stdout stderr exit _exit abort signal sigaction MPI_Init MPI_Init_thread MPI_Finalize"
+    assert used & set(forbidden.split()) == set()
+
+
+def test_umbrella_header_includes_all_that_declare_functions():
+    declaring = {path.name for path in HEADERS if re.search(r"^SHALE_API\s", code(path), re.MULTILINE)}
+    assert set(re.findall(r"<shale/(.+)>", code(ROOT / "include/shale/shale.h"))) == declaring
+
+
+def test_reference_and_symbol_list_match_the_headers():
+    check = [sys.executable, "-B", ROOT / "scripts/api/update.py", "--check"]
+    assert subprocess.run(check, capture_output=True, text=True).stderr == ""
+
+
+def test_every_function_says_how_ranks_call_it():
+    silent = []
+    for path in HEADERS:
+        for comment, below in re.findall(r"^(/\*.*?\*/)\n(.*?)(?=^/\*|\Z)", path.read_text(), re.MULTILINE | re.DOTALL):
+            functions = re.findall(r"^SHALE_API\s[^(]*?(\w+)\(", below, re.MULTILINE)
+            silent += functions * (not re.search(r"\b(Local|Uniform|Collective)\b", comment))
+    assert silent == []
+
+
+def test_libraries_export_the_listed_symbols():
+    assert symbols(BUILD / "src/libshale.so", "--dynamic", "--defined-only") == SYMBOLS
+    assert symbols(BUILD / "packaging/libshale.a", "--extern-only", "--defined-only") == SYMBOLS
+
+
+def test_every_function_has_a_fortran_binding():
+    library = BUILD / "fortran/libshale_fortran.so"
+    if not library.exists():
+        pytest.skip("built without Fortran")
+    public = set(re.findall(r"public :: (\w+)", (BUILD / "fortran/shale.f90").read_text()))
+    assert SYMBOLS - public == set()
+    # Fortran's shale_context_create goes through shale_context_create_fortran.
+    assert SYMBOLS - symbols(library, "--dynamic", "--undefined-only") == {"shale_context_create"}
+
+
+def test_links_in_the_docs_lead_somewhere():
+    pages = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text())]
+    assert links
+    assert [f"{page.name}: {link}" for page, link in links if not (page.parent / link).exists()] == []
