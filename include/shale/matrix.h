@@ -139,7 +139,7 @@ SHALE_API shale_status shale_matrix_fill_normal(shale_matrix *matrix, double mea
 SHALE_API shale_status shale_matrix_apply(const char *expression, shale_matrix *const *inputs, int count,
                                           shale_matrix *output);
 
-/* y += alpha x, in any two layouts; x may be y. Collective. */
+/* y += alpha x, for matrices of one shape, dtype, device and layout; x may be y. Collective. */
 SHALE_API shale_status shale_matrix_axpy(double alpha, const shale_matrix *x, shale_matrix *y);
 
 /* c = alpha op(a) op(b) + beta c, in any mix of layouts, with bounded workspace. With a beta of 0, c is not read.

@@ -2,6 +2,7 @@
 #ifndef MATRIX_DISTRIBUTION_H
 #define MATRIX_DISTRIBUTION_H
 
+#include "base/text.h"
 #include "comm/comm.h"
 
 typedef enum { RULE_EVEN, RULE_CYCLIC, RULE_RANGES } rule_kind;
@@ -26,14 +27,26 @@ rule rule_whole(int64_t length);
 rule rule_even(const comm *comm, grid_axes over, int64_t length);
 rule rule_cyclic(const comm *comm, grid_axes over, int64_t length, int64_t block_size);
 rule rule_ranges(const comm *comm, grid_axes over, const int64_t *starts);
+rule rule_on_rank(const comm *comm, int rank, int64_t length);
 rule rule_view(rule whole, int64_t first, int64_t length);
 
 /* How many of the indices below `index` a part holds: the local position of `index`, if it is the part's own. */
 int64_t rule_before(const rule *rule, int part, int64_t index);
 static inline int64_t rule_count(const rule *r, int part) { return rule_before(r, part, r->length); }
+int64_t rule_largest_count(const rule *rule);
 
 int rule_owner(const rule *rule, int64_t index);
 int64_t rule_global(const rule *rule, int part, int64_t local);
+
+/* A part's indices lie in [first, end), where their pattern repeats every `cycle`, which is 1 if there are no gaps. */
+typedef struct {
+  int64_t first, end, cycle;
+} span;
+
+span rule_span(const rule *rule, int part);
+
+/* For messages: "whole", "in even ranges over all ranks"... */
+phrase rule_describe(const rule *rule);
 
 /* Whether every rank holds the same indices under both. */
 bool rule_equal(const comm *comm, const rule *a, const rule *b);

@@ -18,6 +18,8 @@ struct shale_matrix {
 };
 typedef struct shale_matrix matrix;
 
+#define MATRIX_EXTENT_LIMIT (INT64_C(1) << 44)
+
 static inline int64_t matrix_rows(const matrix *m) { return m->layout.rows.length; }
 static inline int64_t matrix_columns(const matrix *m) { return m->layout.columns.length; }
 
@@ -34,8 +36,35 @@ shale_status matrix_create(shale_context *context, device *device, shale_dtype d
 
 matrix matrix_view(const matrix *whole, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns);
 
+/* The same for a caller's indices, which may lie outside. Opens a collective call. */
+shale_status matrix_checked_view(const matrix *whole, int64_t first_row, int64_t rows, int64_t first_column,
+                                 int64_t columns, matrix *view);
+
+/* Reads options that consist of two flags, whose defaults `values` holds. Local. */
+shale_status matrix_read_flags(const char *text, const char *first, const char *second, bool values[2]);
+
+/* Checks a caller's dtype. */
+shale_status dtype_check(shale_dtype dtype);
+
+/* Checks a caller's memory, and gives it to a block whose extents are set. Local. */
+shale_status block_adopt(block *b, const void *data, int64_t stride);
+
+/* For messages: "a 3 x 4 float32 matrix on cpu". */
+phrase matrix_phrase(const matrix *m);
+
+/* Whether two blocks are the very same entries, and whether they may share any. */
+bool block_is_same(block a, block b);
+bool block_overlaps(block a, block b);
+
+/* Refuses an integer matrix, on behalf of the `action`, such as "multiply". Uniform. */
+shale_status matrix_require_real(const matrix *m, const char *action);
+
+/* Refuses two matrices that differ in context, dtype or device; or also in shape or layout. Uniform. */
+shale_status matrix_require_same_kind(const matrix *a, const char *a_name, const matrix *b, const char *b_name);
+shale_status matrix_require_aligned(const matrix *a, const char *a_name, const matrix *b, const char *b_name);
+
 /* The global indices of this rank's part of an axis. */
-selector plan_global_indices(plan *plan, const comm *comm, const rule *rule);
+selector plan_global_indices(plan *plan, const comm *comm, const rule *axis);
 
 enum {
   MOVE_TRANSPOSE = 1,
@@ -44,10 +73,14 @@ enum {
 };
 
 /* Records the one redistribution: every copy of `to` receives `from`, cast to its dtype. Both are on the plan's device.
- * It sends only to ranks that need something, and nothing if the layouts are equal. Uniform. */
+ * It sends only to ranks that need something, in rounds of bounded size, and nothing if the layouts are equal. The two
+ * are apart in memory, or the very same matrix. Uniform. */
 void plan_redistribute(plan *plan, const matrix *from, const matrix *to, unsigned flags);
 
-/* The same at once, in panels of bounded size, and between any devices. Collective. */
+/* `from` in another layout: itself if that is its own, or else a copy in a buffer. Uniform. */
+matrix plan_in_layout(plan *plan, const matrix *from, distribution layout);
+
+/* A redistribution at once, and between any devices. It uses the scratch plan. Collective. */
 shale_status matrix_move(const matrix *from, const matrix *to, unsigned flags);
 
 /* Records a uniform or normal fill that does not depend on the layout. */

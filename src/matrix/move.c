@@ -1,0 +1,192 @@
+/* Moving entries at once or by a kept plan: between layouts, devices, and the caller's arrays. */
+#include "comm/compare.h"
+#include "matrix/matrix.h"
+
+/* Entries of the whole matrix that cross between devices at a time. */
+enum { STAGED_ENTRIES = 1 << 22 };
+
+static void launch_copy(device *device, block from, block to, bool accumulate) {
+  if (block_entries(to) == 0) return;
+  device_launch(
+      device, &(kernel){KERNEL_COPY, READS(from), WRITES(to), .accumulate = accumulate, .copy = {to.rows, to.columns}});
+}
+
+/* Two contexts queue GPU work on two streams, so each waits for the other. */
+static void wait_if_shared(const matrix *from, const matrix *to, device *device) {
+  const char *failure = from->device != to->device ? device->finish(device) : NULL;
+  if (failure) fault_keep(&from->context->comm.fault, FAIL(SHALE_ERROR_DEVICE, "%s", failure));
+}
+
+static void record_move(plan *plan, const matrix *from, const matrix *to, unsigned flags) {
+  bool itself = block_is_same(from->local, to->local) && (flags & MOVE_TRANSPOSE) == 0 &&
+                from->context == to->context && distribution_equal(plan->comm, &from->layout, &to->layout);
+  if (!itself && block_overlaps(from->local, to->local))
+    plan_check(plan, REFUSE("the source and the destination overlap in memory; expected separate matrices"));
+  plan_redistribute(plan, from, to, flags);
+}
+
+static shale_status move_on_one_device(const matrix *from, const matrix *to, unsigned flags) {
+  wait_if_shared(from, to, to->device);
+  record_move(context_plan(from->context, from->device), from, to, flags);
+  shale_status status = context_run(from->context, true);
+  wait_if_shared(from, to, from->device);
+  return status;
+}
+
+/* The GPU's part goes through two contiguous buffers, one on each side, and the ranks exchange on the host. */
+static shale_status move_staged_panel(const matrix *from, const matrix *to, unsigned flags, block on_host,
+                                      block on_gpu) {
+  const matrix *remote = from->device->host ? to : from;
+  device *gpu = remote->device;
+  matrix staged = *remote;
+  staged.device = &remote->context->cpu;
+  staged.local = block_reshape(on_host, remote->local.rows, remote->local.columns);
+  on_gpu = block_reshape(on_gpu, staged.local.rows, staged.local.columns);
+  size_t bytes = (size_t)block_entries(on_gpu) * dtype_size(on_gpu.dtype);
+  if (remote == from) {
+    launch_copy(gpu, from->local, on_gpu, false);
+    gpu->download(gpu, block_data(on_host), block_data(on_gpu), bytes);
+    return move_on_one_device(&staged, to, flags);
+  }
+  TRY(move_on_one_device(from, &staged, flags & ~(unsigned)MOVE_ACCUMULATE));
+  gpu->upload(gpu, block_data(on_gpu), block_data(on_host), bytes);
+  launch_copy(gpu, on_gpu, to->local, (flags & MOVE_ACCUMULATE) != 0);
+  return SHALE_OK;
+}
+
+static shale_status move_staged(pool *pool, const matrix *from, const matrix *to, unsigned flags) {
+  const matrix *remote = from->device->host ? to : from;
+  comm *comm = &from->context->comm;
+  int64_t entries = MIN(block_entries(remote->local), STAGED_ENTRIES);
+  block on_host = device_block(&remote->context->cpu, pool, remote->local.dtype, entries, 1);
+  block on_gpu = device_block(remote->device, pool, remote->local.dtype, entries, 1);
+  TRY(comm_agree(comm, pool->status));
+  int64_t rows = matrix_rows(from), columns = matrix_columns(from);
+  int64_t height = MAX(1, MIN(rows, STAGED_ENTRIES)), width = STAGED_ENTRIES / height;
+  for (int64_t j = 0; j < columns; j += width)
+    for (int64_t i = 0; i < rows; i += height) {
+      int64_t down = MIN(height, rows - i), across = MIN(width, columns - j);
+      matrix source = matrix_view(from, i, down, j, across);
+      matrix target =
+          flags & MOVE_TRANSPOSE ? matrix_view(to, j, across, i, down) : matrix_view(to, i, down, j, across);
+      TRY(move_staged_panel(&source, &target, flags, on_host, on_gpu));
+    }
+  const char *failure = remote->device->finish(remote->device);
+  return comm_agree(comm, failure ? FAIL(SHALE_ERROR_DEVICE, "%s", failure) : SHALE_OK);
+}
+
+shale_status matrix_move(const matrix *from, const matrix *to, unsigned flags) {
+  if (from->device->host == to->device->host) return move_on_one_device(from, to, flags);
+  pool staging = {0};
+  shale_status status = move_staged(&staging, from, to, flags);
+  pool_release(&staging);
+  return status;
+}
+
+static shale_status check_move(const matrix *from, const matrix *to, unsigned flags) {
+  comm *comm = &from->context->comm;
+  bool transposed = (flags & MOVE_TRANSPOSE) != 0;
+  TRY(comm_check(comm, "move %s to %s, flags %u", matrix_phrase(from).text, matrix_phrase(to).text, flags));
+  if (from->context != to->context && !comm_has_same_ranks(comm, &to->context->comm))
+    return REFUSE("the source's context has %d ranks and the destination's %d; expected the same ranks in one order",
+                  comm->ranks, to->context->comm.ranks);
+  if (matrix_rows(from) != (transposed ? matrix_columns(to) : matrix_rows(to)) ||
+      matrix_columns(from) != (transposed ? matrix_rows(to) : matrix_columns(to)))
+    return REFUSE("the source is %s, but the destination is %s; expected %s", matrix_phrase(from).text,
+                  matrix_phrase(to).text, transposed ? "the transposed shape" : "one shape");
+  return flags & MOVE_ACCUMULATE ? matrix_require_real(to, "add to") : SHALE_OK;
+}
+
+shale_status shale_matrix_copy(const shale_matrix *from, shale_matrix *to) {
+  TRY(check_move(from, to, 0));
+  return matrix_move(from, to, 0);
+}
+
+shale_status shale_matrix_transpose(const shale_matrix *from, shale_matrix *to) {
+  TRY(check_move(from, to, MOVE_TRANSPOSE));
+  return matrix_move(from, to, MOVE_TRANSPOSE);
+}
+
+struct shale_transfer {
+  pool pool;
+  matrix from, to;
+  plan plan;
+  arena arena;
+};
+
+shale_status shale_transfer_create(const shale_matrix *from, shale_matrix *to, const char *options,
+                                   shale_transfer **transfer) {
+  shale_context *context = from->context;
+  bool set[2] = {false, false};
+  *transfer = NULL;
+  TRY(comm_agree(&context->comm, matrix_read_flags(options, "transpose", "accumulate", set)));
+  unsigned flags = (set[0] ? MOVE_TRANSPOSE : 0) | (set[1] ? MOVE_ACCUMULATE : 0);
+  TRY(check_move(from, to, flags));
+  if (from->device->host != to->device->host)
+    return REFUSE("the source is %s, but the destination is %s; expected one device (shale_matrix_copy crosses them)",
+                  matrix_phrase(from).text, matrix_phrase(to).text);
+  shale_transfer *made = pool_create_owner(sizeof *made);
+  if (!made) return comm_agree(&context->comm, SHALE_ERROR_MEMORY);
+  made->from = *from;
+  made->to = *to;
+  plan_begin(&made->plan, &context->comm, from->device, &context->registry, &made->arena);
+  record_move(&made->plan, from, to, flags);
+  shale_status status = comm_agree(&context->comm, plan_finish(&made->plan));
+  if (status == SHALE_OK)
+    *transfer = made;
+  else
+    shale_transfer_destroy(made);
+  return status;
+}
+
+shale_status shale_transfer_run(shale_transfer *transfer) {
+  TRY(comm_check(transfer->plan.comm, "shale_transfer_run"));
+  wait_if_shared(&transfer->from, &transfer->to, transfer->to.device);
+  plan_run(&transfer->plan);
+  wait_if_shared(&transfer->from, &transfer->to, transfer->from.device);
+  return SHALE_OK;
+}
+
+void shale_transfer_destroy(shale_transfer *transfer) {
+  if (!transfer) return;
+  plan_release(&transfer->plan);
+  arena_release(&transfer->arena);
+  pool_release(&transfer->pool);
+}
+
+/* The caller's host array, as a matrix of m's shape that one rank holds, or all. */
+static shale_status describe_array(const matrix *m, int root, shale_dtype dtype, const void *data, int64_t stride,
+                                   matrix *array) {
+  comm *comm = &m->context->comm;
+  TRY(comm_check(comm, "gather or scatter %s, root %d, dtype %d", matrix_phrase(m).text, root, (int)dtype));
+  if (root < SHALE_ALL_RANKS || root >= comm->ranks)
+    return REFUSE("the root is %d; expected a rank from 0 to %d, or SHALE_ALL_RANKS", root, comm->ranks - 1);
+  TRY(dtype_check(dtype));
+  rule columns = root == SHALE_ALL_RANKS ? rule_whole(matrix_columns(m)) : rule_on_rank(comm, root, matrix_columns(m));
+  *array = matrix_describe(m->context, &m->context->cpu, dtype, (distribution){rule_whole(matrix_rows(m)), columns});
+  return comm_agree(comm, block_adopt(&array->local, data, stride));
+}
+
+shale_status shale_matrix_gather(const shale_matrix *matrix, int root, shale_dtype dtype, void *data, int64_t stride) {
+  shale_matrix array;
+  TRY(describe_array(matrix, root, dtype, data, stride, &array));
+  return matrix_move(matrix, &array, 0);
+}
+
+shale_status shale_matrix_scatter(shale_matrix *matrix, int root, shale_dtype dtype, const void *data, int64_t stride) {
+  shale_matrix array;
+  TRY(describe_array(matrix, root, dtype, data, stride, &array));
+  return matrix_move(&array, matrix, 0);
+}
+
+shale_status shale_matrix_get(const shale_matrix *matrix, int64_t row, int64_t column, double *value) {
+  shale_matrix entry;
+  TRY(matrix_checked_view(matrix, row, 1, column, 1, &entry));
+  return shale_matrix_gather(&entry, SHALE_ALL_RANKS, SHALE_F64, value, 1);
+}
+
+shale_status shale_matrix_set(shale_matrix *matrix, int64_t row, int64_t column, double value) {
+  shale_matrix entry;
+  TRY(matrix_checked_view(matrix, row, 1, column, 1, &entry));
+  return shale_matrix_fill(&entry, value);
+}
