@@ -1,0 +1,45 @@
+/* The first rows of a text table, from which its separator and decimal mark are told. All of it is local. */
+#ifndef IO_SAMPLE_H
+#define IO_SAMPLE_H
+
+#include "io/table.h"
+
+enum { SAMPLE_ROWS = 256 };
+
+typedef enum { CELL_EMPTY, CELL_MISSING, CELL_NUMBER, CELL_WORD, CELL_KINDS } cell_kind;
+
+/* A missing value is a word such as NA. */
+cell_kind cell_classify(const cell *cell, number *value);
+
+/* A line as one separator splits it. */
+typedef struct {
+  int64_t cells, filled, leading; /* all; up to the last that is not empty; empty ones at the start */
+  int64_t kinds[CELL_KINDS], digits;
+  cell_kind first; /* of the first that is not empty */
+} line_shape;
+
+line_shape line_measure(const text_line *line, char separator);
+
+/* Whether some separator splits the line into nothing but numbers. */
+bool line_is_numbers(const text_line *line);
+
+typedef struct {
+  text_line rows[SAMPLE_ROWS];
+  table_mark after[SAMPLE_ROWS];
+  line_shape shapes[SAMPLE_ROWS];
+  int count;
+  text_line comment; /* the last before the rows, without its mark */
+  char separator;
+  int64_t width; /* the commonest */
+} table_sample;
+
+/* Copies rows into `pool`, and settles the separator. */
+shale_status sample_take(table_sample *sample, pool *pool, table *table);
+
+/* The mark that most numbers from row `first` on show beyond doubt, or 0. */
+char sample_decimal(const table_sample *sample, int first);
+
+/* Titles and headers come first, so the later half of the rows is the most typical. */
+static inline int sample_later(const table_sample *s) { return s->count / 2; }
+
+#endif

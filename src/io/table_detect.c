@@ -1,0 +1,274 @@
+/* Tells a table's titles, header and index from its rows. A line that may be data is never passed over in silence. */
+#include "io/sample.h"
+
+#include <string.h>
+#include <strings.h>
+
+typedef struct {
+  table *table;
+  table_sample sample;
+  bool *numeric; /* for each column: whether it mostly holds numbers */
+  int64_t numeric_count;
+  int header, first; /* rows of the sample; the header is -1 if there is none */
+} detection;
+
+static cell_cursor cells_at(const detection *d, int row) { return cells_of(&d->sample.rows[row], d->sample.separator); }
+
+static cell cell_at(const detection *d, int row, int64_t column) {
+  cell_cursor cursor = cells_at(d, row);
+  cell c = {"", NULL};
+  for (int64_t j = 0; j <= column; j++)
+    if (!cells_next(&cursor, &c)) return (cell){cursor.end, cursor.end};
+  return c;
+}
+
+static bool cell_is(const cell *c, const char *word) {
+  return (size_t)(c->end - c->begin) == strlen(word) && strncasecmp(c->begin, word, strlen(word)) == 0;
+}
+
+static bool adjoins(const detection *d, int row) { return d->sample.after[row - 1].line == d->sample.rows[row].number; }
+
+static shale_status find_numeric_columns(detection *d, pool *pool) {
+  int64_t width = d->sample.width;
+  int *balance = POOL_NEW(pool, int, width);
+  d->numeric = POOL_NEW(pool, bool, width + 1);
+  if (!balance || !d->numeric) return SHALE_ERROR_MEMORY;
+  cell c;
+  number value;
+  for (int i = sample_later(&d->sample); i < d->sample.count; i++) {
+    cell_cursor cursor = cells_at(d, i);
+    for (int64_t j = 0; j < width && cells_next(&cursor, &c); j++) {
+      cell_kind kind = cell_classify(&c, &value);
+      /* Numbers outweigh words, so that a mistake in a short table does not turn its column into text. */
+      balance[j] += 3 * (kind == CELL_NUMBER) - 2 * (kind == CELL_WORD);
+    }
+  }
+  for (int64_t j = 0; j < width; j++) d->numeric_count += d->numeric[j] = balance[j] > 0;
+  return SHALE_OK;
+}
+
+/* How many of a row's cells in numeric columns are of a kind. */
+static int64_t count_in_numeric(const detection *d, int row, cell_kind kind) {
+  cell_cursor cursor = cells_at(d, row);
+  cell c;
+  number value;
+  int64_t count = 0;
+  for (int64_t j = 0; j < d->sample.width && cells_next(&cursor, &c); j++)
+    count += d->numeric[j] && cell_classify(&c, &value) == kind;
+  return count;
+}
+
+/* Whether a row's last cell turns up again below it, as a class does and a name does not. */
+static bool recurs(const detection *d, int row) {
+  cell word = cell_at(d, row, d->sample.width - 1);
+  for (int i = row + 1; i < d->sample.count; i++) {
+    cell other = cell_at(d, i, d->sample.width - 1);
+    if (other.end - other.begin == word.end - word.begin &&
+        strncasecmp(other.begin, word.begin, (size_t)(word.end - word.begin)) == 0)
+      return true;
+  }
+  return false;
+}
+
+/* pandas calls columns without names 0, 1, 2... */
+typedef struct {
+  int64_t count;       /* of those, if the row has only them and then words */
+  bool over_fractions; /* each has a number with a decimal mark below it */
+} numbering;
+
+static numbering find_numbering(const detection *d, int row) {
+  numbering found = {0, row + 1 < d->sample.count};
+  cell_cursor cursor = cells_at(d, row), next_row = cells_at(d, MIN(row + 1, d->sample.count - 1));
+  cell c, below;
+  number value;
+  for (int64_t j = 0; cells_next(&cursor, &c); j++) {
+    bool fraction = cells_next(&next_row, &below) && cell_classify(&below, &value) == CELL_NUMBER && value.mark;
+    if (cell_classify(&c, &value) != CELL_NUMBER) continue;
+    if (value.mark || *c.begin > '9' || value.real != (double)found.count ||
+        j != d->sample.shapes[row].leading + found.count)
+      return (numbering){0};
+    found.count++;
+    found.over_fractions &= fraction;
+  }
+  return found;
+}
+
+static bool is_data(const detection *d, int row) {
+  const line_shape *shape = &d->sample.shapes[row];
+  return shape->cells >= d->sample.width && 2 * count_in_numeric(d, row, CELL_NUMBER) >= d->numeric_count &&
+         !(shape->first == CELL_WORD && d->numeric[MIN(shape->leading, d->sample.width)]);
+}
+
+/* R's write.table quotes its names, and has none for the row labels. */
+static bool omits_index(const detection *d, int row) {
+  return row + 1 < d->sample.count && d->sample.shapes[row].cells + 1 == d->sample.width && cell_at(d, row, 0).quoted &&
+         cell_at(d, row + 1, 0).quoted && (d->sample.width == 2 || !cell_at(d, row + 1, 1).quoted || !d->numeric[1]);
+}
+
+static bool has_header_width(const detection *d, int row) {
+  const line_shape *shape = &d->sample.shapes[row];
+  bool names_empty_columns =
+      row + 1 < d->sample.count && shape->filled > d->sample.width && shape->filled <= shape[1].cells;
+  return shape->filled == d->sample.width || names_empty_columns || omits_index(d, row);
+}
+
+static bool is_header(const detection *d, int row) {
+  if (!has_header_width(d, row)) return false;
+  const line_shape *shape = &d->sample.shapes[row];
+  bool indexed = shape->leading > d->sample.shapes[d->sample.count - 1].leading;
+  int64_t words = count_in_numeric(d, row, CELL_WORD);
+  numbering numbered = find_numbering(d, row);
+  if (numbered.count > 0 && indexed) return true;
+  if (numbered.count > 1 && shape->kinds[CELL_WORD] > 0)
+    return numbered.over_fractions || (words > 0 && numbered.count > 2);
+  if (count_in_numeric(d, row, CELL_NUMBER) > 0 || line_is_numbers(&d->sample.rows[row])) return false;
+  /* In a single column, a mistyped number is not a name. */
+  cell name = cell_at(d, row, 0);
+  if (d->sample.width == 1 && !cell_is_empty(&name) && strchr("0123456789+-.", *name.begin)) return false;
+  return words > 0 || (indexed && shape->kinds[CELL_WORD] > 0 && !recurs(d, row));
+}
+
+static bool is_title(const detection *d, int row) {
+  const line_shape *shape = &d->sample.shapes[row];
+  bool over_numbers = d->numeric[MIN(shape->leading, d->sample.width)];
+  if (shape->first != CELL_WORD || shape->kinds[CELL_MISSING] > 0 || line_is_numbers(&d->sample.rows[row]))
+    return false;
+  if (shape->kinds[CELL_NUMBER] == 0)
+    return shape->filled != d->sample.width && (over_numbers || shape->cells < d->sample.width);
+  return over_numbers && shape->filled != d->sample.width && shape->kinds[CELL_WORD] >= shape->kinds[CELL_NUMBER];
+}
+
+/* The header is the last before the data. If others adjoin it, the top one is, and the rest are reported as rows; but
+ * among blanks, or in one column, those above are titles. */
+static void find_header_over_numbers(detection *d) {
+  for (int i = 0; i < d->sample.count; i++) {
+    if (is_header(d, i))
+      d->header = i;
+    else if (is_data(d, i))
+      break;
+  }
+  bool delimited = d->sample.separator != SEPARATOR_BLANKS && d->sample.width > 1;
+  while (delimited && d->header > 0 && adjoins(d, d->header) && is_header(d, d->header - 1)) d->header--;
+}
+
+/* Nothing but its rarity tells a header from a row of words, so a known row count may overrule the guess. */
+static void find_header_over_words(detection *d) {
+  static const char *const names[] = {"label", "labels", "class", "target", "split", "y"};
+  int row = d->first;
+  cell last = cell_at(d, row, d->sample.width - 1);
+  if (!has_header_width(d, row) || recurs(d, row)) return;
+  d->header = row;
+  for (int i = 0; i < COUNT(names); i++)
+    if (cell_is(&last, names[i])) return;
+  if (d->sample.shapes[row].leading == 0 && d->sample.shapes[row].filled == d->sample.width)
+    d->table->guess = (table_mark){d->sample.rows[row].offset, d->sample.rows[row].number};
+}
+
+/* Refuses a table without a header that has something much like one. */
+static shale_status check_headless(const detection *d) {
+  const table_sample *s = &d->sample;
+  const source *source = d->table->source;
+  numbering numbered = find_numbering(d, d->first);
+  if (numbered.count > 1 && numbered.over_fractions)
+    return REFUSE("%s:%" PRId64 ": this line counts 0, 1..., so it may be a header or a row; give 'header: true' or "
+                  "'header: false'",
+                  source->name, s->rows[d->first].number);
+  if (d->first == 0 || !adjoins(d, d->first) || s->separator == SEPARATOR_BLANKS) return SHALE_OK;
+  int64_t line = s->rows[d->first - 1].number, names = s->shapes[d->first - 1].filled;
+  if (names > 1)
+    return REFUSE("%s:%" PRId64 ": the header has %" PRId64 " names; expected %" PRId64
+                  ", one for each column; if it is a title, give 'skip: %" PRId64 "'",
+                  source->name, line, names, s->width, line);
+  cell whole = {s->rows[d->first].begin, s->rows[d->first].end};
+  number value;
+  if (s->separator == ',' && s->width == 2 && !source->options.separator && s->shapes[d->first - 1].cells == 1 &&
+      cells_next(&(cell_cursor){whole.begin, whole.end, SEPARATOR_NONE}, &whole) &&
+      cell_classify(&whole, &value) == CELL_NUMBER)
+    return REFUSE("%s:%" PRId64 ": this may head one column with decimal commas, or be a title over two; give "
+                  "'decimal: comma' or 'separator: comma'",
+                  source->name, line);
+  return SHALE_OK;
+}
+
+static shale_status find_start(detection *d) {
+  header_choice choice = d->table->source->options.header;
+  if (choice == HEADER_ABSENT) return SHALE_OK;
+  while (d->first + 1 < d->sample.count && is_title(d, d->first) && !omits_index(d, d->first)) d->first++;
+  if (d->numeric_count > 0) find_header_over_numbers(d);
+  if (d->numeric_count == 0 && choice == HEADER_DETECT) find_header_over_words(d);
+  if (d->header < 0 && choice == HEADER_PRESENT) d->header = d->first;
+  if (d->header < 0) return check_headless(d);
+  d->first = d->header + 1;
+  return SHALE_OK;
+}
+
+static void find_columns(const detection *d, table *table) {
+  const table_sample *s = &d->sample;
+  bool unnamed_index = d->header >= 0 && omits_index(d, d->header);
+  table->width = d->header >= 0 ? s->shapes[d->header].filled + unnamed_index : s->width;
+  table->margin = MAX(table->width - 1, 0);
+  for (int i = d->header >= 0 ? d->header : d->first; i < s->count; i++)
+    table->margin = MIN(table->margin, s->shapes[i].leading);
+  if (d->header >= 0 && table->width > table->margin + 1) {
+    cell name = cell_at(d, d->header, table->margin);
+    table->source->has_index = unnamed_index || cell_is_empty(&name) || cell_is(&name, "Unnamed: 0");
+  }
+  table->lead = table->margin + table->source->has_index;
+}
+
+static shale_status copy_names(const table *table, const text_line *line, int64_t skipped, const char ***names) {
+  pool *pool = table->source->pool;
+  int64_t count = table->width - table->lead;
+  *names = POOL_NEW(pool, const char *, count);
+  char *text = pool_reserve(pool, 2 * (line->end - line->begin) + count, 1);
+  if (!*names || !text) return SHALE_ERROR_MEMORY;
+  cell_cursor cursor = cells_of(line, table->lines.separator);
+  cell c;
+  for (int64_t j = -skipped; j < count; j++) {
+    if (!cells_next(&cursor, &c)) c = (cell){line->end, line->end};
+    if (j < 0) continue;
+    cell_unquote(&c, text);
+    (*names)[j] = text;
+    text += strlen(text) + 1;
+  }
+  return SHALE_OK;
+}
+
+static shale_status check_width(const table *table, int64_t width) {
+  if (width <= TABLE_COLUMN_LIMIT) return SHALE_OK;
+  return REFUSE("%s: a line has %" PRId64 " values; the limit is %d", table->source->name, width, TABLE_COLUMN_LIMIT);
+}
+
+static shale_status detect(pool *scratch, table *table) {
+  source *source = table->source;
+  detection *d = POOL_NEW(scratch, detection, 1);
+  if (!d) return SHALE_ERROR_MEMORY;
+  d->table = table;
+  d->header = -1;
+  const table_sample *s = &d->sample;
+  TRY(sample_take(&d->sample, scratch, table));
+  table->start = (table_mark){table->lines.offset, table->lines.number};
+  if (s->count == 0) return SHALE_OK;
+  TRY(check_width(table, s->width));
+  TRY(find_numeric_columns(d, scratch));
+  TRY(find_start(d));
+  find_columns(d, table);
+  TRY(check_width(table, table->width));
+  table->start =
+      d->header >= 0 ? s->after[d->header] : (table_mark){s->rows[d->first].offset, s->rows[d->first].number};
+  table->decimal = source->options.decimal;
+  if (!table->decimal) table->decimal = sample_decimal(s, d->first);
+  if (d->header >= 0)
+    return copy_names(table, &s->rows[d->header], table->lead - omits_index(d, d->header), &source->names);
+  if (!s->comment.begin || line_measure(&s->comment, s->separator).filled != table->width) return SHALE_OK;
+  return copy_names(table, &s->comment, table->lead, &source->commented_names);
+}
+
+shale_status table_detect(table *table) {
+  text_line line = {""};
+  for (int64_t i = 0; i < table->source->options.skip && line.begin; i++) TRY(lines_next_raw(&table->lines, &line));
+  pool scratch = {0};
+  shale_status status = detect(&scratch, table);
+  pool_release(&scratch);
+  return status;
+}
