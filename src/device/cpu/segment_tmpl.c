@@ -223,7 +223,8 @@ static void store_panel(const batch *b) {
     for (; i + LANES <= rows; i += LANES) {
       vector v = vector_load(tile + i) * scale;
       if (bias) v += vector_load(bias + row + i);
-      vector_store(out + i, accumulate ? vector_load(out + i) + v : v);
+      if (accumulate) v += vector_load(out + i);
+      vector_store(out + i, v);
     }
     for (; i < rows; i++) {
       real v = bias ? tile[i] * scale + bias[row + i] : tile[i] * scale;
