@@ -20,8 +20,13 @@ CALLBACKS = {callback.name: callback for group in all_groups() for callback in g
 NUMBERS = {"int64_t": "integer(c_int64_t)", "double": "real(c_double)"} | dict.fromkeys(
     ["int", "MPI_Fint", *re.findall(r"typedef enum (\w+)", CODE)], "integer(c_int)"
 )
-ADDRESSES = ("void *", "const void *", "const shale_operator *")
-ARRAY_TYPES = {"F32": "real(c_float)", "F64": "real(c_double)", "I32": "integer(c_int32_t)", "I64": "integer(c_int64_t)"}
+ADDRESSES = ("void *", "char *", "const void *", "const shale_operator *")
+ARRAY_TYPES = {
+    "F32": "real(c_float)",
+    "F64": "real(c_double)",
+    "I32": "integer(c_int32_t)",
+    "I64": "integer(c_int64_t)",
+}
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,9 @@ def test_only_comm_and_main_call_mpi():
 def test_library_neither_prints_nor_exits_nor_owns_mpi():
     used = {name.split("@")[0] for name in symbols(BUILD / "src/libshale.so", "--dynamic", "--undefined-only")}
     assert "MPI_Comm_dup" in used
-    forbidden = "printf puts perror stdout stderr exit _exit abort signal sigaction MPI_Init MPI_Init_thread MPI_Finalize"
+    forbidden = (
+        "printf puts perror stdout stderr exit _exit abort signal sigaction MPI_Init MPI_Init_thread MPI_Finalize"
+    )
     assert used & set(forbidden.split()) == set()
 
 

@@ -1,0 +1,139 @@
+"""Installs the build in a temporary folder, and uses that copy as a stranger would."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+
+from support.built import BUILD, LAUNCH, ROOT, run
+
+EXAMPLES = ROOT / "examples"
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """SHALE_PREFIX names a copy that is installed already."""
+    if "SHALE_PREFIX" in os.environ:
+        folder = ROOT / os.environ["SHALE_PREFIX"]
+    else:
+        folder = tmp_path_factory.mktemp("installed")
+        run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PKG_CONFIG_PATH", str(next(folder.rglob("shale.pc")).parent), prepend=":")
+        yield next(folder.rglob("bin/shale")).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(prefix, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def flags(*arguments):
+    return shlex.split(run("pkg-config", *arguments))
+
+
+def numbers(text):
+    return [float(word) for word in re.findall(r"\d+\.\d+(?:e[-+]\d+)?", text)]
+
+
+def needs(*programs):
+    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {programs}")
+
+
+def test_program_finds_the_installed_library(prefix):
+    library = re.search(r"libshale\.so\.\d+ => (\S+)", run("ldd", prefix / "bin/shale"))[1]
+    assert os.path.realpath(library).startswith(str(prefix.resolve()))
+    assert flags("--modversion", "shale")[0] in run(LAUNCH, 0, prefix / "bin/shale", "info")
+
+
+def test_man_page_has_every_command(prefix):
+    commands = re.findall(r"^  ([a-z]+)  ", run(LAUNCH, 0, prefix / "bin/shale", "--help"), re.MULTILINE)
+    page = (prefix / "share/man/man1/shale.1").read_text()
+    assert "train" in commands
+    assert [command for command in commands if f'"shale {command} "' not in page] == []
+
+
+@pytest.mark.parametrize("compiler, standard", [("cc", "c11"), pytest.param("c++", "c++17", marks=needs("c++"))])
+def test_each_header_compiles_alone(prefix, tmp_path, compiler, standard):
+    sources = []
+    for name in ["shale.h", *re.findall(r"<shale/(.+)>", (prefix / "include/shale/shale.h").read_text())]:
+        sources.append(tmp_path / f"{name}.{'c' if compiler == 'cc' else 'cpp'}")
+        sources[-1].write_text(f"#include <shale/{name}>\n")
+    assert run(compiler, f"-std={standard}", *STRICT, "-fsyntax-only", *flags("--cflags", "shale"), *sources) == ""
+
+
+def test_closure_learns_the_same_on_any_decomposition(prefix):
+    run("cc", "-O2", *STRICT, EXAMPLES / "closure/closure.c", *flags("--cflags", "--libs", "shale"), "-o", "closure")
+    errors = numbers(run(LAUNCH, 3, "./closure"))
+    assert len(errors) == 5
+    assert errors[-1] < errors[1] < errors[0] and errors[-1] < errors[0] / 10
+    assert numbers(run(LAUNCH, 1, "./closure")) == pytest.approx(errors, rel=1e-5)
+
+
+def test_operator_example_links_statically_beside_clashing_names(tmp_path):
+    (tmp_path / "clash.c").write_text("int error_set, comm_agree, plan_run;\n")
+    libraries = ["-l:libshale.a" if flag == "-lshale" else flag for flag in flags("--static", "--libs", "shale")]
+    sources = ["-O2", *flags("--cflags", "shale"), EXAMPLES / "operator.c", "clash.c"]
+    run("cc", *STRICT, *sources, *libraries, "-o", "static")
+    run("cc", *sources, *flags("--libs", "shale"), "-o", "shared")
+    assert "libshale" not in run("ldd", "static")
+    assert run(LAUNCH, 2, "./static") == run(LAUNCH, 2, "./shared") != ""
+
+
+def fuel_left():
+    """The solver of examples/reaction, in NumPy."""
+    raw = (EXAMPLES / "reaction/weights.safetensors").read_bytes()
+    start = 8 + int.from_bytes(raw[:8], "little")
+    weights = {
+        name: np.frombuffer(raw[start:][slice(*entry["data_offsets"])], "<f4").reshape(entry["shape"])
+        for name, entry in json.loads(raw[8:start]).items()
+    }
+    fuel = np.ones((16, 12, 20))
+    heat = fuel * np.arange(1, 21) / 20
+    for _ in range(40):
+        hidden = np.tanh(np.stack([heat, fuel], -1) @ weights["0.weight"].T + weights["0.bias"])
+        rate = (hidden @ weights["2.weight"].T + weights["2.bias"])[..., 0]
+        around = sum(np.roll(np.pad(heat, 1), shift, axis) for shift in (-1, 1) for axis in range(3))
+        heat = heat + 0.1 * (rate - 6 * heat + around[1:-1, 1:-1, 1:-1])
+        fuel = fuel - 0.1 * rate
+    return fuel.mean()
+
+
+def test_fortran_solver_matches_numpy_while_trapping_exceptions(prefix, tmp_path):
+    if not (prefix / "include/shale/fortran/shale.mod").exists():
+        pytest.skip("built without Fortran")
+    debug = ["-Wall", "-Werror", "-fcheck=all", "-ffpe-trap=invalid,zero,overflow"]
+    source = EXAMPLES / "reaction/reaction.f90"
+    run("mpifort", *debug, source, *flags("--cflags", "--libs", "shale-fortran"), "-o", "reaction")
+    printed = run(LAUNCH, 3, tmp_path / "reaction", cwd=source.parent)
+    assert numbers(printed) == pytest.approx([fuel_left()], abs=2e-6)
+
+
+@needs("cmake", "make", "c++")
+def test_cmake_example_on_a_scalapack_matrix(prefix):
+    if "scalapack" not in run("pkg-config", "--list-all"):
+        pytest.skip("needs ScaLAPACK")
+    run("cmake", "-S", EXAMPLES / "scalapack", "-B", ".", f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_BUILD_TYPE=Release")
+    run("cmake", "--build", ".")
+    a = np.sin(np.outer(np.arange(1, 301), np.arange(1, 201)))
+    norm = np.linalg.norm(np.tanh(2 * np.maximum(abs(a) - 0.5, 0)))
+    assert numbers(run(LAUNCH, 4, "./threshold")) == pytest.approx([norm, norm], abs=1e-9)
+
+
+def test_meson_subproject_gives_a_dependency(tmp_path):
+    if "SHALE_PREFIX" in os.environ:
+        pytest.skip("needs the sources")
+    (tmp_path / "subprojects").mkdir()
+    (tmp_path / "subprojects/shale").symlink_to(ROOT)
+    shutil.copy(EXAMPLES / "closure/closure.c", tmp_path)
+    (tmp_path / "meson.build").write_text(
+        "project('solver', 'c')\nexecutable('closure', 'closure.c', dependencies: dependency('shale'))\n"
+    )
+    run("meson", "setup", "build", "--force-fallback-for=shale", "-Dshale:cuda=disabled", "-Dshale:fortran=disabled")
+    run("ninja", "-C", "build", "closure.p/closure.c.o")
+    assert "subprojects/shale/src/libshale.so" in run("ninja", "-C", "build", "-t", "commands", "closure")
