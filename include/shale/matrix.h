@@ -47,9 +47,10 @@ SHALE_API shale_status shale_matrix_wrap_rows(shale_context *context, shale_dtyp
 SHALE_API shale_status shale_matrix_wrap_scalapack(shale_context *context, shale_dtype dtype, const int *descriptor,
                                                    void *data, const char *options, shale_matrix **matrix);
 
-/* Points a matrix from shale_matrix_wrap_columns (or _rows) at other memory, with a new count of local columns (rows).
- * Allocates nothing. Its views must be destroyed first. A failure leaves it as it was. Collective. */
-SHALE_API shale_status shale_matrix_rebind(shale_matrix *matrix, int64_t local_count, void *data, int64_t stride);
+/* Points a matrix from shale_matrix_wrap_columns (or _rows) at other memory, with a new count of local columns (rows);
+ * the other extent must stay. Allocates nothing. Destroy its views first. A failure leaves it as it was. Collective. */
+SHALE_API shale_status shale_matrix_rebind(shale_matrix *matrix, int64_t local_rows, int64_t local_columns, void *data,
+                                           int64_t stride);
 
 /* A sub-matrix that shares the memory of `matrix`, which must outlive it. Collective. */
 SHALE_API shale_status shale_matrix_view(shale_matrix *matrix, int64_t first_row, int64_t rows, int64_t first_column,
@@ -59,6 +60,9 @@ SHALE_API shale_status shale_matrix_view(shale_matrix *matrix, int64_t first_row
 SHALE_API void shale_matrix_destroy(shale_matrix *matrix);
 
 /* ---- Looking at one ---- */
+
+/* The context that it was made on. Local. */
+SHALE_API shale_context *shale_matrix_context(const shale_matrix *matrix);
 
 /* The global extents, and the type of the entries. Local. */
 SHALE_API int64_t shale_matrix_rows(const shale_matrix *matrix);

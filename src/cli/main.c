@@ -7,8 +7,7 @@
 #include <string.h>
 
 static const command *const commands[] = {
-    &info_command,
-    NULL,
+    &apply_command, &matmul_command, &bench_command, &info_command, NULL,
 };
 
 enum { EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };

@@ -167,15 +167,19 @@ shale_status shale_matrix_wrap_rows(shale_context *context, shale_dtype dtype, i
   return in_ranges(context, SHALE_ROWS, block_of(data, dtype, local_rows, columns, stride), true, options, matrix);
 }
 
-shale_status shale_matrix_rebind(shale_matrix *matrix, int64_t local_count, void *data, int64_t stride) {
+shale_status shale_matrix_rebind(shale_matrix *matrix, int64_t local_rows, int64_t local_columns, void *data,
+                                 int64_t stride) {
   comm *comm = &matrix->context->comm;
   TRY(comm_check(comm, "rebind %s", matrix_phrase(matrix).text));
   int64_t *starts = matrix->owned ? ((handle *)matrix->owned)->rebindable_starts : NULL;
   if (!starts) return REFUSE("only a matrix from shale_matrix_wrap_columns or shale_matrix_wrap_rows can be rebound");
   shale_axis split = matrix->layout.rows.kind == RULE_RANGES ? SHALE_ROWS : SHALE_COLUMNS;
-  block part = matrix->local;
-  *(split == SHALE_ROWS ? &part.rows : &part.columns) = local_count;
+  block part = block_of(NULL, matrix->local.dtype, local_rows, local_columns, local_rows);
   TRY(check_part(comm, split, &part, &(block){.address = (uintptr_t)data, .stride = stride}));
+  if (split == SHALE_ROWS ? local_columns != matrix_columns(matrix) : local_rows != matrix_rows(matrix))
+    return REFUSE("cannot rebind %s to blocks of %lld %s; expected as many as before", matrix_phrase(matrix).text,
+                  (long long)(split == SHALE_ROWS ? local_columns : local_rows),
+                  split == SHALE_ROWS ? "columns" : "rows");
   matrix->layout = gather_ranges(comm, split, part, starts);
   matrix->local = part;
   return SHALE_OK;

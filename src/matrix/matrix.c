@@ -132,6 +132,7 @@ shale_status matrix_require_aligned(const matrix *a, const char *a_name, const m
                 rule_describe(&b->layout.rows).text, rule_describe(&b->layout.columns).text);
 }
 
+shale_context *shale_matrix_context(const shale_matrix *matrix) { return matrix->context; }
 int64_t shale_matrix_rows(const shale_matrix *matrix) { return matrix_rows(matrix); }
 int64_t shale_matrix_columns(const shale_matrix *matrix) { return matrix_columns(matrix); }
 shale_dtype shale_matrix_dtype(const shale_matrix *matrix) { return matrix->local.dtype; }
