@@ -62,8 +62,9 @@ foreach folder : ['bindir', 'libdir']
 endforeach
 
 subdir('src')
-program = executable('shale', program_sources, link_with: libshale, include_directories: private_headers,
-                     dependencies: dependencies, install: true,
+sanitizer_aids = get_option('b_sanitize').contains('address') ? files('tests/support/keep_modules.c') : []
+program = executable('shale', program_sources, sanitizer_aids, link_with: libshale,
+                     include_directories: private_headers, dependencies: dependencies, install: true,
                      install_rpath: '$ORIGIN' / up_from['bindir'] / get_option('libdir'))
 
 with_fortran = add_languages('fortran', native: false, required: get_option('fortran'))
@@ -73,6 +74,7 @@ endif
 subdir('packaging')
 if get_option('tests') and not meson.is_subproject()
   subdir('tests')
+  subdir('benchmarks')
 endif
 
 summary({'MPI': open_mpi ? 'Open MPI' : 'MPICH or another', 'BLAS': get_option('cblas'),

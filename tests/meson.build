@@ -29,7 +29,7 @@ foreach area : areas
   if found.length() == 0
     continue
   endif
-  tests = executable('test_' + area, found, link_with: harness,
+  tests = executable('test_' + area, found, sanitizer_aids, link_with: harness,
                      dependencies: area == 'scalapack' ? [internals, scalapack] : internals)
   foreach ranks : area == 'matrix' ? ['1', '2', '3', '4', '6'] : ['1', '2', '3', '4']
     test(area, launch, args: [ranks, tests], suite: 'ranks' + ranks, timeout: time_limit)
@@ -46,6 +46,11 @@ foreach area : areas
     endforeach
   endif
 endforeach
+
+# It needs more memory and time than the others, and is run by hand.
+if fs.exists('slow/huge_matrix.c')
+  executable('huge_matrix', 'slow/huge_matrix.c', link_with: harness, dependencies: internals, build_by_default: false)
+endif
 
 if with_fortran
   tests = executable('test_fortran', 'fortran/test_module.f90', dependencies: shale_fortran_dep,

@@ -85,7 +85,9 @@ def raw_interface(function: Function, name: str, binding: str) -> list[str]:
 
 def wrapper(function: Function, narrow: bool) -> list[str]:
     """With `narrow`, the variant that takes default integers where C takes 64-bit ones."""
-    required, optional, declarations, passed = [], [], [], []
+    required: list[str] = []
+    optional: list[str] = []
+    declarations, passed = [], []
     for parameter in function.parameters:
         a = argument(parameter, function)
         if narrow and parameter.type == "int64_t":

@@ -1,0 +1,3 @@
+if scalapack.found() and fs.exists('scalapack.c')
+  executable('scalapack', 'scalapack.c', dependencies: [shale_dep, scalapack])
+endif
