@@ -24,7 +24,7 @@ def folder(path):
 
 def symbols(library, *flags):
     lines = run("nm", "--portability", *flags, library).splitlines()
-    return {line.split()[0] for line in lines if line and not line.endswith(":")}
+    return {line.split()[0] for line in lines if re.match(r"\w.*[^:]$", line)}  # OpenMP names its locks ".gomp..."
 
 
 def test_folders_include_only_from_those_below():
