@@ -116,12 +116,12 @@ shale_status bench_time(invocation *call, bench_step *step, void *state, json_t 
 
 static void print_field(const invocation *call, const char *key, const json_t *value) {
   const json_t *most = json_object_get(value, "max");
-  if (json_is_string(value)) cli_print(call, "%-20s%s\n", key, json_string_value(value));
-  if (json_is_boolean(value)) cli_print(call, "%-20s%s\n", key, json_is_true(value) ? "yes" : "no");
-  if (json_is_integer(value)) cli_print(call, "%-20s%lld\n", key, (long long)json_integer_value(value));
-  if (json_is_real(value)) cli_print(call, "%-20s%.4g\n", key, json_real_value(value));
+  if (json_is_string(value)) cli_print(call, "%-22s%s\n", key, json_string_value(value));
+  if (json_is_boolean(value)) cli_print(call, "%-22s%s\n", key, json_is_true(value) ? "yes" : "no");
+  if (json_is_integer(value)) cli_print(call, "%-22s%lld\n", key, (long long)json_integer_value(value));
+  if (json_is_real(value)) cli_print(call, "%-22s%.4g\n", key, json_real_value(value));
   if (json_number_value(most) > 0)
-    cli_print(call, "%-20s%.4g a rank, at most %.4g\n", key, json_number_value(json_object_get(value, "mean")),
+    cli_print(call, "%-22s%.4g a rank, at most %.4g\n", key, json_number_value(json_object_get(value, "mean")),
               json_number_value(most));
 }
 

@@ -2,8 +2,8 @@
 #ifndef TESTS_DEVICE_OPERANDS_H
 #define TESTS_DEVICE_OPERANDS_H
 
-#include "../support/test.h"
 #include "matrix/context.h"
+#include "support/test.h"
 
 static inline block operand_upload(device *device, pool *pool, shale_dtype dtype, int64_t rows, int64_t columns,
                                    const void *values) {

@@ -2,8 +2,8 @@
 #ifndef TESTS_MATRIX_SAMPLE_H
 #define TESTS_MATRIX_SAMPLE_H
 
-#include "../support/test.h"
 #include "matrix/matrix.h"
+#include "support/test.h"
 
 /* `view` lies somewhere within `parent`, whose other entries are SAMPLE_GUARD. */
 typedef struct {
