@@ -75,12 +75,13 @@ enum {
     typedef type real;                                                                                                 \
     const shale_tile t = *tile;                                                                                        \
     const int64_t rows = t.rows & -(int64_t)(lanes); /* tells the compiler that there is no tail */                    \
+    const int zero = (int)(t.rows & 2);              /* though the compiler cannot know it */                          \
     for (int64_t j = 0; j < t.columns; j++) {                                                                          \
       real *result = SHALE_COLUMN(real, t.result, j);                                                                  \
       const real *a = SHALE_COLUMN(real, t.operands[0], j), *b = SHALE_COLUMN(real, t.operands[1], j);                 \
       const real *y = SHALE_COLUMN(real, t.operands[2], j), *g = SHALE_COLUMN(real, t.operands[3], j);                 \
       SHALE_VECTORISE(lanes)                                                                                           \
-      for (int64_t i = 0; i < rows; i++) result[i] = scalar(a[i], b[i], y[i], g[i], fused);                            \
+      for (int64_t i = 0; i < rows; i++) result[i] = scalar(a[i], b[i], y[i], g[i], (fused) | zero);                   \
     }                                                                                                                  \
   }
 

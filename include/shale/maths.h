@@ -1,5 +1,6 @@
 /* Scalar maths for operator lines, in C, C++ and CUDA. Each function works in float if its arguments are floats or
- * integers, and otherwise in double. All but fmod can be vectorised. */
+ * integers, and otherwise in double. Those that maths_real.h defines are inline vector code anywhere; those that it
+ * takes from the C library are vectorised by gcc with glibc 2.35 or later on x86-64, and are scalar calls elsewhere. */
 #ifndef SHALE_MATHS_H
 #define SHALE_MATHS_H
 
@@ -14,7 +15,8 @@
 #define SHALE_INLINE static inline __attribute__((always_inline, unused))
 #endif
 
-/* Whether a multiply-add is one instruction. A loop for a wider instruction set hides this with a value of its own. */
+/* Every function takes this as its last argument. The lowest bit says whether a multiply-add is one instruction, and
+ * the others are 0. An operator's loop hides it with the value for its own instruction set. */
 #if defined(__FMA__) || defined(__aarch64__) || defined(__FP_FAST_FMA) || defined(__CUDA_ARCH__)
 enum { shale_fused = 1 };
 #else

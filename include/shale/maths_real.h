@@ -48,13 +48,25 @@ SHALE_PLAIN1(round, rint) SHALE_PLAIN1(floor, floor) SHALE_PLAIN1(ceil, ceil) SH
 SHALE_VECTOR1(sin) SHALE_VECTOR1(cos) SHALE_VECTOR1(tan) SHALE_VECTOR1(asin) SHALE_VECTOR1(acos) SHALE_VECTOR1(atan)
 SHALE_VECTOR1(sinh) SHALE_VECTOR1(cosh) SHALE_VECTOR1(asinh) SHALE_VECTOR1(acosh) SHALE_VECTOR1(atanh)
 SHALE_VECTOR1(erfc) SHALE_VECTOR2(pow) SHALE_VECTOR2(atan2)
+    // clang-format on
 
-SHALE_DEFINE(shale_at_least, SHALE_REAL x, SHALE_REAL bound) { return bound > x ? bound : x; }
-SHALE_DEFINE(shale_at_most, SHALE_REAL x, SHALE_REAL bound) { return bound < x ? bound : x; }
-// clang-format on
+    /* Hides a constant from gcc, which would otherwise compare and blend where one instruction would do. */
+    SHALE_DEFINE(shale_opaque, SHALE_REAL x) {
+  return x + (SHALE_REAL)(shale_fused >> 1);
+}
+
+SHALE_DEFINE(shale_at_least, SHALE_REAL x, SHALE_REAL bound) {
+  bound = SHALE_USE(shale_opaque, bound);
+  return bound > x ? bound : x;
+}
+
+SHALE_DEFINE(shale_at_most, SHALE_REAL x, SHALE_REAL bound) {
+  bound = SHALE_USE(shale_opaque, bound);
+  return bound < x ? bound : x;
+}
 
 SHALE_DEFINE(shale_fma, SHALE_REAL a, SHALE_REAL b, SHALE_REAL c) {
-  return shale_fused ? SHALE_LIBM(fma)(a, b, c) : a * b + c;
+  return (shale_fused & 1) ? SHALE_LIBM(fma)(a, b, c) : a * b + c;
 }
 
 SHALE_INLINE SHALE_BITS SHALE_INSTANCE(shale_to_bits)(SHALE_REAL x) {
@@ -69,9 +81,9 @@ SHALE_DEFINE(shale_from_bits, SHALE_BITS bits) {
   return x;
 }
 
-/* Four and two steps of Horner's rule. */
+/* Two steps of Horner's rule, arranged so that only one multiply-add waits for p. */
 SHALE_DEFINE(shale_horner2, SHALE_REAL p, SHALE_REAL x, SHALE_REAL c1, SHALE_REAL c0) {
-  return SHALE_FMA(SHALE_FMA(p, x, c1), x, c0);
+  return SHALE_FMA(p, x * x, SHALE_FMA(c1, x, c0));
 }
 #define SHALE_HORNER2(p, x, c1, c0) SHALE_USE(shale_horner2, p, x, c1, c0)
 #define SHALE_HORNER4(p, x, c3, c2, c1, c0) SHALE_HORNER2(SHALE_HORNER2(p, x, c3, c2), x, c1, c0)
@@ -93,8 +105,8 @@ SHALE_DEFINE(shale_expm1_small, SHALE_REAL r) {
 SHALE_DEFINE(shale_exp_split, SHALE_REAL x, int bias, int careful, SHALE_BITS *exponent) {
   const SHALE_REAL shift = SHALE_UNIT + SHALE_UNIT / 2 + (SHALE_REAL)bias; /* adding it rounds to a whole number */
   SHALE_REAL shifted = SHALE_FMA(x, (SHALE_REAL)1.4426950408889634, shift), n = shifted - shift;
-  SHALE_REAL r = careful || !shale_fused ? SHALE_FMA(n, -SHALE_LN2_LOW, SHALE_FMA(n, -SHALE_LN2_HIGH, x))
-                                         : SHALE_FMA(n, -SHALE_LN2, x);
+  SHALE_REAL r = careful || !(shale_fused & 1) ? SHALE_FMA(n, -SHALE_LN2_LOW, SHALE_FMA(n, -SHALE_LN2_HIGH, x))
+                                               : SHALE_FMA(n, -SHALE_LN2, x);
   *exponent = SHALE_INSTANCE(shale_to_bits)(shifted);
   return SHALE_USE(shale_expm1_small, r);
 }
@@ -207,11 +219,12 @@ SHALE_DEFINE(shale_erfinv_step, SHALE_REAL y, SHALE_REAL t) {
 
 /* Three such steps from Winitzki's approximation, or near 0 from the series. */
 SHALE_DEFINE(shale_erfinv, SHALE_REAL x) {
-  SHALE_REAL t = shale_abs(x), w = -shale_log((1 - t) * (1 + t)), u = (SHALE_REAL)4.3307467508 - w / 2;
+  SHALE_REAL at_end = (SHALE_REAL)(shale_abs(x) == 1), t = shale_abs(x) - at_end;
+  SHALE_REAL w = -shale_log((1 - t) * (1 + t)), u = (SHALE_REAL)4.3307467508 - w / 2;
   SHALE_REAL far = shale_sqrt(shale_abs(shale_sqrt(u * u + w * (SHALE_REAL)6.8027210884) - u));
   SHALE_REAL y = t < (SHALE_REAL)0.25 ? t * (SHALE_REAL)0.88622692545275801 : far;
   y = SHALE_USE(shale_erfinv_step, SHALE_USE(shale_erfinv_step, SHALE_USE(shale_erfinv_step, y, t), t), t);
-  return shale_copysign(t == 1 ? (SHALE_REAL)INFINITY : y, x);
+  return shale_copysign((y + at_end) / (1 - at_end), x);
 }
 
 #undef SHALE_REAL
