@@ -28,6 +28,4 @@ libshale = shared_library('shale', link_whole: parts, dependencies: dependencies
 library_rpath = '$ORIGIN'
 internals = declare_dependency(link_with: parts, include_directories: private_headers, dependencies: dependencies)
 
-if not get_option('cuda').disabled() and fs.exists('device/cuda/meson.build')
-  subdir('device/cuda')
-endif
+subdir('device/cuda')

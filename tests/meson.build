@@ -8,6 +8,7 @@ emulator_targets = []
 if not get_option('emulator').disabled() and fs.exists('emulator/meson.build')
   subdir('emulator')
 endif
+subdir('gpu')
 
 # The other suites use the CPU's widest instruction set, so `isa` takes those below it.
 narrower_isas = []
@@ -44,6 +45,10 @@ foreach area : areas
       test(area + '-' + ranks, launch, args: [ranks, tests, '--device', 'cuda'], env: emulator_environment,
            depends: emulator_targets, suite: 'emulator', timeout: time_limit)
     endforeach
+    if area == 'comm'
+      test('comm-nccl', launch, args: ['4', tests, '--device', 'cuda'], env: emulator_nccl_environment,
+           depends: emulator_targets, suite: 'emulator', timeout: time_limit)
+    endif
   endif
 endforeach
 

@@ -30,7 +30,7 @@ static bool mpi_is_cuda_aware(void) {
 #endif
 }
 
-shale_status exchange_open_transport(comm *comm, device *gpu) {
+static shale_status choose_transport(comm *comm, device *gpu) {
   const char *chosen = getenv("SHALE_GPU_TRANSPORT");
   bool any = !chosen || !*chosen;
   /* Whether NCCL may be used, and whether MPI may be given device memory: the ranks must agree on both. */
@@ -47,6 +47,12 @@ shale_status exchange_open_transport(comm *comm, device *gpu) {
   bool missing = !any && strcmp(chosen, "nccl") == 0 && !t->nccl;
   return comm_agree(comm, missing ? REFUSE("SHALE_GPU_TRANSPORT is 'nccl', which needs NCCL and a GPU for each rank")
                                   : SHALE_OK);
+}
+
+shale_status exchange_open_transport(comm *comm, device *gpu) {
+  shale_status status = choose_transport(comm, gpu);
+  if (status != SHALE_OK) exchange_close_transport(comm);
+  return status;
 }
 
 void exchange_close_transport(comm *comm) {

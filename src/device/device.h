@@ -4,14 +4,14 @@
 
 #include "device/kernel.h"
 
-typedef enum { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISAS } isa;
+typedef enum isa { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISAS } isa;
 
 typedef struct device device;
 struct device {
   const char *name; /* "cpu" or "cuda" */
   bool host;        /* whether host code may touch its memory */
   int threads;      /* that share each kernel; 1 for a GPU */
-  isa isa;
+  enum isa isa;
 
   /* NULL if there is no room. */
   void *(*allocate)(device *device, size_t bytes);
@@ -44,9 +44,9 @@ typedef struct gpu_table {
   /* Waits for what is queued, and moves to the caller's stream. */
   void (*set_stream)(device *device, void *stream);
 
-  /* Between these two, `run` only takes note, and nothing else may be called. The result is NULL if no recording could
-   * be made; either way, the kernels have not run. */
-  void (*begin_recording)(device *device);
+  /* Between these two, `run` only takes note, and nothing else may be called. They return false and NULL if no
+   * recording can be made; either way, the kernels have not run. */
+  bool (*begin_recording)(device *device);
   void *(*end_recording)(device *device);
   void (*replay)(device *device, void *recording);
   void (*release_recording)(device *device, void *recording);

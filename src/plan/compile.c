@@ -163,7 +163,9 @@ shale_status plan_compile(plan *plan) {
 
 void plan_follow_arena(plan *plan) {
   uintptr_t base = (uintptr_t)plan->arena->memory;
-  if (base != plan->base) move_operands(plan, base - plan->base, false);
+  if (base == plan->base) return;
+  plan_forget_recordings(plan);
+  move_operands(plan, base - plan->base, false);
   plan->base = base;
 }
 

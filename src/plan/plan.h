@@ -19,6 +19,8 @@ typedef struct step {
   plan_function *function;
   void *argument;
   bool threaded;
+  void *recording; /* a GPU's own, of the series of kernels that starts here */
+  int runs;
   struct step *next;
 } step;
 
@@ -55,7 +57,6 @@ typedef struct plan {
   int buffer_count, buffer_capacity, pauses;
   size_t bytes;   /* of arena that the buffers need */
   uintptr_t base; /* where in memory the steps' blocks now assume the arena */
-  void *replay;   /* the device's own recording of the steps, if it makes one */
 } plan;
 
 /* Starts a recording in a plan that is {0}, or that held another, whose memory it reuses. */
@@ -106,6 +107,12 @@ shale_status plan_finish(plan *plan);
 
 /* Points the steps at the arena, which a later plan may have moved. */
 void plan_follow_arena(plan *plan);
+
+/* On a GPU: runs the kernels from `first` up to the next step of another kind, and returns the last of them. */
+step *plan_run_series(plan *plan, step *first);
+
+/* A GPU replays kernels as they were, so this must follow any change to a finished plan's steps. */
+void plan_forget_recordings(plan *plan);
 
 /* Runs all the steps, or those between pause `from` and pause `to`, where 0 and PLAN_END stand for the two ends. */
 enum { PLAN_END = -1 };

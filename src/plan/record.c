@@ -4,6 +4,7 @@
 #include <string.h>
 
 void plan_begin(plan *plan, comm *comm, device *device, const registry *registry, arena *arena) {
+  plan_forget_recordings(plan);
   pool_rewind(&plan->pool);
   pool kept = plan->pool;
   *plan = (struct plan){.pool = kept,
@@ -15,7 +16,11 @@ void plan_begin(plan *plan, comm *comm, device *device, const registry *registry
                         .fuse = true};
 }
 
-void plan_release(plan *plan) { pool_release(&plan->pool); }
+void plan_release(plan *plan) {
+  plan_forget_recordings(plan);
+  plan->first = plan->last = NULL;
+  pool_release(&plan->pool);
+}
 
 bool plan_check(plan *plan, shale_status status) {
   fault_keep(&plan->fault, status);
@@ -53,7 +58,16 @@ static step *append(plan *plan, step_kind kind, kernel operands) {
   return plan->last = s;
 }
 
+static shale_status check_gpu_kernels(const program *p) {
+  for (const instruction *step = p->instructions; step < p->instructions + p->instruction_count; step++)
+    if (step->number == OPERATOR_REGISTERED && !step->descriptor->cuda)
+      return REFUSE("operator '%s' cannot run on a GPU: compile its definition with nvcc", step->descriptor->name);
+  return SHALE_OK;
+}
+
 void plan_kernel(plan *plan, kernel kernel) {
+  if (kernel.kind == KERNEL_MAP && plan->device->gpu && !plan_failed(plan))
+    plan_check(plan, check_gpu_kernels(kernel.map.program));
   if (block_entries(kernel.out[0]) == 0) return;
   step *s = append(plan, STEP_KERNEL, kernel);
   /* An input that the program does not read must not keep its buffer alive. */

@@ -3,7 +3,7 @@
 
 typedef struct {
   plan *plan;
-  const step *first, *end;
+  step *first, *end;
 } stretch;
 
 enum { POLLED_LIMIT = 8 };
@@ -58,14 +58,16 @@ static void run_stretch(void *argument, int thread, int threads) {
   plan *plan = part->plan;
   bool timed = thread == 0 && plan->comm, after_threaded = false;
   master m = {.phase = part->first->phase, .since = timed ? timer_now() : 0};
-  for (const step *s = part->first; s != part->end; s = s->next) {
+  for (step *s = part->first; s != part->end; s = s->next) {
     /* A run of small steps on the master needs no barrier within it. */
     if (threads > 1 && s != part->first && (s->threaded || after_threaded)) {
 #pragma omp barrier
     }
     after_threaded = s->threaded;
     if (timed && s->phase != m.phase) book_time(plan, &m, s->phase);
-    if (s->threaded)
+    if (s->kind == STEP_KERNEL && plan->device->gpu)
+      s = plan_run_series(plan, s);
+    else if (s->threaded)
       plan->device->run(plan->device, &s->kernel, thread, threads);
     else if (thread == 0)
       run_on_master(plan, &m, s);
@@ -76,8 +78,8 @@ static void run_stretch(void *argument, int thread, int threads) {
 }
 
 /* The step after a pause. */
-static const step *after_pause(const plan *plan, int pause) {
-  const step *s = plan->first;
+static step *after_pause(const plan *plan, int pause) {
+  step *s = plan->first;
   for (; s && pause != 0; s = s->next) pause -= s->kind == STEP_PAUSE;
   return s;
 }
