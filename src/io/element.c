@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { BATCH = 256 };
+enum { BATCH = 256, LANES = 16 };
 
 /* Values pass through here, aligned and in this machine's byte order. */
 typedef union {
@@ -24,7 +24,10 @@ typedef union {
   double f64[BATCH];
 } batch;
 
-#define EACH(statement) _Pragma("omp simd") for (int i = 0; i < count; i++) statement
+/* Whole groups of LANES, which compilers turn into vector code; a batch is padded with zeros to suit. */
+#define EACH(statement)                                                                                                \
+  for (int group = 0; group < count; group += LANES)                                                                   \
+    for (int lane = 0, i = group; lane < LANES; lane++, i++) statement
 
 shale_dtype element_dtype(element type) {
   if (type.kind >= ELEMENT_FLOAT) return type.size == 8 ? SHALE_F64 : SHALE_F32;
@@ -60,6 +63,7 @@ static float float_from_half(uint32_t half) {
 
 static void load(element type, const char *from, int count, batch *to) {
   memcpy(to, from, (size_t)count * (size_t)type.size);
+  memset(to->u8 + count * type.size, 0, (size_t)(-count & (LANES - 1)) * (size_t)type.size);
   if (!type.big_endian) return;
   if (type.size == 2) EACH(to->u16[i] = __builtin_bswap16(to->u16[i]));
   if (type.size == 4) EACH(to->u32[i] = __builtin_bswap32(to->u32[i]));
@@ -71,7 +75,7 @@ static bool is_long(element type) { return type.size == 8 && type.kind != ELEMEN
 #define TYPE(kind, size) ((kind)*16 + (size))
 
 /* A double holds every type but the 64-bit integers. */
-static void widen(element type, const batch *from, int count, double *to) {
+static void widen(element type, const batch *restrict from, int count, double *restrict to) {
   switch (TYPE(type.kind, type.size)) {
   case TYPE(ELEMENT_BOOL, 1): EACH(to[i] = from->u8[i] != 0); break;
   case TYPE(ELEMENT_UNSIGNED, 1): EACH(to[i] = from->u8[i]); break;
@@ -87,7 +91,7 @@ static void widen(element type, const batch *from, int count, double *to) {
   }
 }
 
-static int narrow_reals(const double *from, int count, shale_dtype dtype, batch *to) {
+static int narrow_reals(const double *restrict from, int count, shale_dtype dtype, batch *restrict to) {
   if (dtype == SHALE_F32) EACH(to->f32[i] = (float)from[i]);
   if (dtype == SHALE_F64) EACH(to->f64[i] = from[i]);
   double bound = dtype == SHALE_I32 ? 0x1p31 : 0x1p63;
@@ -120,8 +124,8 @@ static int count_finite(const batch *values, int count, shale_dtype dtype) {
 
 static void store(const batch *from, int count, size_t size, char *to, int64_t step) {
   if (step == 1) memcpy(to, from, (size_t)count * size);
-  if (step != 1 && size == 4) EACH(memcpy(to + 4 * step * i, &from->u32[i], 4));
-  if (step != 1 && size == 8) EACH(memcpy(to + 8 * step * i, &from->u64[i], 8));
+  for (int i = 0; i < count && step != 1 && size == 4; i++) memcpy(to + 4 * step * i, &from->u32[i], 4);
+  for (int i = 0; i < count && step != 1 && size == 8; i++) memcpy(to + 8 * step * i, &from->u64[i], 8);
 }
 
 int64_t element_convert(element type, const void *from, int64_t count, shale_dtype dtype, bool finite, void *to,
@@ -150,9 +154,9 @@ phrase element_phrase(element type, const void *from) {
   load(type, from, 1, &stored);
   phrase result;
   if (!is_long(type)) {
-    double value = 0;
-    widen(type, &stored, 1, &value);
-    return isnan(value) ? (phrase){"NaN"} : text_from_real(value);
+    double values[LANES] = {0};
+    widen(type, &stored, 1, values);
+    return isnan(values[0]) ? (phrase){"NaN"} : text_from_real(values[0]);
   }
   if (type.kind == ELEMENT_SIGNED) snprintf(result.text, sizeof result.text, "%" PRId64, stored.i64[0]);
   if (type.kind != ELEMENT_SIGNED) snprintf(result.text, sizeof result.text, "%" PRIu64, stored.u64[0]);

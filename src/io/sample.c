@@ -125,15 +125,34 @@ shale_status sample_take(table_sample *sample, pool *pool, table *table) {
   return SHALE_OK;
 }
 
+/* Whether a column has both 1.234 and plain integers, as it would if the mark grouped thousands. */
+static bool suggests_thousands(const table_sample *sample, int first) {
+  cell c, below;
+  number a, b;
+  for (int i = first; i + 1 < sample->count; i++) {
+    cell_cursor upper = cells_of(&sample->rows[i], sample->separator);
+    cell_cursor lower = cells_of(&sample->rows[i + 1], sample->separator);
+    while (cells_next(&upper, &c) && cells_next(&lower, &below))
+      if (cell_classify(&c, &a) == CELL_NUMBER && cell_classify(&below, &b) == CELL_NUMBER &&
+          a.ambiguous != b.ambiguous)
+        return true;
+  }
+  return false;
+}
+
 char sample_decimal(const table_sample *sample, int first) {
-  int64_t points = 0, commas = 0;
+  /* Semicolons go with decimal commas, and other separators with points. */
+  char usual = sample->separator == ';' ? ',' : '.';
+  int64_t points = 0, commas = 0, doubtful = 0;
   cell c;
   number value;
   for (int i = first; i < sample->count; i++)
-    for (cell_cursor cursor = cells_of(&sample->rows[i], sample->separator); cells_next(&cursor, &c);)
-      if (cell_classify(&c, &value) == CELL_NUMBER && !value.ambiguous) {
-        points += value.mark == '.';
-        commas += value.mark == ',';
-      }
-  return (char)(commas > points ? ',' : points > 0 ? '.' : 0);
+    for (cell_cursor cursor = cells_of(&sample->rows[i], sample->separator); cells_next(&cursor, &c);) {
+      if (cell_classify(&c, &value) != CELL_NUMBER) continue;
+      points += !value.ambiguous && value.mark == '.';
+      commas += !value.ambiguous && value.mark == ',';
+      doubtful += value.ambiguous && value.mark == usual;
+    }
+  if (points + commas > 0) return commas > points ? ',' : '.';
+  return (char)(doubtful > 0 && !suggests_thousands(sample, first) ? usual : 0);
 }

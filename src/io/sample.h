@@ -36,7 +36,7 @@ typedef struct {
 /* Copies rows into `pool`, and settles the separator. */
 shale_status sample_take(table_sample *sample, pool *pool, table *table);
 
-/* The mark that most numbers from row `first` on show beyond doubt, or 0. */
+/* The mark that most numbers from row `first` on show, or 0 if they leave it in doubt. */
 char sample_decimal(const table_sample *sample, int first);
 
 /* Titles and headers come first, so the later half of the rows is the most typical. */

@@ -1,8 +1,6 @@
 /* Passes a matrix between its ranks and a file: straight from the local block if it can, else through matrix_move. */
 #include "io/slab.h"
 
-#include <string.h>
-
 typedef struct {
   const matrix *whole;
   const slab_walk *walk;
@@ -23,41 +21,54 @@ static passage passage_of(const matrix *whole, const slab_walk *walk, bool filli
   return p;
 }
 
+static const rule *rule_of_lines(const passage *p) {
+  return p->walk->lines_are_columns ? &p->whole->layout.columns : &p->whole->layout.rows;
+}
+
 /* Whether each rank's block is a run of whole lines. Copies are each read by their holder only if that is cheap. */
 static bool is_direct(const passage *p) {
-  const distribution *layout = &p->whole->layout;
-  bool copies = comm_parts(p->comm, distribution_copies(layout)) > 1;
-  return p->walk->lines_are_columns && !p->walk->in_turn && p->whole->device->host &&
-         p->whole->local.dtype == p->walk->dtype && layout->rows.parts == 1 &&
-         (layout->columns.kind != RULE_CYCLIC || layout->columns.parts == 1) && (!copies || p->slab_lines == p->lines);
+  const rule *lines = rule_of_lines(p);
+  int parts = p->whole->layout.rows.parts * p->whole->layout.columns.parts;
+  return !p->walk->in_turn && p->whole->device->host && lines->parts == parts &&
+         (lines->kind != RULE_CYCLIC || parts == 1) && (parts == p->comm->ranks || p->slab_lines == p->lines);
 }
 
-static block pack(const passage *p, block from) {
-  size_t line_bytes = (size_t)from.rows * dtype_size(from.dtype);
-  for (int64_t j = 0; j < from.columns; j++)
-    memcpy((char *)p->staging + (size_t)j * line_bytes, block_data(block_columns(from, j, 1)), line_bytes);
-  return block_of(p->staging, from.dtype, from.rows, from.columns, from.rows);
-}
-
-static shale_status pass_direct(const passage *p) {
-  const distribution *layout = &p->whole->layout;
+/* Whether slabs can be parts of the block itself. */
+static bool is_in_place(const passage *p) {
   block local = p->whole->local;
-  if (local.columns == 0 || (!p->filling && comm_part(p->comm, distribution_copies(layout)) > 0)) return SHALE_OK;
-  int64_t first_line = rule_global(&layout->columns, comm_part(p->comm, layout->columns.over), 0);
-  for (int64_t line = 0; line < local.columns; line += p->slab_lines)
-    for (int64_t first = 0; first < p->length; first += p->slab_length) {
-      slab piece = {first_line + line, first,
-                    block_part(local, first, MIN(p->slab_length, p->length - first), line,
-                               MIN(p->slab_lines, local.columns - line))};
-      if (!p->filling && !block_is_contiguous(piece.values)) piece.values = pack(p, piece.values);
-      TRY(p->walk->visit(p->walk->argument, &piece));
-    }
+  return p->walk->lines_are_columns && local.dtype == p->walk->dtype && (p->filling || block_is_contiguous(local));
+}
+
+static void copy_block(const passage *p, block from, block to) {
+  kernel copy = {KERNEL_COPY, 1,   1,
+                 &from,       &to, .copy = {to.rows, to.columns, .transposed = !p->walk->lines_are_columns}};
+  device_launch(p->whole->device, &copy);
+}
+
+static shale_status pass_own(const passage *p, int64_t first_line, int64_t line, int64_t lines, int64_t first) {
+  int64_t length = MIN(p->slab_length, p->length - first);
+  block local = p->whole->local, staged = block_of(p->staging, p->walk->dtype, length, lines, length);
+  block part = p->walk->lines_are_columns ? block_part(local, first, length, line, lines)
+                                          : block_part(local, line, lines, first, length);
+  if (p->staging && !p->filling) copy_block(p, part, staged);
+  TRY(p->walk->visit(p->walk->argument, &(slab){first_line + line, first, p->staging ? staged : part}));
+  if (p->staging && p->filling) copy_block(p, staged, part);
   return SHALE_OK;
 }
 
 static int64_t first_held(const comm *comm, const rule *rule) {
   int part = comm_part(comm, rule->over);
   return rule_count(rule, part) > 0 ? rule_global(rule, part, 0) : 0;
+}
+
+static shale_status pass_direct(const passage *p) {
+  if (!p->filling && comm_part(p->comm, distribution_copies(&p->whole->layout)) > 0) return SHALE_OK;
+  int64_t first_line = first_held(p->comm, rule_of_lines(p));
+  int64_t lines = p->walk->lines_are_columns ? p->whole->local.columns : p->whole->local.rows;
+  for (int64_t line = 0; line < lines; line += p->slab_lines)
+    for (int64_t first = 0; first < p->length; first += p->slab_length)
+      TRY(pass_own(p, first_line, line, MIN(p->slab_lines, lines - line), first));
+  return SHALE_OK;
 }
 
 /* One slab for each rank: together they are `spread`, whose corner is at `first` of `line`. */
@@ -99,7 +110,7 @@ static shale_status pass(passage p) {
   if (p.lines == 0 || p.length == 0) return SHALE_OK;
   pool pool = {0};
   bool direct = is_direct(&p);
-  if (!direct || (!p.filling && !block_is_contiguous(p.whole->local)))
+  if (!direct || !is_in_place(&p))
     p.staging = pool_reserve(&pool, p.slab_lines * p.slab_length, dtype_size(p.walk->dtype));
   shale_status status = comm_agree(p.comm, direct && pool.status == SHALE_OK ? pass_direct(&p) : pool.status);
   if (!direct && status == SHALE_OK) status = pass_in_rounds(&p);

@@ -2,6 +2,7 @@
 #include "io/table.h"
 
 #include "io/element.h"
+#include "io/sample.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -68,6 +69,9 @@ static shale_status refuse_empty(const table *self, int64_t column) {
 
 static shale_status refuse_word(const table *self, int64_t column) {
   if (!self->source->table) return table_refuse(self, column, "is not a number");
+  number unused;
+  if (cell_classify(&self->cells[self->lead + column], &unused) == CELL_MISSING)
+    return table_refuse(self, column, "is not a number; fill in the missing value, or remove its row");
   if (self->row > 1) return table_refuse(self, column, "is not a number; correct it, or leave out the column");
   return table_refuse(self, column,
                       self->source->names
@@ -80,9 +84,9 @@ shale_status table_number(table *table, int64_t column, number *result) {
   if (!number_parse(c->begin, c->end, table->source->options.decimal, result))
     return cell_is_empty(c) ? refuse_empty(table, column) : refuse_word(table, column);
   if (!result->mark || result->mark == table->decimal) return SHALE_OK;
-  /* Semicolons go with decimal commas, and other separators with points. */
-  bool usual = (result->mark == ',') == (table->lines.separator == ';');
-  if (!table->decimal && (usual || !result->ambiguous)) return SHALE_OK;
+  /* Where commas separate, points do not group thousands. */
+  bool plain = result->mark == '.' && table->lines.separator == ',';
+  if (!table->decimal && (plain || !result->ambiguous)) return SHALE_OK;
   if (result->ambiguous)
     return table_refuse(table, column, "may be a fraction or thousands; give 'decimal: point' or 'decimal: comma'");
   return table_refuse(table, column,

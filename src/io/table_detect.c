@@ -93,10 +93,21 @@ static numbering find_numbering(const detection *d, int row) {
   return found;
 }
 
+/* A row may lack values. But a word where rows start with a number marks a note, such as "Samples,100". */
 static bool is_data(const detection *d, int row) {
   const line_shape *shape = &d->sample.shapes[row];
-  return shape->cells >= d->sample.width && 2 * count_in_numeric(d, row, CELL_NUMBER) >= d->numeric_count &&
-         !(shape->first == CELL_WORD && d->numeric[MIN(shape->leading, d->sample.width)]);
+  if (shape->cells < d->sample.width) return false;
+  if (shape->first == CELL_WORD && d->numeric[MIN(shape->leading, d->sample.width)]) return false;
+  return d->header >= 0 || shape->kinds[CELL_MISSING] > 0 ||
+         2 * count_in_numeric(d, row, CELL_NUMBER) >= d->numeric_count;
+}
+
+/* Whether the cell under a row's last leading gap can start an index: a word, or 0, or an integer before fractions. */
+static bool heads_index(const detection *d, int row, numbering numbered) {
+  cell below = cell_at(d, MIN(row + 1, d->sample.count - 1), d->sample.shapes[row].leading - 1);
+  number value;
+  if (numbered.count > 2 || cell_classify(&below, &value) != CELL_NUMBER) return true;
+  return !value.mark && (value.real == 0 || numbered.over_fractions);
 }
 
 /* R's write.table quotes its names, and has none for the row labels. */
@@ -112,19 +123,28 @@ static bool has_header_width(const detection *d, int row) {
   return shape->filled == d->sample.width || names_empty_columns || omits_index(d, row);
 }
 
+/* Such as "1O", "$5" or "about 5", which in a single column nothing else tells from a name. */
+static bool is_spoilt_number(const detection *d, int row) {
+  cell name = cell_at(d, row, 0);
+  size_t length = (size_t)(name.end - name.begin);
+  bool digits = length >= 3 && memcmp(name.begin, "\xef\xbc", 2) == 0; /* full-width forms */
+  for (size_t i = 0; i < length; i++) digits |= name.begin[i] >= '0' && name.begin[i] <= '9';
+  if (!digits) return false;
+  bool letter = (*name.begin | 32) >= 'a' && (*name.begin | 32) <= 'z';
+  return !letter || line_measure(&(text_line){name.begin, name.end}, SEPARATOR_BLANKS).kinds[CELL_NUMBER] > 0;
+}
+
 static bool is_header(const detection *d, int row) {
   if (!has_header_width(d, row)) return false;
   const line_shape *shape = &d->sample.shapes[row];
   bool indexed = shape->leading > d->sample.shapes[d->sample.count - 1].leading;
   int64_t words = count_in_numeric(d, row, CELL_WORD);
   numbering numbered = find_numbering(d, row);
-  if (numbered.count > 0 && indexed) return true;
+  if (numbered.count > 0 && indexed) return heads_index(d, row, numbered);
   if (numbered.count > 1 && shape->kinds[CELL_WORD] > 0)
-    return numbered.over_fractions || (words > 0 && numbered.count > 2);
+    return !recurs(d, row) && (numbered.over_fractions || (words > 0 && numbered.count > 2));
   if (count_in_numeric(d, row, CELL_NUMBER) > 0 || line_is_numbers(&d->sample.rows[row])) return false;
-  /* In a single column, a mistyped number is not a name. */
-  cell name = cell_at(d, row, 0);
-  if (d->sample.width == 1 && !cell_is_empty(&name) && strchr("0123456789+-.", *name.begin)) return false;
+  if (d->sample.width == 1 && is_spoilt_number(d, row)) return false;
   return words > 0 || (indexed && shape->kinds[CELL_WORD] > 0 && !recurs(d, row));
 }
 
@@ -138,8 +158,12 @@ static bool is_title(const detection *d, int row) {
   return over_numbers && shape->filled != d->sample.width && shape->kinds[CELL_WORD] >= shape->kinds[CELL_NUMBER];
 }
 
+static int64_t count_words(const detection *d, int row) {
+  return line_measure(&d->sample.rows[row], SEPARATOR_BLANKS).filled;
+}
+
 /* The header is the last before the data. If others adjoin it, the top one is, and the rest are reported as rows; but
- * among blanks, or in one column, those above are titles. */
+ * in one column, several words above a single one are a title. */
 static void find_header_over_numbers(detection *d) {
   for (int i = 0; i < d->sample.count; i++) {
     if (is_header(d, i))
@@ -147,8 +171,8 @@ static void find_header_over_numbers(detection *d) {
     else if (is_data(d, i))
       break;
   }
-  bool delimited = d->sample.separator != SEPARATOR_BLANKS && d->sample.width > 1;
-  while (delimited && d->header > 0 && adjoins(d, d->header) && is_header(d, d->header - 1)) d->header--;
+  for (; d->header > 0 && adjoins(d, d->header) && is_header(d, d->header - 1); d->header--)
+    if (d->sample.width == 1 && count_words(d, d->header) == 1 && count_words(d, d->header - 1) > 1) break;
 }
 
 /* Nothing but its rarity tells a header from a row of words, so a known row count may overrule the guess. */
@@ -169,7 +193,7 @@ static shale_status check_headless(const detection *d) {
   const table_sample *s = &d->sample;
   const source *source = d->table->source;
   numbering numbered = find_numbering(d, d->first);
-  if (numbered.count > 1 && numbered.over_fractions)
+  if (numbered.count > 1 && numbered.over_fractions && s->shapes[d->first].kinds[CELL_WORD] == 0)
     return REFUSE("%s:%" PRId64 ": this line counts 0, 1..., so it may be a header or a row; give 'header: true' or "
                   "'header: false'",
                   source->name, s->rows[d->first].number);

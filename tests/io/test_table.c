@@ -45,6 +45,11 @@ TEST(table_in_utf16) {
 }
 
 TEST(table_overrides) {
+  check_reads(context, save_text(context, "t.csv", "0,1,cat\n0.5,1.5,cat\n"), "columns: 1", 2, 1, (double[]){1, 1.5});
+  check_reads(context, save_text(context, "t.csv", "0,1,kind\n0.5,1.5,cat\n"), "columns: 1", 1, 1, (double[]){1.5});
+  check_reads(context, save_text(context, "t.csv", "My labels\nlabel\n1\n2\n"), "columns: label", 2, 1,
+              (double[]){1, 2});
+  check_reads(context, save_text(context, "t.csv", "1.125 7\n2.250 8\n"), NULL, 2, 2, (double[]){1.125, 7, 2.25, 8});
   check_reads(context, save_text(context, "t.csv", "1,5\n2,25\n"), "decimal: comma", 2, 1, (double[]){1.5, 2.25});
   check_reads(context, save_text(context, "t.csv", "1,5\n2,25\n"), NULL, 2, 2, (double[]){1, 5, 2, 25});
   check_reads(context, save_text(context, "t.csv", "1.234;5\n"), "decimal: comma", 1, 2, (double[]){1234, 5});
@@ -72,6 +77,12 @@ TEST(doubtful_text_is_refused_with_its_place) {
       {"4,5,oops\n1,2,3\n1,2,3\n", "t.csv:1: column 3: 'oops'"},
       {"1O\n2\n3\n", "t.csv:1: column 1: '1O'"},
       {"1,2,3\n4\n5\n", "t.csv:"},
+      {",0\n3,4\n5,6\n", "t.csv:1: column 1: the cell is empty"},
+      {"x,y\nNA,NA\nnone,yet\n1,2\n3,4\n", "t.csv:2: column 1 (x): 'NA' is not a number; fill in"},
+      {"$1\n2\n3\n", "t.csv:1: column 1: '$1'"},
+      {"label\nabout 0\n2\n1\n", "t.csv:2: column 1 (label): 'about 0'"},
+      {"label\noops\n2\n1\n", "t.csv:2: column 1 (label): 'oops'"},
+      {"0\t1\n1.200\t3\n", "t.csv:2: column 1: '1.200' may be a fraction or thousands"},
       {"1,2\n1,2,3\n1,2,3\n", "t.csv:1: the line has 2 values; expected 3"},
       {"1,2\n1,2\n1,2,,4\n", "t.csv:3: the line has 4 values; expected 2"},
       {"a,b\nc,d\n1,2\n3,4\n", "t.csv:2: column 1 (a): 'c'"},
