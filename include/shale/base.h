@@ -32,6 +32,10 @@ typedef enum shale_dtype { SHALE_F32 = 0, SHALE_F64 = 1, SHALE_I32 = 2, SHALE_I6
 /* One line on the calling thread's latest failure, valid until that thread's next call. Local. */
 SHALE_API const char *shale_error_message(void);
 
+/* Makes a copy of `message` the calling thread's, and returns `status`: for failures of the caller's own that go to
+ * shale_context_agree. Local. */
+SHALE_API shale_status shale_error_set(shale_status status, const char *message);
+
 /* The library's version, as "major.minor.patch". Local. */
 SHALE_API const char *shale_version(void);
 

@@ -20,20 +20,21 @@ SHALE_API shale_status shale_model_load(shale_context *context, const char *path
 SHALE_API void shale_model_destroy(shale_model *model);
 
 /* The builders never return NULL for a model that exists. After a failure they return a poisoned tensor, and the
- * model's first use says what went wrong. All are Uniform. */
+ * model's first use says what went wrong. */
 
 /* An input whose samples have this shape. Options: name (default: "input", or "edge_input"), kind (sample, or edge
- * for a column per edge of a graph), constant (true if a graph always comes with the same matrix, unchanged). */
+ * for a column per edge of a graph), constant (true if a graph always comes with the same matrix, unchanged). Uniform.
+ */
 SHALE_API shale_tensor *shale_input(shale_model *model, int dimensions, const int64_t *extents, const char *options);
 
-/* A layer of any type that a job file can name, with that type's keys as options. */
+/* A layer of any type that a job file can name, with that type's keys as options. Uniform. */
 SHALE_API shale_tensor *shale_layer_add(shale_model *model, const char *type, shale_tensor *const *inputs, int count,
                                         const char *options);
 
-/* Short for a layer of type "dense". */
+/* Short for a layer of type "dense". Uniform. */
 SHALE_API shale_tensor *shale_dense(shale_tensor *input, int64_t units, const char *options);
 
-/* Makes a tensor the next output. A model with none named has its last layer as the output. */
+/* Makes a tensor the next output. A model with none named has its last layer as the output. Uniform. */
 SHALE_API shale_tensor *shale_output(shale_tensor *tensor);
 
 /* Ends the building and makes the initial weights. Any other use of the model does so too. Collective. */
@@ -85,6 +86,10 @@ SHALE_API shale_status shale_workspace_create(const shale_model *model, const ch
 
 /* NULL is allowed. Local. */
 SHALE_API void shale_workspace_destroy(shale_workspace *workspace);
+
+/* What it was made with. Local. */
+SHALE_API const shale_model *shale_workspace_model(const shale_workspace *workspace);
+SHALE_API shale_dtype shale_workspace_dtype(const shale_workspace *workspace);
 
 /* Predicts `count` samples; each array holds one input's or output's samples one after another. It neither allocates
  * nor starts threads, and may run beside other workspaces while nothing changes the model. Local. */

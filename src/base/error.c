@@ -5,9 +5,13 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char message[ERROR_CAPACITY];
+static _Thread_local char latest[ERROR_CAPACITY];
 
-const char *shale_error_message(void) { return message; }
+const char *shale_error_message(void) { return latest; }
+
+shale_status shale_error_set(shale_status status, const char *message) {
+  return FAIL(status, "%s", message ? message : "");
+}
 
 const char *shale_version(void) { return SHALE_VERSION; }
 
@@ -20,16 +24,16 @@ void error_set(const char *format, ...) {
   /* Messages quote users' files, whose control characters must not reach a terminal or break the line. */
   for (char *c = line; *c; c++)
     if ((unsigned char)*c < ' ' || *c == 0x7f) *c = ' ';
-  memcpy(message, line, strlen(line) + 1);
+  memcpy(latest, line, strlen(line) + 1);
 }
 
 void fault_keep(fault *fault, shale_status status) {
   if (fault->status != SHALE_OK || status == SHALE_OK) return;
   fault->status = status;
-  memcpy(fault->message, message, sizeof message);
+  memcpy(fault->message, latest, sizeof latest);
 }
 
 shale_status fault_report(const fault *fault) {
-  if (fault->status != SHALE_OK) memcpy(message, fault->message, sizeof message);
+  if (fault->status != SHALE_OK) memcpy(latest, fault->message, sizeof latest);
   return fault->status;
 }

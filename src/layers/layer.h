@@ -49,6 +49,9 @@ distribution layer_layout(const tape *tape, const layer *layer);
  * are still normalised. */
 void model_record(tape *tape, value *const *inputs, value **outputs);
 
+/* The same for a prediction: the outputs are scaled back and held, and `results` says where they are. */
+void model_record_prediction(tape *tape, value *const *inputs, matrix *results);
+
 /* Applies a normalisation to a value in `column` layout, or undoes it. */
 value *tape_normalize(tape *tape, value *x, const normalization *normalization);
 value *tape_denormalize(tape *tape, value *x, const normalization *normalization);

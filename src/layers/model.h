@@ -87,6 +87,7 @@ struct shale_model {
   weight *weights;
   int layer_count, input_count, output_count, weight_count; /* layer_count includes the inputs */
   bool sealed, built, uses_graph, calls_host;
+  bool unfused; /* for tests: every kernel a step of its own */
   int version;
 
   const option *metadata; /* what a job stores with the model, such as column and class names; a map in `pool` */

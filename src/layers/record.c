@@ -87,3 +87,13 @@ void model_record(tape *tape, value *const *inputs, value **outputs) {
     outputs[i]->consumers++;
   }
 }
+
+void model_record_prediction(tape *tape, value *const *inputs, matrix *results) {
+  const shale_model *model = tape->model;
+  value **outputs = POOL_NEW(&tape->plan->pool, value *, model->output_count);
+  if (!outputs) return;
+  model_record(tape, inputs, outputs);
+  for (int i = 0; i < model->output_count; i++)
+    results[i] = tape_denormalize(tape, outputs[i], &model->outputs[i]->normalization)->matrix;
+  for (int i = 0; i < model->output_count; i++) plan_hold(tape->plan, results[i].local);
+}

@@ -12,7 +12,7 @@ static inline int stream_of_ids(const shale_model *m) { return stream_of_weights
 static inline int stream_count(const shale_model *m) { return stream_of_ids(m) + 1; }
 
 /* The samples of one call. */
-typedef struct {
+typedef struct samples {
   const shale_graph *graph;
   matrix *streams; /* an absent one has no context */
   int64_t *starts; /* the samples' ranges over the ranks */
@@ -27,14 +27,15 @@ typedef struct {
   matrix *feeds;   /* by stream: buffers that the caller fills before a run */
   matrix *results; /* as its recorder likes: two for each output, then one for each input */
   int pauses[2];
+  bool primed; /* whether `once` has run */
 } recording;
 
 enum { RUNNER_RECORDINGS = 6 };
 
 typedef struct runner {
-  pool *pool, call; /* the owner's, and one that is rewound by each call */
+  pool call; /* rewound by each call */
   shale_model *model;
-  arena arena;
+  arena arena, once_arena;
   recording recordings[RUNNER_RECORDINGS];
   uint64_t clock;
   samples samples, chunk;
@@ -52,12 +53,25 @@ shale_status runner_take(runner *runner, const shale_graph *graph, shale_matrix 
                          shale_matrix *const *targets, const int64_t *target_rows, const matrix *weights,
                          const matrix *ids);
 
+/* Checks a matrix that is to have `rows` for each of the call's samples, or edges. */
+shale_status runner_check(const runner *runner, const matrix *given, const char *role, int index, int64_t rows,
+                          tensor_kind kind);
+
+/* The layout of a stream of these samples. */
+distribution samples_layout(const samples *samples, const comm *comm, tensor_kind kind, int64_t rows);
+
+/* How many samples a rank should take at a time when any number would do. */
+int64_t runner_chunk_limit(const runner *runner);
+
 /* Replaces any stream whose samples lie elsewhere than runner->samples.starts says by a copy. Collective. */
 shale_status runner_align(runner *runner);
 
 /* Sets runner->chunk to at most `limit` samples of each rank, from `first` on; false if no rank has any left. The
  * streams must be aligned. A graph is one chunk. */
 bool runner_chunk(runner *runner, int64_t first, int64_t limit);
+
+/* The present chunk of a matrix that is aligned with the samples. */
+matrix runner_chunk_of(const runner *runner, matrix aligned, int64_t first);
 
 /* Finds or makes the recording for these samples' shape. Collective when it makes one, which all ranks do alike. */
 shale_status runner_prepare(runner *runner, int purpose, const samples *samples, recording **result);
@@ -71,7 +85,7 @@ matrix recording_resolve(const recording *recording, matrix buffer);
 /* Copies between a caller's matrix and a resolved buffer: locally if the layouts agree, else collectively. */
 shale_status runner_transfer(const matrix *from, const matrix *to);
 
-/* Transfers every stream to its feed. */
+/* Transfers every stream to its feed, and computes the recording's constants if it has not yet. */
 shale_status runner_feed(const runner *runner, recording *recording, const samples *samples);
 
 #endif

@@ -51,7 +51,6 @@ struct tape {
   const shale_graph *graph;
   domain domains[KINDS];
   bool training;
-  bool local; /* this rank's samples alone, with no exchange */
   block step; /* the step's number, for dropout */
 
   value **weights; /* by index */

@@ -23,6 +23,8 @@ static inline bool loss_takes_classes(const loss *l) { return !l->value; }
 /* Sums over this rank's samples, each weighted but the last. */
 enum { TOTAL_LOSS, TOTAL_WEIGHT, TOTAL_CORRECT, TOTAL_BAD_LABELS, TOTALS };
 
+shale_status loss_refuse_labels(double count);
+
 /* One output's loss in one recording. */
 typedef struct {
   const loss *loss;

@@ -38,8 +38,9 @@ shale_status optimizer_allocate(optimizer *optimizer, pool *pool, shale_model *m
 double optimizer_rate(const optimizer *optimizer, double base_rate, int64_t epoch);
 void optimizer_factors(const optimizer *optimizer, double rate, int64_t step, double factors[UPDATE_FACTORS]);
 
-/* Records the backward pass, the sums over ranks, and the update. With `pause`, all the gradients are whole at a pause
- * before the update, whose number is returned there. */
-void optimizer_record(optimizer *optimizer, tape *tape, block factors, int *pause);
+/* Records the backward pass, the sums over ranks, and the update. With `before_update`, every gradient is whole, and no
+ * weight changed, at the place in the plan where that is called. */
+void optimizer_record(optimizer *optimizer, tape *tape, block factors, void (*before_update)(struct tape *, void *),
+                      void *argument);
 
 #endif

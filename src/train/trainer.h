@@ -36,7 +36,11 @@ struct shale_trainer {
   struct ledger *ledger; /* in device memory */
   recording *open;       /* between forward and update */
   int open_part;
-  int unsettled; /* steps since the host last read the ledger */
+  matrix *input_handles; /* of the inputs' gradients */
+  int64_t *target_rows;
+  int unsettled;      /* steps since the host last read the ledger */
+  double *score_sums; /* on the host, and */
+  block scored;       /* on the device: what an evaluation adds up */
 };
 
 /* Reads a trainer's keys from a reader that the caller closes. The model need only be sealed; nothing large is
@@ -52,6 +56,25 @@ typedef struct {
   double weights, gradients, moments, activations;
 } footprint;
 shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph, int64_t samples, footprint *result);
+
+/* What the trainer's recordings are for. The open ones pause for the caller, and the second of them has no loss. */
+enum { FOR_STEP, FOR_OPEN_STEP, FOR_OPEN_MODEL, FOR_EVALUATION };
+
+/* Checks a call's matrices, and notes them in the runner. */
+shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_graph *graph,
+                          shale_matrix *const *inputs, shale_matrix *const *targets);
+
+/* Records the model and its losses, with a column of `totals` for each output; returns the terms, or NULL. */
+loss_term *trainer_record_losses(shale_trainer *trainer, tape *tape, value **streams, block totals);
+
+void trainer_record_step(shale_trainer *trainer, recording *recording, tape *tape, value **streams);
+void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **streams);
+
+/* The doubles that an evaluation adds up. */
+int64_t trainer_score_count(const shale_trainer *trainer);
+
+/* Takes a step on a recording that has been fed. */
+shale_status trainer_run_step(shale_trainer *trainer, recording *recording);
 
 /* Waits for the device and brings `progress` up to date; reports a loss that was not finite. Uniform. */
 shale_status trainer_settle(shale_trainer *trainer);

@@ -1,0 +1,126 @@
+/* Prediction on distributed matrices: by each thread on its own where that can be, else by all ranks together. */
+#include "layers/runner.h"
+#include "layers/workspace.h"
+
+typedef struct predictor {
+  pool pool;
+  runner runner;
+  matrix *outputs; /* the caller's, or stand-ins that are aligned with the samples */
+  block *blocks;
+  shale_workspace **workspaces; /* for each thread */
+  fault *faults;
+} predictor;
+
+static void record(void *owner, recording *recording, tape *tape, value **streams) {
+  model_record_prediction(tape, streams, recording->results);
+}
+
+static void release_workspace(void *owner, void *workspace) { shale_workspace_destroy(workspace); }
+
+static void release_predictor(void *owner, void *resource) { pool_release(&((predictor *)resource)->pool); }
+
+static shale_status set_up(predictor *p, shale_model *model) {
+  int threads = model->context->cpu.threads;
+  p->runner.record = record;
+  p->outputs = POOL_NEW(&p->pool, matrix, model->output_count);
+  p->blocks = POOL_NEW(&p->pool, block, model->input_count + model->output_count);
+  p->workspaces = POOL_NEW(&p->pool, shale_workspace *, threads);
+  p->faults = POOL_NEW(&p->pool, fault, threads);
+  TRY(runner_init(&p->runner, &p->pool, model));
+  for (int i = 0; workspace_suits(model) && i < threads; i++) {
+    TRY(shale_workspace_create(model, NULL, &p->workspaces[i]));
+    if (!pool_defer(&p->pool, release_workspace, NULL, p->workspaces[i])) return SHALE_ERROR_MEMORY;
+  }
+  return SHALE_OK;
+}
+
+static shale_status find_predictor(shale_model *model) {
+  if (model->predictor) return SHALE_OK;
+  predictor *made = pool_create_owner(sizeof *made);
+  bool kept = made && pool_defer(&model->pool, release_predictor, NULL, made);
+  model->pool.status = SHALE_OK;
+  TRY(comm_agree(&model->context->comm, kept ? set_up(made, model) : SHALE_ERROR_MEMORY));
+  model->predictor = made;
+  return SHALE_OK;
+}
+
+static void run_share(void *argument, int thread, int threads) {
+  predictor *p = argument;
+  int64_t count = p->blocks[0].columns, tile = workspace_tile(p->workspaces[0]);
+  int64_t share = (count + threads - 1) / threads;
+  if (share > 4 * tile) share = (share + tile - 1) / tile * tile;
+  p->faults[thread].status = SHALE_OK;
+  fault_keep(&p->faults[thread],
+             workspace_run(p->workspaces[thread], p->blocks, thread * share, MIN(count, (thread + 1) * share)));
+}
+
+static shale_status predict_in_threads(predictor *p, shale_model *model) {
+  comm *comm = &model->context->comm;
+  for (int i = 0; i < model->input_count; i++) p->blocks[i] = p->runner.samples.streams[i].local;
+  for (int i = 0; i < model->output_count; i++) p->blocks[model->input_count + i] = p->outputs[i].local;
+  int threads = (int)MIN(model->device->threads, 1 + p->blocks[0].columns / 24);
+  double start = timer_now();
+  device_parallel(threads, run_share, p);
+  comm->seconds[PHASE_FORWARD] += timer_now() - start;
+  for (int thread = 0; thread < threads; thread++) {
+    fault_keep(&comm->fault, fault_report(&p->faults[thread]));
+    p->faults[thread].status = SHALE_OK;
+  }
+  return SHALE_OK;
+}
+
+static shale_status predict_in_chunks(predictor *p, const shale_model *model) {
+  runner *runner = &p->runner;
+  int64_t limit = runner_chunk_limit(runner);
+  for (int64_t first = 0; runner_chunk(runner, first, limit); first += limit) {
+    recording *r = NULL;
+    TRY(runner_prepare(runner, 0, &runner->chunk, &r));
+    TRY(runner_feed(runner, r, &runner->chunk));
+    plan_run(&r->plan);
+    for (int i = 0; i < model->output_count; i++) {
+      matrix from = recording_resolve(r, r->results[i]);
+      matrix to = runner->chunk.graph ? p->outputs[i] : runner_chunk_of(runner, p->outputs[i], first);
+      TRY(runner_transfer(&from, &to));
+    }
+  }
+  return SHALE_OK;
+}
+
+/* Chooses where each output is computed: in the caller's matrix if that holds the samples as the inputs do. */
+static shale_status take_outputs(predictor *p, shale_model *model, shale_matrix *const *outputs, bool *direct) {
+  runner *runner = &p->runner;
+  comm *comm = &model->context->comm;
+  device *device = runner->samples.streams[0].device;
+  *direct = true;
+  for (int i = 0; i < model->output_count; i++) {
+    const layer *l = model->outputs[i];
+    TRY(runner_check(runner, outputs ? outputs[i] : NULL, "output", i, l->width, l->kind));
+    p->outputs[i] = *outputs[i];
+    distribution layout = samples_layout(&runner->samples, comm, l->kind, l->width);
+    *direct = *direct && (runner->samples.graph ||
+                          (outputs[i]->device == device && distribution_equal(comm, &outputs[i]->layout, &layout)));
+  }
+  if (*direct) return SHALE_OK;
+  for (int i = 0; i < model->output_count; i++)
+    p->outputs[i] = matrix_allocate(&runner->call, model->context, device, model->dtype,
+                                    samples_layout(&runner->samples, comm, KIND_SAMPLE, model->outputs[i]->width));
+  return comm_agree(comm, runner->call.status);
+}
+
+shale_status shale_model_predict(shale_model *model, const shale_graph *graph, shale_matrix *const *inputs,
+                                 shale_matrix *const *outputs) {
+  TRY(shale_model_build(model));
+  comm *comm = &model->context->comm;
+  TRY(comm_check(comm, "shale_model_predict(%lld samples)",
+                 (long long)(inputs && inputs[0] ? matrix_columns(inputs[0]) : 0)));
+  TRY(find_predictor(model));
+  predictor *p = model->predictor;
+  bool direct = false;
+  TRY(runner_take(&p->runner, graph, inputs, NULL, NULL, NULL, NULL));
+  TRY(take_outputs(p, model, outputs, &direct));
+  TRY(runner_align(&p->runner));
+  bool alone = !graph && workspace_suits(model) && p->runner.samples.streams[0].device->host;
+  TRY(alone ? predict_in_threads(p, model) : predict_in_chunks(p, model));
+  for (int i = 0; !direct && i < model->output_count; i++) TRY(matrix_move(&p->outputs[i], outputs[i], 0));
+  return comm_agree(comm, SHALE_OK);
+}

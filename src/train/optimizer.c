@@ -1,0 +1,167 @@
+/* Optimizers and schedules: their settings, and the state that they keep. */
+#include "train/optimizer.h"
+
+#include <math.h>
+
+/* Below this many entries, one sum of many gradients is faster than sharing out each one's update. */
+enum { SHARDED_ENTRIES = 16384 };
+
+static void read_sgd(optimizer *o, options *reader) {
+  o->rule.first_decay = options_real(reader, "momentum", 0, 0, INFINITY);
+  o->dampening = options_real(reader, "dampening", 0, 0, 1);
+  o->rule.nesterov = options_flag(reader, "nesterov", false);
+  if (o->rule.nesterov && (o->rule.first_decay == 0 || o->dampening != 0))
+    fault_keep(&reader->fault, OPTION_REFUSE(reader->map, "nesterov needs a momentum, and no dampening"));
+  if (o->rule.first_decay == 0) return;
+  o->rule.kind = UPDATE_MOMENTUM;
+  o->moment_count = 1;
+}
+
+static void read_adam(optimizer *o, options *reader) {
+  const option *betas = options_node(reader, "betas");
+  o->rule.epsilon = options_real(reader, "eps", 1e-8, 0, INFINITY);
+  if (betas && (betas->kind != OPTION_LIST || betas->count != 2)) {
+    fault_keep(&reader->fault, OPTION_REFUSE(betas, "betas must be a list of two numbers, such as [0.9, 0.999]"));
+  } else if (betas) {
+    fault_keep(&reader->fault, option_to_real(betas->first, 0, 1 - 1e-9, &o->rule.first_decay));
+    fault_keep(&reader->fault, option_to_real(betas->first->next, 0, 1 - 1e-9, &o->rule.second_decay));
+  }
+}
+
+static void read_rmsprop(optimizer *o, options *reader) {
+  o->rule.first_decay = options_real(reader, "momentum", 0, 0, INFINITY);
+  o->rule.second_decay = options_real(reader, "alpha", 0.99, 0, 1);
+  o->rule.epsilon = options_real(reader, "eps", 1e-8, 0, INFINITY);
+}
+
+static void read_adagrad(optimizer *o, options *reader) {
+  o->rate_decay = options_real(reader, "lr_decay", 0, 0, INFINITY);
+  o->rule.epsilon = options_real(reader, "eps", 1e-10, 0, INFINITY);
+}
+
+#define OPTIMIZER_NAMES "sgd|adam|adamw|rmsprop|adagrad"
+
+static const struct {
+  optimizer usual;
+  void (*read)(optimizer *optimizer, options *reader);
+} types[] = {
+    {{"sgd", {UPDATE_SGD}, 1e-3, .moment_names = {"momentum_buffer"}}, read_sgd},
+    {{"adam",
+      {UPDATE_ADAM, .first_decay = 0.9, .second_decay = 0.999},
+      1e-3,
+      .moment_count = 2,
+      .moment_names = {"exp_avg", "exp_avg_sq"}},
+     read_adam},
+    {{"adamw",
+      {UPDATE_ADAM, .decoupled = true, .weight_decay = 0.01, .first_decay = 0.9, .second_decay = 0.999},
+      1e-3,
+      .moment_count = 2,
+      .moment_names = {"exp_avg", "exp_avg_sq"}},
+     read_adam},
+    {{"rmsprop", {UPDATE_RMSPROP}, 1e-2, .moment_count = 2, .moment_names = {"momentum_buffer", "square_avg"}},
+     read_rmsprop},
+    {{"adagrad", {UPDATE_ADAGRAD}, 1e-2, .moment_count = 1, .moment_names = {"sum"}}, read_adagrad},
+};
+
+static shale_status read_optimizer(optimizer *o, const option *node) {
+  options reader;
+  options_open(&reader, node);
+  int type = options_choice(&reader, "type", 1, OPTIMIZER_NAMES);
+  *o = types[type].usual;
+  o->learning_rate = options_real(&reader, "lr", o->learning_rate, 0, INFINITY);
+  o->rule.weight_decay = options_real(&reader, "weight_decay", o->rule.weight_decay, 0, INFINITY);
+  types[type].read(o, &reader);
+  return options_close(&reader);
+}
+
+static shale_status read_schedule(optimizer *o, const option *node, int64_t epochs) {
+  options reader;
+  options_open(&reader, node);
+  if (node) options_require(&reader, "type");
+  o->schedule = options_choice(&reader, "type", SCHEDULE_CONSTANT, "constant|step|cosine");
+  if (o->schedule == SCHEDULE_STEP) {
+    options_require(&reader, "every");
+    o->period = options_integer(&reader, "every", 1, 1, INT64_MAX);
+    o->gamma = options_real(&reader, "gamma", 0.1, 0, INFINITY);
+  } else if (o->schedule == SCHEDULE_COSINE) {
+    if (epochs < 0) options_require(&reader, "epochs");
+    o->period = options_integer(&reader, "epochs", MAX(epochs, 1), 1, INT64_MAX);
+    o->least_rate = options_real(&reader, "min_lr", 0, 0, INFINITY);
+  }
+  return options_close(&reader);
+}
+
+static parameter describe(const optimizer *o, weight *w) {
+  const matrix *value = &w->value;
+  const comm *comm = &value->context->comm;
+  parameter p = {w, matrix_describe(value->context, value->device, value->local.dtype, value->layout)};
+  p.sharded = comm->ranks > 1 && distribution_copies(&value->layout) == OVER_ALL && value->local.columns > 1 &&
+              block_entries(value->local) >= SHARDED_ENTRIES;
+  distribution layout = value->layout;
+  if (p.sharded) layout.columns = rule_even(comm, OVER_ALL, layout.columns.length);
+  for (int i = 0; i < o->moment_count; i++)
+    p.moments[i] = matrix_describe(value->context, value->device, value->local.dtype, layout);
+  return p;
+}
+
+shale_status optimizer_configure(optimizer *optimizer, pool *pool, shale_model *model, options *reader) {
+  fault_keep(&reader->fault, read_optimizer(optimizer, options_node(reader, "optimizer")));
+  int64_t epochs = options_integer(reader, "epochs", -1, 0, INT64_MAX);
+  fault_keep(&reader->fault, read_schedule(optimizer, options_node(reader, "schedule"), epochs));
+  optimizer->clip_norm = options_real(reader, "clip_norm", 0, 0, INFINITY);
+  optimizer->overlap = options_flag(reader, "overlap", false);
+  optimizer->parameter_count = model->weight_count;
+  optimizer->parameters = POOL_NEW(pool, parameter, model->weight_count);
+  if (!optimizer->parameters) return SHALE_ERROR_MEMORY;
+  for (weight *w = model->weights; w; w = w->next)
+    if (w->trained) optimizer->parameters[w->index] = describe(optimizer, w);
+  return SHALE_OK;
+}
+
+/* The bucket that a gradient lies in: 0 for those that are never summed with others. */
+static grid_axes bucket_of(const parameter *p) {
+  return p->sharded ? OVER_NONE : distribution_copies(&p->gradient.layout);
+}
+
+shale_status optimizer_allocate(optimizer *optimizer, pool *pool, shale_model *model) {
+  parameter *first = optimizer->parameters, *end = first + optimizer->parameter_count;
+  int64_t entries[COUNT(optimizer->buckets)] = {0};
+  for (const parameter *p = first; p < end; p++)
+    if (p->weight) entries[bucket_of(p)] += block_entries(p->gradient.local);
+  plan *plan = context_plan(model->context, model->device);
+  for (int i = 0; i < COUNT(entries); i++) {
+    optimizer->buckets[i] = device_block(model->device, pool, model->dtype, entries[i], 1);
+    plan_fill(plan, optimizer->buckets[i], 0);
+  }
+  for (parameter *p = end; p-- > first;) {
+    if (!p->weight) continue;
+    block *gradient = &p->gradient.local;
+    entries[bucket_of(p)] -= block_entries(*gradient);
+    gradient->address = block_part(optimizer->buckets[bucket_of(p)], entries[bucket_of(p)], 0, 0, 0).address;
+    for (int i = 0; i < optimizer->moment_count; i++) {
+      p->moments[i] = matrix_allocate(pool, model->context, model->device, model->dtype, p->moments[i].layout);
+      plan_fill(plan, p->moments[i].local, 0);
+    }
+  }
+  if (pool->status != SHALE_OK) return FAIL(pool->status, "%s, for the optimizer", shale_error_message());
+  return context_run(model->context, false);
+}
+
+double optimizer_rate(const optimizer *optimizer, double base_rate, int64_t epoch) {
+  if (optimizer->schedule == SCHEDULE_CONSTANT) return base_rate;
+  int64_t periods = epoch / optimizer->period;
+  if (optimizer->schedule == SCHEDULE_STEP) return base_rate * pow(optimizer->gamma, (double)periods);
+  double height = (1 + cos(M_PI * (double)epoch / (double)optimizer->period)) / 2;
+  return optimizer->least_rate + (base_rate - optimizer->least_rate) * height;
+}
+
+void optimizer_factors(const optimizer *optimizer, double rate, int64_t step, double factors[UPDATE_FACTORS]) {
+  const update_rule *rule = &optimizer->rule;
+  factors[FACTOR_GRADIENT] = 1;
+  factors[FACTOR_RATE] = rate;
+  factors[FACTOR_STEP] = rate / (1 + (double)step * optimizer->rate_decay);
+  factors[FACTOR_CORRECTION] = step == 0 ? 1 : 1 - optimizer->dampening;
+  if (rule->kind != UPDATE_ADAM) return;
+  factors[FACTOR_STEP] = rate / (1 - pow(rule->first_decay, (double)step + 1));
+  factors[FACTOR_CORRECTION] = 1 / sqrt(1 - pow(rule->second_decay, (double)step + 1));
+}

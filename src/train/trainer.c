@@ -1,0 +1,191 @@
+/* A trainer's life and its settings. */
+#include "base/text.h"
+#include "graph/graph.h"
+#include "train/ledger.h"
+
+#include <math.h>
+#include <string.h>
+
+static void record(void *owner, recording *recording, tape *tape, value **streams) {
+  if (recording->purpose == FOR_EVALUATION)
+    trainer_record_evaluation(owner, tape, streams);
+  else
+    trainer_record_step(owner, recording, tape, streams);
+}
+
+static shale_status read_losses(shale_trainer *trainer, const option *node) {
+  const shale_model *model = trainer->model;
+  bool list = node && node->kind == OPTION_LIST;
+  if (list && node->count != model->output_count)
+    return OPTION_REFUSE(node, "loss lists %d, but the model has %d outputs", node->count, model->output_count);
+  const option *item = list ? node->first : node;
+  for (int i = 0; item && i < model->output_count; i++, item = list ? item->next : item) {
+    loss *loss = &trainer->losses[i];
+    TRY(loss_read(item, loss));
+    trainer->target_rows[i] = loss_takes_classes(loss) ? 1 : model->outputs[i]->width;
+    if (loss_takes_classes(loss) && model->outputs[i]->width == 1)
+      return OPTION_REFUSE(item,
+                           "cross_entropy needs an output for each class, but '%s' has 1; for two classes in one "
+                           "output, use bce_with_logits",
+                           model->outputs[i]->name);
+  }
+  return SHALE_OK;
+}
+
+shale_status trainer_configure(shale_model *model, options *reader, shale_trainer **trainer) {
+  *trainer = NULL;
+  TRY(model_seal(model));
+  shale_trainer *t = *trainer = pool_create_owner(sizeof *t);
+  if (!t) return SHALE_ERROR_MEMORY;
+  t->model = model;
+  t->losses = POOL_NEW(&t->pool, loss, model->output_count);
+  t->target_rows = POOL_NEW(&t->pool, int64_t, model->output_count);
+  t->input_handles = POOL_NEW(&t->pool, matrix, model->input_count);
+  t->runner.record = record;
+  t->runner.owner = t;
+  TRY(runner_init(&t->runner, &t->pool, model));
+  fault_keep(&reader->fault, read_losses(t, options_node(reader, "loss")));
+  t->batch = options_integer(reader, "batch", 128, 1, INT64_MAX);
+  t->shuffle = options_flag(reader, "shuffle", true);
+  t->input_gradients = options_flag(reader, "input_gradients", false);
+  TRY(optimizer_configure(&t->optimizer, &t->pool, model, reader));
+  t->progress = (progress){.train_loss = NAN, .step_loss = NAN, .learning_rate = t->optimizer.learning_rate};
+  t->scores = (scores){NAN, NAN, NAN, NAN};
+  return SHALE_OK;
+}
+
+shale_status trainer_allocate(shale_trainer *trainer) {
+  shale_model *model = trainer->model;
+  pool *pool = &trainer->pool;
+  TRY(shale_model_build(model));
+  trainer->ledger =
+      device_allocate(model->device, pool, 1, sizeof(ledger) + sizeof(double[TOTALS]) * model->output_count);
+  trainer->scored = device_block(model->device, pool, SHALE_F64, trainer_score_count(trainer), 1);
+  trainer->score_sums = POOL_NEW(pool, double, trainer_score_count(trainer));
+  TRY(comm_agree(&model->context->comm,
+                 pool->status != SHALE_OK ? pool->status : optimizer_allocate(&trainer->optimizer, pool, model)));
+  trainer_resume(trainer);
+  return SHALE_OK;
+}
+
+static shale_status configure(shale_model *model, pool *scratch, const char *text, shale_trainer **trainer) {
+  option *map = NULL;
+  options reader;
+  TRY(options_parse(scratch, text, &map));
+  options_open(&reader, map);
+  TRY(trainer_configure(model, &reader, trainer));
+  return options_close(&reader);
+}
+
+shale_status shale_trainer_create(shale_model *model, const char *options, shale_trainer **trainer) {
+  *trainer = NULL;
+  TRY(shale_model_build(model));
+  comm *comm = &model->context->comm;
+  TRY(comm_check(comm, "shale_trainer_create(%s)", options ? options : ""));
+  pool scratch = {0};
+  shale_trainer *made = NULL;
+  shale_status status = comm_agree(comm, configure(model, &scratch, options, &made));
+  pool_release(&scratch);
+  if (status == SHALE_OK) status = trainer_allocate(made);
+  if (status == SHALE_OK)
+    *trainer = made;
+  else
+    shale_trainer_destroy(made);
+  return status;
+}
+
+void shale_trainer_destroy(shale_trainer *trainer) {
+  if (trainer) pool_release(&trainer->pool);
+}
+
+static double bytes_of(const matrix *m) { return (double)block_entries(m->local) * (double)dtype_size(m->local.dtype); }
+
+shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph, int64_t samples, footprint *result) {
+  const shale_model *model = trainer->model;
+  const comm *comm = &model->context->comm;
+  *result = (footprint){0};
+  for (const weight *w = model->weights; w; w = w->next) {
+    const parameter *p = &trainer->optimizer.parameters[w->index];
+    result->weights += bytes_of(&w->value);
+    result->gradients += bytes_of(&p->gradient);
+    result->moments += bytes_of(&p->moments[0]) + bytes_of(&p->moments[1]);
+  }
+  struct samples *batch = &trainer->runner.chunk;
+  rule columns = graph ? graph_columns(graph, false) : rule_even(comm, OVER_ALL, samples);
+  batch->graph = graph;
+  for (int rank = 0; rank < comm->ranks; rank++)
+    batch->starts[rank + 1] = batch->starts[rank] + rule_count(&columns, rank);
+  memset(batch->streams, 0, (size_t)stream_count(model) * sizeof(matrix));
+  for (int i = 0; i < model->input_count + model->output_count; i++) {
+    int output = i - model->input_count;
+    const layer *l = output < 0 ? model->inputs[i] : model->outputs[output];
+    batch->streams[i] =
+        matrix_describe(model->context, model->device, model->dtype,
+                        samples_layout(batch, comm, l->kind, output < 0 ? l->width : trainer->target_rows[output]));
+  }
+  recording draft = {0};
+  shale_status status = runner_draft(&trainer->runner, FOR_STEP, batch, &draft);
+  result->activations = (double)draft.plan.bytes;
+  plan_release(&draft.once);
+  plan_release(&draft.plan);
+  return status;
+}
+
+shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_graph *graph,
+                          shale_matrix *const *inputs, shale_matrix *const *targets) {
+  const shale_model *model = trainer->model;
+  TRY(comm_check(&model->context->comm, "shale_trainer_%s(step %lld, %lld samples, rate %g)", call,
+                 (long long)trainer->progress.steps, (long long)(inputs && inputs[0] ? matrix_columns(inputs[0]) : 0),
+                 trainer->progress.learning_rate));
+  trainer->open = NULL;
+  if (targets && !trainer->losses[0].name) return REFUSE("the trainer has no loss; give it one, as in \"loss: mse\"");
+  for (int i = 1; trainer->sample_weights && i < model->output_count; i++)
+    if (model->outputs[i]->kind != model->outputs[0]->kind)
+      return REFUSE("sample weights cannot serve both node and edge outputs");
+  return runner_take(&trainer->runner, graph, inputs, targets, trainer->target_rows, trainer->sample_weights,
+                     trainer->ids);
+}
+
+void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids) { trainer->ids = ids; }
+
+void shale_trainer_set_sample_weights(shale_trainer *trainer, const shale_matrix *weights) {
+  trainer->sample_weights = weights;
+}
+
+shale_status shale_trainer_set_learning_rate(shale_trainer *trainer, double rate) {
+  if (!isfinite(rate) || rate < 0) return REFUSE("the learning rate is %g; expected a number of at least 0", rate);
+  trainer->progress.learning_rate = rate;
+  return SHALE_OK;
+}
+
+void shale_trainer_set_observer(shale_trainer *trainer, shale_trainer_observer *observer, void *user) {
+  trainer->observer = observer;
+  trainer->user = user;
+}
+
+shale_status shale_trainer_metric(shale_trainer *trainer, const char *key, double *value) {
+  TRY(comm_check(&trainer->model->context->comm, "shale_trainer_metric(%s)", key));
+  TRY(trainer_settle(trainer));
+  const progress *p = &trainer->progress;
+  const scores *s = &trainer->scores;
+  const struct {
+    const char *key;
+    double value;
+  } metrics[] = {{"step_loss", p->step_loss},
+                 {"train_loss", p->train_loss},
+                 {"steps", (double)p->steps},
+                 {"epochs", (double)p->epochs},
+                 {"learning_rate", optimizer_rate(&trainer->optimizer, p->learning_rate, p->epochs)},
+                 {"loss", s->loss},
+                 {"accuracy", s->accuracy},
+                 {"rmse", s->rmse},
+                 {"r2", s->r2}};
+  suggestion nearest = {.typed = key};
+  for (int i = 0; i < COUNT(metrics); i++) {
+    suggestion_offer(&nearest, metrics[i].key);
+    *value = metrics[i].value;
+    if (strcmp(key, metrics[i].key) == 0) return SHALE_OK;
+  }
+  *value = NAN;
+  return REFUSE("unknown metric '%s'%s", key, suggestion_phrase(&nearest).text);
+}
