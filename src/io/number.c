@@ -149,6 +149,12 @@ static bool parse_word(const char *text, const char *end, bool negative, number 
 
 bool number_parse(const char *text, const char *end, char decimal, number *result) {
   if (text == end || end - text > NUMBER_TEXT_LIMIT) return false;
+  /* Edge lists and labels are nothing but short counts. */
+  uint64_t count = 0;
+  if (end - text < DIGIT_LIMIT && take_digits(text, end, &count) == end) {
+    *result = (number){(double)(int64_t)count, (int64_t)count, true};
+    return true;
+  }
   size_t minus = is_digit(*text) ? 0 : (*text == '-') + prefix(text, end, "\xe2\x88\x92");
   text += minus + (*text == '+');
   return parse_plain(text, end, minus, decimal, result) || parse_grouped(text, end, minus, result) ||

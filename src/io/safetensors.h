@@ -6,7 +6,7 @@
 #include "io/format.h"
 
 /* Fills in the tensors and notes of an archive that has its input. */
-shale_status safetensors_parse(pool *pool, archive *archive);
+shale_status safetensors_parse(pool *pool, archive *self);
 
 /* Makes `source` a tensor's values, in a shape that has as many. */
 shale_status safetensors_open_tensor(source *source, const archive_tensor *tensor, int axes, const int64_t *shape);

@@ -22,7 +22,7 @@ static int64_t sorted_position(const char *const *words, int64_t count, const ch
 }
 
 shale_status table_look_up(table *table, int64_t column, const vocabulary *words, int64_t *position) {
-  const char *word = NULL;
+  const char *word = "";
   TRY(table_word(table, column, &word));
   bool found = false;
   *position = sorted_position(words->words, words->count, word, &found);
@@ -89,7 +89,7 @@ static shale_status count_numbers(const collection *set, int64_t *numbers) {
 
 static shale_status collect_share(collection *set, buffer *packed) {
   for (int64_t row = set->first_row; row < set->end_row; row++) {
-    const char *word = NULL;
+    const char *word = "";
     TRY(table_go_to(set->source->state, row));
     TRY(table_word(set->source->state, set->column, &word));
     TRY(collect(set, word));

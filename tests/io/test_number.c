@@ -41,22 +41,10 @@ TEST(numbers_are_correctly_rounded) {
 }
 
 TEST(numbers_have_many_spellings) {
-  static const char *const same[] = {"1234.5",
-                                     "+1234,5",
-                                     "0.12345D+04",
-                                     "12345d-1",
-                                     "1,234.5",
-                                     "1.234,5",
-                                     "1 234,5",
-                                     "1'234.5",
-                                     "1\xc2\xa0"
-                                     "234,5",
-                                     "0.12345+004"};
+  static const char *const same[] = {"1234.5",  "+1234,5", "0.12345D+04", "12345d-1",     "1,234.5",
+                                     "1.234,5", "1 234,5", "1'234.5",     "1\u00a0234,5", "0.12345+004"};
   for (int i = 0; i < COUNT(same); i++) CHECK(parse(same[i]).real == 1234.5);
-  CHECK(parse("\xe2\x88\x92"
-              "2")
-                .real == -2 &&
-        parse("TRUE").real == 1 && parse("-Inf").real == -INFINITY);
+  CHECK(parse("\u22122").real == -2 && parse("TRUE").real == 1 && parse("-Inf").real == -INFINITY);
   CHECK(parse("9223372036854775807").integer == INT64_MAX && parse("-9223372036854775808").integer == INT64_MIN);
   CHECK(!parse("9223372036854775808").whole && !parse("2.5").whole && parse("3.000e+00").integer == 3);
   CHECK(parse("1,234").ambiguous && !parse("0,234").ambiguous && !parse("1234,567").ambiguous);
