@@ -70,7 +70,8 @@ static int64_t order_of(const tally *t, number x) {
 
 /* Combines `count` results over a group, and finishes them. For ARGMAX, the values become the positions, which must be
  * global, or INT64_MAX where this rank has no entry. */
-static void combine_ranks(tally *t, grid_axes over, number *values, int64_t *positions, int64_t count, int64_t terms) {
+static void combine_ranks(tally *t, grid_axes over, number *values, const int64_t *positions, int64_t count,
+                          int64_t terms) {
   comm *comm = &t->x->context->comm;
   if (t->kind != SHALE_ARGMAX) {
     comm_allreduce(comm, over, values, count, t->dtype, t->across);

@@ -72,7 +72,7 @@ ALWAYS_INLINE void move_sheet(shale_dtype source, shale_dtype target, bool add, 
   const int64_t from_size = (int64_t)dtype_size(source), to_size = (int64_t)dtype_size(target);
   const char *from = s.from;
   char *to = s.to;
-  const copy_run first = s.runs[0];
+  const copy_run first = s.runs[0], last = s.runs[s.run_count - 1];
   if (s.run_count == 1 && first.length < SHORT_RUN) {
     for (int64_t i = 0; i < first.length; i++)
       for (int j = 0; j < s.columns; j++)
@@ -80,11 +80,13 @@ ALWAYS_INLINE void move_sheet(shale_dtype source, shale_dtype target, bool add, 
                    s.to_columns[j] + first.to + i * first.to_step);
     return;
   }
+  const int64_t from_reach = last.from + last.length * last.from_step - first.from;
+  const int64_t to_reach = last.to + last.length * last.to_step - first.to;
   for (int j = 0; j < s.columns; j++) {
     int ahead = j + PREFETCH_COLUMNS;
     if (ahead < s.columns) {
-      prefetch_run(from + (s.from_columns[ahead] + first.from) * from_size, first.length * first.from_step, from_size);
-      prefetch_run(to + (s.to_columns[ahead] + first.to) * to_size, first.length * first.to_step, to_size);
+      prefetch_run(from + (s.from_columns[ahead] + first.from) * from_size, from_reach, from_size);
+      prefetch_run(to + (s.to_columns[ahead] + first.to) * to_size, to_reach, to_size);
     }
     for (const copy_run *r = s.runs; r < s.runs + s.run_count; r++)
       move_run(source, target, add, from + (s.from_columns[j] + r->from) * from_size,
