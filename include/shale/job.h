@@ -56,6 +56,11 @@ SHALE_API double shale_job_metric(const shale_job *job, const char *key);
  * shale_text_destroy. Collective. */
 SHALE_API shale_status shale_job_describe(shale_job *job, const char *options, char **text);
 
+/* Partitions a graph job's nodes for `parts` ranks, and writes a file for its `partition` key. Options:
+ *   method: metis|balanced   default: the job's own, if it names one, and otherwise METIS if the build has it
+ * Collective. */
+SHALE_API shale_status shale_job_partition(shale_job *job, int parts, const char *path, const char *options);
+
 /* Runs a model on the rows of the file `features`, a few at a time, and writes a row of `output` for each. `model` is a
  * path as for shale_model_load, whose options apply. Further options:
  *   edges: FILE, edge_features: FILE   for a model with graph layers

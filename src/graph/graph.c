@@ -95,6 +95,20 @@ shale_status shale_graph_create_partitioned(shale_context *context, int64_t loca
   return status;
 }
 
+shale_graph *graph_sketch(pool *pool, shale_context *context, device *device, int64_t nodes, int64_t edges) {
+  const int ranks = context->comm.ranks;
+  shale_graph sketch = {.context = context, .device = device, .sketch = true, .own = nodes / ranks};
+  sketch.nodes.starts = POOL_NEW(pool, int64_t, ranks + 1);
+  sketch.edges.starts = POOL_NEW(pool, int64_t, ranks + 1);
+  sketch.sent_counts = sketch.halo_counts = POOL_NEW(pool, int64_t, ranks);
+  if (!sketch.nodes.starts || !sketch.edges.starts || !sketch.sent_counts) return NULL;
+  for (int rank = 0; rank <= ranks; rank++) {
+    sketch.nodes.starts[rank] = sketch.own * rank;
+    sketch.edges.starts[rank] = edges / ranks * rank;
+  }
+  return pool_copy(pool, &sketch, 1, sizeof sketch);
+}
+
 void shale_graph_destroy(shale_graph *graph) {
   if (graph) pool_release(&graph->pool);
 }

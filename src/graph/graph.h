@@ -66,6 +66,7 @@ struct shale_graph {
   device *device;
   uint64_t serial;
   bool undirected;
+  bool sketch;   /* it has counts alone: enough to size a plan, but not to run one */
   bool arranged; /* the matrices that come with it are in its own order already */
 
   ownership nodes, edges;
@@ -80,6 +81,9 @@ struct shale_graph {
   adjacency plain, looped; /* the second has exactly one loop at each node */
   const sparse_features *features;
 };
+
+/* A sketch in `pool` of a graph that is spread evenly, or NULL if memory ran out. Local. */
+shale_graph *graph_sketch(pool *pool, shale_context *context, device *device, int64_t nodes, int64_t edges);
 
 /* The ranges of nodes or edges that the ranks own, and those in which they take the matrices of a call. */
 rule graph_columns(const shale_graph *graph, bool edges);

@@ -31,9 +31,11 @@ static bool succeeded(plan *plan, shale_graph *graph) {
   return plan_check(plan, status);
 }
 
-/* A caller cannot tell what a graph has cached, so it may do so although it is constant. NULL after a failure. */
+/* A caller cannot tell what a graph has cached, so it may do so although it is constant. NULL after a failure, and
+ * for a sketch. */
 static adjacency *adjacency_of(plan *plan, const shale_graph *constant, bool looped, shale_graph **graph) {
   *graph = (shale_graph *)constant;
+  if (constant->sketch) return NULL;
   if (looped && !constant->looped.starts) add_loops(*graph);
   return !succeeded(plan, *graph) ? NULL : looped ? &(*graph)->looped : &(*graph)->plain;
 }
@@ -121,7 +123,7 @@ static lists cached_lists(plan *plan, shale_graph *graph, adjacency *a, lists_ki
 lists graph_lists(plan *plan, const shale_graph *graph, bool looped, lists_kind kind) {
   shale_graph *keeper = NULL;
   adjacency *a = adjacency_of(plan, graph, looped, &keeper);
-  if (!a) return (lists){0};
+  if (!a) return (lists){.count = graph->edges.starts[1] + (looped ? graph->own : 0)};
   if (kind != LISTS_IN_EDGES && kind != LISTS_OUT_EDGES) return cached_lists(plan, keeper, a, kind);
   lists nodes = cached_lists(plan, keeper, a, kind == LISTS_IN_EDGES ? LISTS_IN_NEIGHBOURS : LISTS_OUT_NEIGHBOURS);
   return (lists){nodes.starts, nodes.positions, {0}, nodes.count, nodes.entries, nodes.own_entries};
@@ -130,7 +132,7 @@ lists graph_lists(plan *plan, const shale_graph *graph, bool looped, lists_kind 
 block graph_scales(plan *plan, const shale_graph *graph, bool looped, scale_kind kind, shale_dtype dtype) {
   shale_graph *keeper = NULL;
   adjacency *a = adjacency_of(plan, graph, looped, &keeper);
-  if (!a || kind == SCALE_NONE) return (block){0};
+  if (!a || kind == SCALE_NONE) return block_of(NULL, dtype, 1, graph->own, 1);
   if (block_is_given(a->scales[kind][dtype])) return a->scales[kind][dtype];
   int64_t count = graph->own + graph->halo;
   void *scales = pool_reserve(&keeper->pool, count, dtype_size(dtype));
@@ -143,7 +145,7 @@ block graph_scales(plan *plan, const shale_graph *graph, bool looped, scale_kind
   }
   block made = row_mirror(graph->device, &keeper->pool, scales, dtype, count);
   if (succeeded(plan, keeper)) a->scales[kind][dtype] = made;
-  return a->scales[kind][dtype];
+  return made;
 }
 
 block graph_edge_ids(plan *plan, const shale_graph *graph, bool looped) {

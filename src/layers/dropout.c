@@ -1,5 +1,5 @@
 /* Dropout. The mask is never stored: it follows from the seed, the step, and each entry's feature and sample. */
-#include "layers/layer.h"
+#include "layers/messages.h"
 
 typedef struct {
   random_work draw;
@@ -37,20 +37,30 @@ static block ids_under(tape *tape, const domain *domain, rule columns) {
   return to.local;
 }
 
-value *tape_dropout(tape *tape, value *x, tensor_kind kind, double probability, int stream) {
+/* The entries get the mask that they would have in a dense matrix. */
+static value *drop_sparse(tape *tape, value *x, random_work draw) {
+  value *result = tape_sparse_like(tape, x, false);
+  plan_kernel(tape->plan,
+              (kernel){KERNEL_RANDOM, READS(x->matrix.local, tape->step, x->sparse->ids, x->sparse->by_node.indices),
+                       WRITES(result->matrix.local), .random = draw});
+  return result;
+}
+
+value *tape_dropout(tape *tape, value *x, const domain *domain, double probability, int stream) {
   if (!tape->training || probability == 0) return x;
+  const random_work draw = {RANDOM_DROPOUT, philox_key(tape->model->seed, PURPOSE_DROPOUT, (uint64_t)stream),
+                            probability};
+  if (x->sparse) return drop_sparse(tape, x, draw);
   const comm *comm = &tape->model->context->comm;
   const distribution layout = x->matrix.layout;
   node *node = NULL;
   value *result = tape_result(tape, layout, &x, 1, false, sizeof(mask), &node);
   if (!node) return result;
   mask *m = node->state;
-  m->ids = ids_under(tape, &tape->domains[kind], layout.columns);
-  m->draw = (random_work){.kind = RANDOM_DROPOUT,
-                          .key = philox_key(tape->model->seed, PURPOSE_DROPOUT, (uint64_t)stream),
-                          .first = probability,
-                          .rows = plan_global_indices(tape->plan, comm, &layout.rows),
-                          .columns = plan_global_indices(tape->plan, comm, &layout.columns)};
+  m->ids = ids_under(tape, domain, layout.columns);
+  m->draw = draw;
+  m->draw.rows = plan_global_indices(tape->plan, comm, &layout.rows);
+  m->draw.columns = plan_global_indices(tape->plan, comm, &layout.columns);
   apply_mask(tape, m, x->matrix.local, result->matrix.local);
   node->backward = backward;
   node->entrywise = true;
@@ -63,7 +73,10 @@ static shale_status configure(layer *layer, options *reader) {
 }
 
 static value *record(tape *tape, const layer *layer, value *const *inputs) {
-  return tape_dropout(tape, inputs[0], layer->kind, *(double *)layer->settings, layer->index);
+  domain columns = tape->domains[layer->kind];
+  if (tape->training && layer->kind == KIND_EDGE) columns.ids = graph_edge_ids(tape->plan, tape->graph, false);
+  return tape_dropout(tape, inputs[0], &columns, *(double *)layer->settings, layer->index);
 }
 
-const layer_type dropout_layer = {"dropout", 1, 1, sizeof(double), .configure = configure, .record = record};
+const layer_type dropout_layer = {"dropout",       1, 1, sizeof(double), .takes_sparse = true, .configure = configure,
+                                  .record = record};

@@ -8,8 +8,9 @@ struct layer_type {
   const char *name;
   int least_inputs, most_inputs;
   size_t settings_size;
-  bool uses_graph;  /* and so runs in `column` layout */
-  bool mixes_kinds; /* or else all its inputs must be of one kind */
+  bool uses_graph;   /* and so runs in `column` layout */
+  bool takes_sparse; /* or else a sparse input is made dense for it */
+  bool mixes_kinds;  /* or else all its inputs must be of one kind */
 
   /* Reads its keys from the reader, checks its inputs, sets its shape (at first that of the first input) and kind, and
    * adds its weights. A bad key's failure can be left in the reader. */
@@ -35,6 +36,9 @@ typedef struct registered_layer {
 /* For configure. The first makes the output flat, and the second reads the key `activation`. */
 void layer_set_width(layer *layer, int64_t width);
 void layer_read_activation(layer *layer, options *reader);
+
+/* For a layer whose width is its key `units`: does both, and returns the width. */
+int64_t layer_read_units(layer *layer, options *reader);
 
 /* A weight that the keys `init`, `frozen`, `weight_decay` and `weights` apply to. `columns` is 0 for a vector, which
  * keeps its usual start, unless its key is "weight". The result's shape, dtype and `trained` may be adjusted; it

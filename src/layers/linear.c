@@ -1,5 +1,5 @@
 /* The product with a weight matrix, on the tape. */
-#include "layers/tape.h"
+#include "layers/messages.h"
 
 /* The weights come first, so that their update directly follows their gradient and is fused with it. */
 enum { WEIGHTS, INPUT, BIAS };
@@ -16,12 +16,15 @@ static void backward(tape *tape, const node *node) {
                         (gemm_work){.transpose_a = true});
 }
 
+void tape_bias_gradient(tape *tape, value *bias, block result_gradient) {
+  if (!bias->needs_gradient) return;
+  bool accumulate = false;
+  block gradient = tape_gradient(tape, bias, &accumulate);
+  plan_reduce(tape->plan, REDUCE_SUM, true, result_gradient, gradient, accumulate);
+}
+
 static void backward_weights(tape *tape, const node *node) {
-  if (node->input_count > BIAS && node->inputs[BIAS]->needs_gradient) {
-    bool accumulate = false;
-    block gradient = tape_gradient(tape, node->inputs[BIAS], &accumulate);
-    plan_reduce(tape->plan, REDUCE_SUM, true, node->result->gradient, gradient, accumulate);
-  }
+  if (node->input_count > BIAS) tape_bias_gradient(tape, node->inputs[BIAS], node->result->gradient);
   product_into_gradient(tape, node->inputs[WEIGHTS], node->result->gradient, node->inputs[INPUT]->matrix.local,
                         (gemm_work){.transpose_b = true});
 }
@@ -41,6 +44,7 @@ static value *local_product(tape *tape, value *weights, value *x, value *bias) {
 
 value *tape_linear(tape *tape, value *weights, value *x, value *bias) {
   const distribution held = weights->matrix.layout;
+  if (x->sparse) return tape_sparse_linear(tape, weights, x, bias);
   if (held.columns.over == OVER_NONE) return local_product(tape, weights, x, bias);
   /* Distributed weights stay in place. Each grid column gets the features that its weights multiply, of all samples,
    * and the partial products are summed along the grid's rows. */

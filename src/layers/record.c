@@ -1,5 +1,5 @@
 /* Records a whole model on a tape, layer by layer, with changes of layout where they are needed. */
-#include "layers/layer.h"
+#include "layers/messages.h"
 
 #include <string.h>
 
@@ -28,6 +28,7 @@ static value *affine(tape *tape, const char *expression, value *x, const normali
 
 value *tape_normalize(tape *tape, value *x, const normalization *normalization) {
   if (normalization->kind == NORMALIZE_NONE) return x;
+  if (x->sparse) return tape_sparse_normalize(tape, x, normalization);
   if (normalization->kind == NORMALIZE_AFFINE) return affine(tape, "(a - b) / c", x, normalization);
   value *sums = tape_sum(tape, tape_map(tape, "abs(a)", &x, 1, NULL), false);
   return tape_map(tape, "safe_div(a, b)", VALUES(x, sums), NULL);
@@ -39,7 +40,7 @@ value *tape_denormalize(tape *tape, value *x, const normalization *normalization
 
 /* A layer's output, in `column` and in `element` layout; each is made when it is first asked for. */
 typedef struct {
-  value *in_layout[2];
+  value *in_layout[2], *sparse;
 } forms;
 
 static forms *forms_of(const tape *tape, forms *all, const layer *l) {
@@ -48,6 +49,7 @@ static forms *forms_of(const tape *tape, forms *all, const layer *l) {
 
 static value *fetch(tape *tape, forms *all, const layer *l, bool element) {
   value **form = forms_of(tape, all, l)->in_layout;
+  if (!form[false] && !form[true]) form[false] = tape_densify(tape, forms_of(tape, all, l)->sparse);
   if (!form[element]) form[element] = tape_spread(tape, form[!element], tape_layout(tape, l->kind, element, l->width));
   return form[element];
 }
@@ -55,10 +57,19 @@ static value *fetch(tape *tape, forms *all, const layer *l, bool element) {
 static value *record_layer(tape *tape, forms *all, const layer *l) {
   value **inputs = POOL_NEW(&tape->plan->pool, value *, l->input_count);
   if (!inputs) return NULL;
-  for (int i = 0; i < l->input_count; i++) inputs[i] = fetch(tape, all, l->inputs[i], l->element);
+  for (int i = 0; i < l->input_count; i++) {
+    value *sparse = l->type->takes_sparse && !l->element ? forms_of(tape, all, l->inputs[i])->sparse : NULL;
+    inputs[i] = sparse ? sparse : fetch(tape, all, l->inputs[i], l->element);
+  }
   if (!plan_check(tape->plan, SHALE_OK)) return NULL;
   value *result = l->type->record(tape, l, inputs);
   return l->activation ? tape_map(tape, l->activation, &result, 1, NULL) : result;
+}
+
+/* An input that is left out stands for the graph's sparse features. */
+static value *record_input(tape *tape, const layer *l, value *given) {
+  return tape_normalize(tape, given ? tape_reorder(tape, given, l->kind, false) : tape_sparse_input(tape),
+                        &l->normalization);
 }
 
 static bool add_weights(tape *tape) {
@@ -73,17 +84,19 @@ static bool add_weights(tape *tape) {
 
 void model_record(tape *tape, value *const *inputs, value **outputs) {
   const shale_model *model = tape->model;
-  tape->failed.matrix = inputs[0]->matrix;
+  tape->failed.matrix =
+      matrix_describe(model->context, model->device, model->dtype, tape_layout(tape, KIND_SAMPLE, false, 1));
   for (int i = 0; i < model->output_count; i++) outputs[i] = &tape->failed;
   forms *all = POOL_NEW(&tape->plan->pool, forms, model->layer_count);
   if (!add_weights(tape) || !all) return;
   for (const layer *l = model->first; l; l = l->next) {
-    value *result = l->type ? record_layer(tape, all, l) : tape_normalize(tape, inputs[l->index], &l->normalization);
+    value *result = l->type ? record_layer(tape, all, l) : record_input(tape, l, inputs[l->index]);
     if (!plan_check(tape->plan, SHALE_OK)) return;
-    forms_of(tape, all, l)->in_layout[l->element] = result;
+    forms *own = forms_of(tape, all, l);
+    *(result->sparse ? &own->sparse : &own->in_layout[l->element]) = result;
   }
   for (int i = 0; i < model->output_count; i++) {
-    outputs[i] = fetch(tape, all, model->outputs[i], false);
+    outputs[i] = tape_reorder(tape, fetch(tape, all, model->outputs[i], false), model->outputs[i]->kind, true);
     outputs[i]->consumers++;
   }
 }

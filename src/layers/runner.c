@@ -35,31 +35,36 @@ static tensor_kind kind_of_stream(const shale_model *model, int stream) {
   return model->outputs[stream == stream_of_weights(model) ? 0 : stream - model->input_count]->kind;
 }
 
-/* Whether a stream is a graph's constant input, which the recording reads where it lies. */
-static bool is_bound(const shale_model *model, const samples *samples, int stream) {
-  if (!samples->graph || stream >= model->input_count || !model->inputs[stream]->constant) return false;
-  const matrix *given = &samples->streams[stream];
-  const comm *comm = &model->context->comm;
-  distribution layout = samples_layout(samples, comm, kind_of_stream(model, stream), matrix_rows(given));
-  return given->device == model->device && given->local.dtype == model->dtype &&
-         distribution_equal(comm, &given->layout, &layout);
+static bool is_constant(const shale_model *model, const samples *samples, int stream) {
+  return samples->graph && stream < model->input_count && model->inputs[stream]->constant;
+}
+
+/* A constant input is read where it lies, if that suits; otherwise it is copied, once. */
+static matrix constant_feed(const shale_model *model, recording *r, const matrix *given, distribution layout) {
+  if (given->device == model->device && given->local.dtype == model->dtype &&
+      distribution_equal(&model->context->comm, &given->layout, &layout))
+    return (matrix){model->context, model->device, layout, given->local};
+  return matrix_allocate(&r->plan.pool, model->context, model->device, model->dtype, layout);
 }
 
 /* Gives every stream that is present a feed, and a value for it. */
 static value **record_feeds(tape *tape, recording *r, const samples *samples) {
   const shale_model *model = tape->model;
+  const struct samples recorded = {samples->graph, NULL, r->starts};
   value **values = POOL_NEW(&r->plan.pool, value *, stream_count(model));
   for (int i = 0; values && i < stream_count(model); i++) {
     const matrix *given = &samples->streams[i];
     if (!given->context) continue;
-    bool bound = is_bound(model, samples, i);
-    distribution layout = tape_layout(tape, kind_of_stream(model, i), false, matrix_rows(given));
-    r->feeds[i] =
-        bound ? (matrix){model->context, model->device, layout, given->local}
-              : matrix_buffer(&r->plan, model->context, i == stream_of_ids(model) ? SHALE_I64 : model->dtype, layout);
+    bool constant = is_constant(model, samples, i);
+    distribution layout =
+        samples_layout(&recorded, &model->context->comm, kind_of_stream(model, i), matrix_rows(given));
+    if (constant) r->constants[i] = given->local.address;
+    r->feeds[i] = constant ? constant_feed(model, r, given, layout)
+                           : matrix_buffer(&r->plan, model->context,
+                                           i == stream_of_ids(model) ? SHALE_I64 : model->dtype, layout);
     plan_hold(&r->plan, r->feeds[i].local);
     values[i] = tape_value(tape, r->feeds[i]);
-    values[i]->constant = bound;
+    values[i]->constant = constant;
   }
   return values;
 }
@@ -80,11 +85,17 @@ static shale_status record(runner *runner, int purpose, const samples *samples, 
   r->starts = pool_copy(&r->plan.pool, samples->starts, comm->ranks + 1, sizeof(int64_t));
   r->feeds = POOL_NEW(&r->plan.pool, matrix, stream_count(model));
   r->results = POOL_NEW(&r->plan.pool, matrix, 2 * model->output_count + model->input_count);
+  r->constants = POOL_NEW(&r->plan.pool, uintptr_t, model->input_count);
   TRY(r->plan.pool.status);
 
   tape tape = {.plan = &r->plan, .once = &r->once, .model = model, .graph = samples->graph};
   tape.domains[KIND_SAMPLE].columns = rule_ranges(comm, OVER_ALL, r->starts);
-  if (samples->graph) tape.domains[KIND_EDGE].columns = graph_columns(samples->graph, true);
+  if (samples->graph) {
+    tape.domains[KIND_SAMPLE] = (domain){graph_columns(samples->graph, false), samples->graph->own_ids};
+    tape.domains[KIND_EDGE].columns = graph_columns(samples->graph, true);
+    /* Constants have memory from the start, and a sketch must take none. */
+    if (samples->graph->sketch) tape.once = NULL;
+  }
   value **streams = record_feeds(&tape, r, samples);
   if (!samples->graph) tape.domains[KIND_SAMPLE].ids = r->feeds[stream_of_ids(model)].local;
   if (plan_check(&r->plan, SHALE_OK)) runner->record(runner->owner, r, &tape, streams);
@@ -105,7 +116,7 @@ static bool fits(const runner *runner, const recording *r, int purpose, const sa
   for (int i = 0; i < stream_count(model); i++) {
     const matrix *given = &samples->streams[i], *feed = &r->feeds[i];
     if (!given->context != !feed->context) return false;
-    if (given->context && is_bound(model, samples, i) != (feed->local.buffer == 0)) return false;
+    if (given->context && is_constant(model, samples, i) != (feed->local.buffer == 0)) return false;
   }
   return true;
 }
@@ -115,7 +126,7 @@ static bool constants_moved(const runner *runner, const recording *r, const samp
   int32_t moved = 0;
   if (!samples->graph) return false;
   for (int i = 0; i < runner->model->input_count; i++)
-    moved |= r->feeds[i].local.buffer == 0 && r->feeds[i].local.address != samples->streams[i].local.address;
+    moved |= is_constant(runner->model, samples, i) && r->constants[i] != samples->streams[i].local.address;
   comm_allreduce(&runner->model->context->comm, OVER_ALL, &moved, 1, SHALE_I32, REDUCE_MAX);
   return moved;
 }
@@ -146,7 +157,7 @@ matrix recording_resolve(const recording *recording, matrix buffer) {
 shale_status runner_transfer(const matrix *from, const matrix *to) {
   if (from->device != to->device || !distribution_equal(&to->context->comm, &from->layout, &to->layout))
     return matrix_move(from, to, 0);
-  if (block_entries(to->local) > 0)
+  if (block_entries(to->local) > 0 && !block_is_same(from->local, to->local))
     device_launch(to->device, &(kernel){KERNEL_COPY, READS(from->local), WRITES(to->local),
                                         .copy = {.rows = to->local.rows, .columns = to->local.columns}});
   return SHALE_OK;
@@ -154,7 +165,7 @@ shale_status runner_transfer(const matrix *from, const matrix *to) {
 
 shale_status runner_feed(const runner *runner, recording *recording, const samples *samples) {
   for (int i = 0; i < stream_count(runner->model); i++) {
-    if (recording->feeds[i].local.buffer == 0) continue;
+    if (!recording->feeds[i].context || (recording->primed && is_constant(runner->model, samples, i))) continue;
     matrix feed = recording_resolve(recording, recording->feeds[i]);
     TRY(runner_transfer(&samples->streams[i], &feed));
   }

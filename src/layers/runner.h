@@ -24,8 +24,9 @@ typedef struct {
   int purpose, version;
   uint64_t graph, last_use;
   int64_t *starts;
-  matrix *feeds;   /* by stream: buffers that the caller fills before a run */
-  matrix *results; /* as its recorder likes: two for each output, then one for each input */
+  matrix *feeds;        /* by stream: buffers that the caller fills before a run */
+  uintptr_t *constants; /* by input: where the caller's matrix lay, if it is constant */
+  matrix *results;      /* as its recorder likes: two for each output, then one for each input */
   int pauses[2];
   bool primed; /* whether `once` has run */
 } recording;
@@ -59,6 +60,9 @@ shale_status runner_check(const runner *runner, const matrix *given, const char 
 
 /* The layout of a stream of these samples. */
 distribution samples_layout(const samples *samples, const comm *comm, tensor_kind kind, int64_t rows);
+
+/* Whether their graph has sparse features that can serve as this input. */
+bool samples_have_sparse(const samples *samples, const layer *input);
 
 /* How many samples a rank should take at a time when any number would do. */
 int64_t runner_chunk_limit(const runner *runner);

@@ -5,14 +5,21 @@
 #include <string.h>
 
 distribution samples_layout(const samples *samples, const comm *comm, tensor_kind kind, int64_t rows) {
-  return (distribution){rule_whole(rows), kind == KIND_EDGE ? graph_columns(samples->graph, true)
+  return (distribution){rule_whole(rows), kind == KIND_EDGE ? graph_given_columns(samples->graph, true)
                                                             : rule_ranges(comm, OVER_ALL, samples->starts)};
+}
+
+bool samples_have_sparse(const samples *samples, const layer *input) {
+  const sparse_features *features = samples->graph ? samples->graph->features : NULL;
+  return features && input->kind == KIND_SAMPLE && input->width == features->width;
 }
 
 shale_status runner_check(const runner *runner, const matrix *given, const char *role, int index, int64_t rows,
                           tensor_kind kind) {
   const shale_context *context = runner->model->context;
   int64_t columns = samples_layout(&runner->samples, &context->comm, kind, rows).columns.length;
+  if (kind == KIND_EDGE && runner->samples.graph->undirected)
+    return REFUSE("%s %d has a column for each edge, but an undirected graph's edges have no order", role, index);
   if (!given) return REFUSE("%s %d is NULL", role, index);
   if (given->context != context) return REFUSE("%s %d belongs to another context than the model", role, index);
   if (matrix_rows(given) == rows && matrix_columns(given) == columns) return SHALE_OK;
@@ -45,16 +52,18 @@ shale_status runner_take(runner *runner, const shale_graph *graph, shale_matrix 
   const comm *comm = &model->context->comm;
   samples *s = &runner->samples;
   if (model->uses_graph && !graph) return REFUSE("the model has graph layers, so it needs a graph");
-  if (graph && graph->device != model->device) return REFUSE("the graph and the model are on different devices");
+  if (graph && (graph->context != model->context || graph->device != model->device))
+    return REFUSE("the graph and the model are on different devices, or belong to different contexts");
   if (!inputs || (!graph && !inputs[0])) return REFUSE("input 0 is NULL");
   pool_rewind(&runner->call);
   memset(s->streams, 0, (size_t)stream_count(model) * sizeof(matrix));
   s->graph = graph;
-  choose_ranges(comm, graph ? (distribution){rule_whole(1), graph_columns(graph, false)} : inputs[0]->layout,
+  choose_ranges(comm, graph ? (distribution){rule_whole(1), graph_given_columns(graph, false)} : inputs[0]->layout,
                 s->starts);
 
   for (int i = 0; i < model->input_count; i++)
-    TRY(take(runner, i, inputs[i], "input", i, model->inputs[i]->width, model->inputs[i]->kind));
+    if (inputs[i] || !samples_have_sparse(s, model->inputs[i]))
+      TRY(take(runner, i, inputs[i], "input", i, model->inputs[i]->width, model->inputs[i]->kind));
   for (int i = 0; targets && i < model->output_count; i++)
     TRY(take(runner, stream_of_target(model, i), targets[i], "target", i, target_rows[i], model->outputs[i]->kind));
   if (targets && weights)

@@ -75,8 +75,8 @@ static grid_axes reduced_over(const value *x, bool each_row) {
 }
 
 static void reduce(tape *tape, reduction operation, bool each_row, const value *x, const value *result) {
-  plan_reduce(tape->plan, operation, each_row, x->matrix.local, result->matrix.local, false);
-  plan_allreduce(tape->plan, reduced_over(x, each_row), operation, result->matrix.local);
+  plan_reduce(tape_plan(tape, result), operation, each_row, x->matrix.local, result->matrix.local, false);
+  plan_allreduce(tape_plan(tape, result), reduced_over(x, each_row), operation, result->matrix.local);
 }
 
 static void sum_backward(tape *tape, const node *node) {
@@ -88,7 +88,7 @@ static void sum_backward(tape *tape, const node *node) {
 
 value *tape_sum(tape *tape, value *x, bool each_row) {
   node *node = NULL;
-  value *result = tape_result(tape, reduced_layout(x, each_row), &x, 1, false, sizeof each_row, &node);
+  value *result = tape_result(tape, reduced_layout(x, each_row), &x, 1, true, sizeof each_row, &node);
   if (!node) return result;
   *(bool *)node->state = each_row;
   node->backward = sum_backward;

@@ -25,7 +25,7 @@ value *tape_result(tape *tape, distribution layout, value *const *inputs, int co
   pool *pool = &tape->plan->pool;
   bool constant = may_be_constant && tape->once, needs_gradient = false;
   for (int i = 0; i < count; i++) {
-    constant = constant && inputs[i]->constant;
+    constant = constant && inputs[i]->constant && !inputs[i]->needs_gradient;
     needs_gradient = needs_gradient || inputs[i]->needs_gradient;
   }
   value *result = constant

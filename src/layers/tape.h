@@ -22,7 +22,8 @@ typedef struct value {
   int consumers, pending;
   const node *producer;
   const weight *weight;
-  bool rectified; /* it is relu of its producer's only input */
+  bool rectified;                       /* it is relu of its producer's only input */
+  const struct sparse_features *sparse; /* if set, the matrix's block is a row of these entries alone */
 } value;
 
 struct node {
@@ -101,11 +102,14 @@ value *tape_column_maximum(tape *tape, value *x);
 /* weights x + bias; the bias may be NULL. */
 value *tape_linear(tape *tape, value *weights, value *x, value *bias);
 
+/* Records the gradient of a bias, if it needs one, from that of the result that it was added to. */
+void tape_bias_gradient(tape *tape, value *bias, block result_gradient);
+
 /* Rows of `x` from `first` on; and values one above the other. */
 value *tape_slice(tape *tape, value *x, int64_t first, distribution layout);
 value *tape_concat(tape *tape, value *const *inputs, int count, distribution layout);
 
 /* The identity unless training. `stream` tells this mask from the model's others: a layer's index. */
-value *tape_dropout(tape *tape, value *x, tensor_kind kind, double probability, int stream);
+value *tape_dropout(tape *tape, value *x, const domain *domain, double probability, int stream);
 
 #endif

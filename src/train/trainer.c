@@ -111,7 +111,7 @@ shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph,
     result->moments += bytes_of(&p->moments[0]) + bytes_of(&p->moments[1]);
   }
   struct samples *batch = &trainer->runner.chunk;
-  rule columns = graph ? graph_columns(graph, false) : rule_even(comm, OVER_ALL, samples);
+  rule columns = graph ? graph_given_columns(graph, false) : rule_even(comm, OVER_ALL, samples);
   batch->graph = graph;
   for (int rank = 0; rank < comm->ranks; rank++)
     batch->starts[rank + 1] = batch->starts[rank] + rule_count(&columns, rank);
@@ -119,6 +119,7 @@ shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph,
   for (int i = 0; i < model->input_count + model->output_count; i++) {
     int output = i - model->input_count;
     const layer *l = output < 0 ? model->inputs[i] : model->outputs[output];
+    if (output < 0 && samples_have_sparse(batch, l)) continue;
     batch->streams[i] =
         matrix_describe(model->context, model->device, model->dtype,
                         samples_layout(batch, comm, l->kind, output < 0 ? l->width : trainer->target_rows[output]));

@@ -1,0 +1,98 @@
+/* The data of a graph job. */
+#ifndef TRAIN_GRAPH_DATA_H
+#define TRAIN_GRAPH_DATA_H
+
+#include "io/graph_file.h"
+#include "train/data.h"
+
+typedef enum { GENERATE_MESH, GENERATE_SKEWED, GENERATE_NOTHING } generator;
+
+/* Node tensors, as one matrix in which each rank has its nodes' columns for one snapshot after another. */
+typedef struct {
+  columns file;
+  int64_t snapshots;
+  matrix values;
+} field;
+
+/* A graph and what comes with it, for training or for a prediction. */
+typedef struct {
+  pool *pool;
+  shale_context *context;
+  graph_draft draft;
+  edge_file edges;
+  const char *owners; /* the partition file, or NULL */
+  source *edge_source;
+  bool sparse; /* the features stay so, in the graph */
+
+  generator generator;
+  generation generation;
+  double degree;
+
+  bool series;                           /* of snapshots; otherwise all parts share the first features and targets */
+  field features[PARTS], targets[PARTS]; /* an absent part has no snapshots */
+  source *split, *split_lists[PARTS];
+
+  shale_graph *graph;
+  matrix edge_features, masks[PARTS];
+  int64_t *order; /* of the training snapshots in an epoch */
+} graph_set;
+
+/* The kind's first stages. */
+shale_status graph_data_open(data *data, options *reader);
+shale_status graph_data_load(data *data);
+shale_status graph_data_predict(pool *pool, const prediction *request);
+
+/* Refuses a model that the data cannot train, and tells it which inputs are constant. Uniform. */
+shale_status graph_data_suit_model(data *data);
+
+/* Opens the edges and the features, which set the node count; a path to edge features may be NULL. Collective. */
+shale_status graph_set_open(graph_set *set, const char *edges, const char *features, const source_options *text,
+                            const char *edge_features);
+
+/* Gives set->draft, whose memory then comes from `work`, this rank's share of the edges. Collective. */
+shale_status graph_set_draft(graph_set *set, pool *work);
+
+/* Builds the graph for a model, and reads the edges' features and any sparse ones. `hash` may be NULL, or gets this
+ * rank's part of a fingerprint of the edges. Collective. */
+shale_status graph_set_build(graph_set *set, const shale_model *model, uint64_t *hash);
+
+/* A host matrix for the nodes or edges in the caller's order, `times` over. Collective. */
+shale_status graph_set_allocate(const graph_set *set, bool edges, shale_dtype dtype, int64_t rows, int64_t times,
+                                matrix *result);
+
+/* Reads one snapshot of a file of [snapshots, nodes...] into such a matrix. Collective. */
+shale_status graph_set_read_snapshot(source *source, int64_t snapshot, const matrix *to);
+
+/* One snapshot of a field. */
+matrix field_snapshot(const graph_set *set, const field *field, int64_t snapshot);
+
+/* Fills a list with a matrix for each of the model's inputs; NULL stands for sparse features. */
+void graph_set_inputs(graph_set *set, const shale_model *model, matrix *features, matrix **inputs);
+
+/* Opens the job's `split`, and reads it into set->masks, which are allocated. Collective. */
+shale_status graph_split_open(data *data, graph_set *set, const option *node);
+shale_status graph_split_read(graph_set *set);
+
+/* Generated data depend on a node's or an edge's number alone. The last three fill what is allocated. All are local. */
+int64_t graph_generated_edges(const graph_set *set); /* about how many, over all ranks */
+shale_status graph_generate_edges(graph_set *set);
+void graph_generate_edge_features(const graph_set *set);
+void graph_generate_nodes(const graph_set *set, bool class_ids);
+void graph_generate_snapshots(const graph_set *set, part part);
+
+enum { MESH_DIMENSIONS = 3, MESH_DEGREE_LIMIT = 124 };
+
+/* Entry `row` of a column of a real host block. */
+static inline void block_set(block b, int64_t row, int64_t column, double value) {
+  if (b.dtype == SHALE_F32)
+    ((float *)block_data(b))[row + column * b.stride] = (float)value;
+  else
+    ((double *)block_data(b))[row + column * b.stride] = value;
+}
+
+static inline double block_get(block b, int64_t row, int64_t column) {
+  int64_t at = row + column * b.stride;
+  return b.dtype == SHALE_F32 ? ((float *)block_data(b))[at] : ((double *)block_data(b))[at];
+}
+
+#endif

@@ -1,0 +1,120 @@
+/* The keys of a graph job's data, and the extents of its files. */
+#include "train/graph_data.h"
+
+#include <inttypes.h>
+
+static shale_status open_generated(data *data, graph_set *set, options *reader) {
+  const bool mesh = set->generator == GENERATE_MESH;
+  set->generation = data_read_generation(data, reader);
+  set->degree = options_real(reader, "degree", mesh ? 6 : 13.7, 0, mesh ? MESH_DEGREE_LIMIT : 1e6);
+  int64_t snapshots = mesh ? options_integer(reader, "snapshots", 0, 1, 1 << 20) : 0, nodes = set->generation.size;
+  set->series = snapshots > 0;
+  set->draft.undirected = options_flag(reader, "undirected", !set->series);
+  set->draft.nodes = nodes;
+  TRY(options_close(reader));
+  if (set->series && set->draft.undirected)
+    return OPTION_REFUSE(data->node, "generated snapshots have edge features, which cannot go with `undirected`");
+  if ((double)nodes * (1 + set->degree) * (double)(1 + snapshots) > 0x1p50)
+    return OPTION_REFUSE(data->node, "the generated graph would be past the limit of 2^50 nodes and edges");
+  data->widths[KIND_SAMPLE] = set->generation.features;
+  data->widths[KIND_EDGE] = set->series ? MESH_DIMENSIONS : 0;
+  for (int part = 0; part < PARTS; part++) {
+    int64_t count = !set->series ? part == PART_TRAIN : part == PART_TRAIN ? snapshots : (snapshots + 3) / 4;
+    set->features[part].snapshots = set->targets[part].snapshots = count;
+    data->samples[part] = set->series ? count * nodes : nodes;
+  }
+  return SHALE_OK;
+}
+
+static shale_status open_graph(data *data, graph_set *set, const option *features) {
+  const option *edge_features = option_find(data->node, "edge_features");
+  const char *paths[3] = {0};
+  TRY(data_path(data, option_find(data->node, "edges"), &paths[0]));
+  TRY(data_path(data, features, &paths[1]));
+  if (edge_features) TRY(data_path(data, edge_features, &paths[2]));
+  TRY(graph_set_open(set, paths[0], paths[1], NULL, paths[2]));
+  data->widths[KIND_SAMPLE] = set->features[0].file.source->columns / (set->series ? set->draft.nodes : 1);
+  data->widths[KIND_EDGE] = set->edge_source ? set->edge_source->columns : 0;
+  return SHALE_OK;
+}
+
+static shale_status open_split_graph(data *data, graph_set *set) {
+  TRY(open_graph(data, set, option_find(data->node, "features")));
+  if (set->series)
+    return REFUSE("%s: it has three axes; give snapshots as `train: {features: FILE, targets: FILE}`",
+                  set->features[0].file.source->name);
+  /* Centring would fill in the zeros. */
+  const option *normalize = option_find(data->node, "normalize");
+  if (normalize && (normalize->kind != OPTION_SCALAR || strcmp(normalize->text, "standard") == 0)) set->sparse = false;
+  columns *targets = &set->targets[0].file;
+  set->targets[0].snapshots = 1;
+  TRY(data_open_source(data, option_find(data->node, "targets"), &(source_options){.expected_rows = set->draft.nodes},
+                       &targets->source));
+  if (targets->source->rows != set->draft.nodes)
+    return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " nodes in %s",
+                  targets->source->name, targets->source->rows, set->draft.nodes, set->features[0].file.source->name);
+  TRY(data_open_targets(data, targets));
+  return graph_split_open(data, set, option_find(data->node, "split"));
+}
+
+static shale_status check_series(const source *s, int64_t snapshots, int64_t nodes, const source *like) {
+  if ((s->axes == 2 || s->axes == 3) && !s->sparse && s->rows == snapshots && s->shape[1] == nodes &&
+      s->columns == like->columns)
+    return SHALE_OK;
+  return REFUSE("%s: the shape is %s; expected [snapshots, nodes, features] = [%" PRId64 ", %" PRId64 ", %" PRId64 "]",
+                s->name, shape_phrase(s->axes, s->shape).text, snapshots, nodes, MAX(like->columns / nodes, 1));
+}
+
+static shale_status open_series(data *data, graph_set *set, part part, const option *node) {
+  options reader;
+  options_open(&reader, node);
+  options_require(&reader, "features");
+  options_require(&reader, "targets");
+  const option *features = options_node(&reader, "features"), *targets = options_node(&reader, "targets");
+  TRY(options_close(&reader));
+  source **x = &set->features[part].file.source, **y = &set->targets[part].file.source;
+  TRY(part == PART_TRAIN ? open_graph(data, set, features) : data_open_source(data, features, NULL, x));
+  if (!set->series)
+    return REFUSE("%s: the shape is %s; expected [snapshots, nodes, features]", (*x)->name,
+                  shape_phrase((*x)->axes, (*x)->shape).text);
+  TRY(data_open_source(data, targets, NULL, y));
+  int64_t snapshots = set->features[part].snapshots = set->targets[part].snapshots = (*x)->rows;
+  data->samples[part] = snapshots * set->draft.nodes;
+  TRY(check_series(*x, snapshots, set->draft.nodes, set->features[0].file.source));
+  return check_series(*y, snapshots, set->draft.nodes, set->targets[0].file.source);
+}
+
+static shale_status open_files(data *data, graph_set *set, options *reader) {
+  options_require(reader, "edges");
+  options_node(reader, "edge_features");
+  const bool series = option_find(data->node, "train");
+  const char *const keys[2][3] = {{"features", "targets", "split"}, {"train", "valid", "test"}};
+  for (int i = 0; i < 3; i++) {
+    if (!series) options_require(reader, keys[0][i]);
+    const option *stray = options_node(reader, keys[!series][i]);
+    options_node(reader, keys[series][i]);
+    if (stray)
+      return OPTION_REFUSE(stray, "a graph has either features, targets and split, or snapshots under train, valid and "
+                                  "test; this mixes the two");
+  }
+  TRY(options_close(reader));
+  if (!series) return open_split_graph(data, set);
+  for (int part = 0; part < PARTS; part++) {
+    const option *node = option_find(data->node, part_name(part));
+    if (node) TRY(open_series(data, set, part, node));
+  }
+  return SHALE_OK;
+}
+
+shale_status graph_data_open(data *data, options *reader) {
+  graph_set *set = data->state = POOL_NEW(data->pool, graph_set, 1);
+  TRY(comm_agree(&data->context->comm, set ? SHALE_OK : SHALE_ERROR_MEMORY));
+  set->pool = data->pool;
+  set->context = data->context;
+  graph_draft_begin(&set->draft, NULL, data->context, reader);
+  set->generator = (generator)options_choice(reader, "generate", GENERATE_NOTHING, "mesh|skewed");
+  TRY(option_find(data->node, "generate") ? open_generated(data, set, reader) : open_files(data, set, reader));
+  data->steps = set->features[PART_TRAIN].snapshots;
+  if (!partition_is_file(set->draft.partition)) return SHALE_OK;
+  return data_path(data, option_find(data->node, "partition"), &set->owners);
+}

@@ -1,0 +1,112 @@
+/* What training and prediction share: a graph with its features, from files to matrices. */
+#include "train/graph_data.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static shale_status open_features(graph_set *set, const char *path, const source_options *text, source **features) {
+  const char *suffix = strrchr(path, '.');
+  if (!suffix || strcmp(suffix, ".bin") != 0) return source_open(set->pool, set->context, path, text, features);
+  if (set->edges.nodes >= 0)
+    return source_open_raw(set->pool, set->context, path, SHALE_F32, set->edges.nodes, features);
+  return REFUSE("%s: raw float32 rows need edges that state the node count, as a .lux file does", path);
+}
+
+shale_status graph_set_open(graph_set *set, const char *edges, const char *features, const source_options *text,
+                            const char *edge_features) {
+  if (edge_features && set->draft.undirected)
+    return REFUSE(
+        "%s: edge features cannot go with `undirected`, which adds and merges edges; list each edge both ways",
+        edge_features);
+  TRY(edge_file_open(set->pool, set->context, edges, &set->edges));
+  TRY(open_features(set, features, text, &set->features[0].file.source));
+  const source *nodes = set->features[0].file.source;
+  set->series = nodes->axes == 3;
+  set->sparse = nodes->sparse;
+  set->features[0].snapshots = set->series ? nodes->rows : 1;
+  set->draft.nodes = nodes->shape[set->series];
+  if (nodes->rows == 0 || nodes->columns == 0)
+    return REFUSE("%s: it holds no features; expected a row for each node", features);
+  if (!edge_features) return SHALE_OK;
+  TRY(source_open(set->pool, set->context, edge_features, NULL, &set->edge_source));
+  if (set->edge_source->rows == set->edges.edges) return SHALE_OK;
+  return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " edges in %s", edge_features,
+                set->edge_source->rows, set->edges.edges, edges);
+}
+
+shale_status graph_set_draft(graph_set *set, pool *work) {
+  set->draft.pool = work;
+  if (set->generator == GENERATE_NOTHING) return edge_file_read(&set->edges, &set->draft);
+  return comm_agree(&set->context->comm, graph_generate_edges(set));
+}
+
+shale_status graph_set_allocate(const graph_set *set, bool edges, shale_dtype dtype, int64_t rows, int64_t times,
+                                matrix *result) {
+  comm *comm = &set->context->comm;
+  const rule given = graph_given_columns(set->graph, edges);
+  int64_t *starts = POOL_NEW(set->pool, int64_t, comm->ranks + 1);
+  for (int rank = 0; starts && rank <= comm->ranks; rank++) starts[rank] = times * given.starts[rank];
+  if (starts)
+    *result = matrix_allocate(set->pool, set->context, &set->context->cpu, dtype,
+                              (distribution){rule_whole(rows), rule_ranges(comm, OVER_ALL, starts)});
+  return comm_agree(comm, starts ? set->pool->status : SHALE_ERROR_MEMORY);
+}
+
+static void destroy_graph(void *owner, void *graph) { shale_graph_destroy(graph); }
+
+static shale_status build(graph_set *set, pool *work, uint64_t *hash) {
+  graph_draft *draft = &set->draft;
+  TRY(graph_set_draft(set, work));
+  for (int64_t e = 0; hash && e < draft->edge_count; e++)
+    *hash += id_hash((int64_t)(id_hash(draft->edges[e].source + 1) + (uint64_t)draft->edges[e].target));
+  if (set->owners) TRY(graph_read_owners(draft, set->owners));
+  TRY(graph_build(draft, &set->graph));
+  return comm_agree(&set->context->comm,
+                    pool_defer(set->pool, destroy_graph, NULL, set->graph) ? SHALE_OK : SHALE_ERROR_MEMORY);
+}
+
+shale_status graph_set_build(graph_set *set, const shale_model *model, uint64_t *hash) {
+  pool work = {0};
+  set->draft.device = model->device;
+  shale_status status = build(set, &work, hash);
+  pool_release(&work);
+  set->draft.pool = NULL;
+  TRY(status);
+  if (set->sparse) TRY(graph_read_features(set->graph, set->features[0].file.source));
+  if (set->edge_source) {
+    TRY(graph_set_allocate(set, true, model->dtype, set->edge_source->columns, 1, &set->edge_features));
+    return source_read(set->edge_source, 0, &(selection){.finite = true}, &set->edge_features, true);
+  }
+  if (set->generator == GENERATE_NOTHING || !set->series) return SHALE_OK;
+  TRY(graph_set_allocate(set, true, model->dtype, MESH_DIMENSIONS, 1, &set->edge_features));
+  graph_generate_edge_features(set);
+  return SHALE_OK;
+}
+
+static shale_status read_snapshot(source *source, int64_t snapshot, block to, int64_t first) {
+  TRY(source_read_range(source, snapshot, 1, first * to.rows, block_entries(to), to.dtype, block_data(to)));
+  for (int64_t j = 0; j < to.columns; j++)
+    for (int64_t i = 0; i < to.rows; i++)
+      if (!isfinite(block_get(to, i, j)))
+        return REFUSE("%s: the value at [%" PRId64 ", %" PRId64 ", %" PRId64 "] is %g; expected a finite number",
+                      source->name, snapshot, first + j, i, block_get(to, i, j));
+  return SHALE_OK;
+}
+
+shale_status graph_set_read_snapshot(source *source, int64_t snapshot, const matrix *to) {
+  comm *comm = &to->context->comm;
+  return comm_agree(comm, read_snapshot(source, snapshot, to->local, to->layout.columns.starts[comm->rank]));
+}
+
+matrix field_snapshot(const graph_set *set, const field *field, int64_t snapshot) {
+  matrix result = field->values;
+  int64_t count = result.local.columns / field->snapshots;
+  result.layout.columns = graph_given_columns(set->graph, false);
+  result.local = block_columns(result.local, snapshot * count, count);
+  return result;
+}
+
+void graph_set_inputs(graph_set *set, const shale_model *model, matrix *features, matrix **inputs) {
+  for (int i = 0; i < model->input_count; i++)
+    inputs[i] = model->inputs[i]->kind == KIND_EDGE ? &set->edge_features : set->sparse ? NULL : features;
+}
