@@ -40,7 +40,7 @@ SHALE_API void shale_job_set_observer(shale_job *job, shale_job_observer *observ
 SHALE_API shale_status shale_job_train(shale_job *job, const char *folder, const char *options);
 
 /* One pass over the training data that writes nothing, for timing. The first call loads the data, and each goes on from
- * the one before. Options: `mode: train` (default) or `mode: predict`. Collective. */
+ * the one before. The option `mode` is train (default), predict, or load, which makes no pass. Collective. */
 SHALE_API shale_status shale_job_rehearse(shale_job *job, const char *options);
 
 /* A figure of the latest training or rehearsal, or NaN if there is none:

@@ -13,6 +13,8 @@ static const struct bench_case {
     {"redistribute", NULL, " rows cols from to dtype ", bench_redistribute},
     {"transpose", NULL, " rows cols layout dtype ", bench_transpose},
     {"matmul", NULL, " rows cols inner layout dtype ", bench_matmul},
+    {"train", "a job file", " set layout dtype ", bench_job},
+    {"predict", "a job file", " set layout dtype ", bench_job},
 };
 
 /* Those before "warmup" belong to some cases only. */

@@ -23,6 +23,7 @@ typedef struct {
   const char *example;
   int least_operands, most_operands;
   const flag *flags; /* ends with one of no name */
+  bool asks_grid;    /* with an operand, --grid is a question about another launch, and not the context's */
 
   /* Runs on every rank, and returns the same status on all. The message of a failure is that of cli_fail, if it was
    * called, and otherwise the library's. */

@@ -1,7 +1,9 @@
 /* shale info: the set-up, a file's content, or a job's plan. */
-#include "cli/cli.h"
+#include "cli/job.h"
 
 #include <shale/io.h>
+#include <string.h>
+#include <strings.h>
 
 static void print_setup(const invocation *call) {
   static const char *const facts[][2] = {{"MPI", "mpi"},   {"BLAS", "blas"},     {"vectors", "isa"},
@@ -15,23 +17,52 @@ static void print_setup(const invocation *call) {
   cli_print(call, "%-9s%d a rank\n", "threads", shale_context_threads(call->context));
 }
 
+static bool names_job(const char *path) {
+  const char *suffix = strrchr(path, '.');
+  return suffix &&
+         (strcasecmp(suffix, ".yaml") == 0 || strcasecmp(suffix, ".yml") == 0 || strcasecmp(suffix, ".json") == 0);
+}
+
+static shale_status describe_job(invocation *call, char **text) {
+  option_text options = {0};
+  cli_pass_flag(&options, call, "ranks");
+  cli_pass_flag(&options, call, "grid");
+  shale_job *job = NULL;
+  shale_status status = cli_load_job(call, call->operands[0], &job);
+  if (status == SHALE_OK) status = shale_job_describe(job, options.text, text);
+  shale_job_destroy(job);
+  return status;
+}
+
 static shale_status run(invocation *call) {
+  bool job = call->operand_count > 0 && names_job(call->operands[0]);
+  if (!job && (cli_flag(call, "set") || cli_flag(call, "ranks")))
+    return cli_refuse(call, "--set and --ranks apply only to a job file");
   if (call->operand_count == 0) {
     print_setup(call);
     return SHALE_OK;
   }
   char *text = NULL;
-  shale_status status = shale_file_describe(call->context, call->operands[0], NULL, &text);
+  shale_status status =
+      job ? describe_job(call, &text) : shale_file_describe(call->context, call->operands[0], NULL, &text);
   if (status == SHALE_OK) cli_print(call, "%s", text);
   shale_text_destroy(text);
   return status;
 }
 
+static const flag flags[] = {
+    {"ranks", "P", "describe the job on this many ranks, without starting them; --grid does so too"},
+    CLI_SET_FLAG,
+    {0},
+};
+
 const command info_command = {
     .name = "info",
     .operands = "[FILE | JOB.yaml]",
     .summary = "Describe this build and launch, a data or model file, or a job",
-    .example = "shale info examples/fashion-mnist.yaml",
+    .example = "shale info examples/generated.yaml --ranks 4 --set layout=element",
     .most_operands = 1,
+    .flags = flags,
+    .asks_grid = true,
     .run = run,
 };

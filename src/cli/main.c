@@ -7,7 +7,7 @@
 #include <string.h>
 
 static const command *const commands[] = {
-    &apply_command, &matmul_command, &bench_command, &info_command, NULL,
+    &train_command, &predict_command, &apply_command, &matmul_command, &bench_command, &info_command, NULL,
 };
 
 enum { EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };
@@ -45,7 +45,7 @@ static shale_status find_command(invocation *call, const char *name) {
 
 static shale_status run_command(invocation *call) {
   option_text options = {0};
-  cli_pass_flag(&options, call, "grid");
+  if (!call->command->asks_grid || call->operand_count == 0) cli_pass_flag(&options, call, "grid");
   cli_pass_flag(&options, call, "threads");
   cli_pass_flag(&options, call, "device");
   shale_status status = shale_context_create(MPI_COMM_WORLD, options.text, &call->context);

@@ -27,8 +27,9 @@ typedef struct {
   int64_t widths[KINDS];  /* of `input` and of `edge_input`; 0 for one that the data lack */
   int64_t samples[PARTS]; /* 0 for an absent part. `load` may correct a count that is not 0 */
   int64_t steps;          /* in an epoch; 0 leaves it to the batch size */
-  vocabulary classes;     /* see data_open_targets */
-  json_t *notes;          /* becomes the model's metadata; it has the job's `undirected` and `first_node` already */
+  bool targets_opened;
+  vocabulary classes; /* see data_open_targets */
+  json_t *notes;      /* becomes the model's metadata; it has the job's `undirected` and `first_node` already */
   void *state;
 
   /* Set between `open` and the rest. The model is sealed, and in `load` it is built. */
@@ -73,12 +74,16 @@ struct data_kind {
 };
 
 /* A job's data are a graph if they have `edges` or generate anything but a table; a prediction, if it has edges. */
-extern const data_kind table_data, graph_data;
+extern const data_kind table_data, graph_data __attribute__((weak));
 
-/* The path that a scalar names, relative to the job file. Local, and every rank fails alike. */
+/* Chooses the kind, reads the keys that all kinds share, and leaves `reader` open on the rest. Local. */
+shale_status data_begin(data *data, options *reader);
+
+/* The path that a scalar names, relative to the job file. Local. */
 shale_status data_path(const data *data, const option *node, const char **path);
 
-/* Opens the file there; `text` may be NULL. Collective. */
+/* Opens the file there; `text` may be NULL. The node may also be {file: PATH} with text options of its own. Collective.
+ */
 shale_status data_open_source(data *data, const option *node, const source_options *text, source **result);
 
 /* Some columns of a file. */
@@ -95,6 +100,10 @@ static inline int64_t columns_count(const columns *c) {
  * classes, unless the job lists those. Collective. */
 shale_status data_open_targets(data *data, columns *targets);
 
+/* Takes the classes from a job's list; and checks them against the model, and notes them for it. Local. */
+shale_status data_list_classes(data *data, const option *node);
+shale_status data_note_classes(data *data);
+
 /* For `load`: the rows of a target matrix that suit the loss and the model, or a refusal if the file has others. */
 shale_status data_target_rows(const data *data, const columns *targets, int64_t *rows);
 
@@ -102,6 +111,9 @@ shale_status data_target_rows(const data *data, const columns *targets, int64_t 
  * be in range, and other values finite, except where `weights` (NULL, or laid out alike) is 0. Collective. */
 shale_status data_check_targets(const data *data, const columns *targets, int64_t first_row, const matrix *values,
                                 const matrix *weights);
+
+/* Likewise a file's sample weights, which must be 0 or more, and not all 0. Collective. */
+shale_status data_check_weights(const data *data, const columns *file, const matrix *weights);
 
 /* Notes a host matrix whose columns are whole under a name such as "train features", so that a checkpoint of other data
  * is refused. `ids` has the global id of each local column, or is NULL for its position. Collective. */
@@ -111,7 +123,7 @@ shale_status data_fingerprint(data *data, const char *name, const matrix *values
 shale_status data_fingerprint_sum(data *data, const char *name, int64_t rows, int64_t columns, uint64_t sum);
 
 /* Gives the model the job's `normalize` and `normalize_targets`. Figures come from the columns whose weight is not 0;
- * `weights` may be NULL, and so may the other two if data_needs_samples is false. Collective. */
+ * any of the three may be NULL, and figures that would need a missing one are left to the caller. Collective. */
 shale_status data_normalize(data *data, const matrix *features, const matrix *targets, const matrix *weights);
 bool data_needs_samples(const option *node);
 

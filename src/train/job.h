@@ -54,6 +54,14 @@ struct shale_job {
   double output_norm;
 };
 
+/* Books all the time from its beginning to its end to one phase, whatever the plans in between would book it to. */
+typedef struct {
+  double start, before[PHASES];
+} booking;
+
+booking booking_begin(const comm *comm);
+void booking_end(comm *comm, const booking *booking, phase phase);
+
 /* Whether a path names a job file rather than a model file. */
 bool job_is_named(const char *path);
 
@@ -63,6 +71,11 @@ shale_status job_check(shale_job *job);
 /* Makes and seals job->model on `context`. An input that `inputs` leaves out has its width in `widths`, or is absent.
  * Collective. */
 shale_status job_build_model(shale_job *job, shale_context *context, const int64_t widths[KINDS]);
+
+/* shale_model_load from a reader, which it closes. `widths` are those of the files to predict from, or 0. After a
+ * failure the caller destroys any model. Collective. */
+shale_status model_open(pool *pool, shale_context *context, const char *path, options *reader,
+                        const int64_t widths[KINDS], shale_model **model);
 
 /* Starts job->data from the keys that all kinds share, and leaves `reader` open on the rest. Collective. */
 shale_status job_begin_data(shale_job *job, int ranks, options *reader);
@@ -89,7 +102,8 @@ typedef struct {
 shale_status job_measure(shale_job *job, job_memory *memory);
 shale_status job_check_memory(shale_job *job);
 
-/* The trained values in the model. */
+/* The trained values in a layer, and in the model. */
+int64_t layer_parameters(const layer *layer);
 int64_t job_parameters(const shale_job *job);
 
 #endif

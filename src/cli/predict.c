@@ -1,0 +1,39 @@
+/* shale predict: a model's outputs for the rows of a file. */
+#include "cli/job.h"
+
+static const flag flags[] = {
+    {"features", "FILE", "a row for each sample or node", .required = true},
+    {"out", "FILE", "where the outputs go: .npy, or .csv, which also has ids and class names", .required = true},
+    {"edges", "FILE", "the graph, for a model with graph layers"},
+    {"edge-features", "FILE", "a row for each edge"},
+    {"weights", "FILE", "a safetensors state_dict, when MODEL is a job file"},
+    {"id", "COLUMN", "a column of the table to carry along (default: the one named in training)"},
+    {"layout", "L", "column (default), or element for a model too large for one rank"},
+    {"dtype", "T", "float32 or float64 (default: the model's)"},
+    {"separator", "C", "of a text table's columns, in place of what is detected"},
+    {"decimal", "point|comma", "likewise, its decimal mark"},
+    {"header", "true|false", "likewise, whether it has a header"},
+    {"skip", "LINES", "lines before the table"},
+    {0},
+};
+
+enum { FIRST_OPTION = 2 };
+
+static shale_status run(invocation *call) {
+  option_text options = {0};
+  for (const flag *known = flags + FIRST_OPTION; known->name; known++) cli_pass_flag(&options, call, known->name);
+  return shale_predict_file(call->context, call->operands[0], cli_flag(call, "features"), cli_flag(call, "out"),
+                            options.text);
+}
+
+const command predict_command = {
+    .name = "predict",
+    .operands = "MODEL",
+    .summary = "Write a model's outputs for the rows of a file",
+    .details = "MODEL is the model.safetensors that train wrote, or a job file with --weights.",
+    .example = "shale predict run/model.safetensors --features new.csv --out predictions.csv",
+    .least_operands = 1,
+    .most_operands = 1,
+    .flags = flags,
+    .run = run,
+};

@@ -1,0 +1,231 @@
+/* Writes models, and makes them again from the record in their files. */
+#include "layers/store.h"
+
+#include "layers/normalization.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static json_t *describe_input(pool *pool, json_t *list, const layer *input) {
+  json_t *entry = json_put(pool, list, NULL, json_object());
+  json_put(pool, entry, "name", json_from_text(input->name));
+  json_t *extents = json_put(pool, entry, "shape", json_array());
+  for (int i = 0; i < input->shape.dimensions; i++)
+    json_put(pool, extents, NULL, json_integer(input->shape.extents[i]));
+  json_put(pool, entry, "kind", json_string(input->kind == KIND_EDGE ? "edge" : "sample"));
+  return entry;
+}
+
+static void describe_layer(pool *pool, json_t *list, const layer *layer) {
+  /* The first three are written afresh, and the others say how a run began or was spread, not what the model is. */
+  static const char *const left_out[] = {"type", "name", "inputs", "layout", "weights", "init"};
+  json_t *entry = json_put(pool, list, NULL, json_object());
+  json_put(pool, entry, "type", json_from_text(layer->type_name));
+  json_put(pool, entry, "name", json_from_text(layer->name));
+  json_t *inputs = json_put(pool, entry, "inputs", json_array());
+  for (int i = 0; i < layer->input_count; i++) json_put(pool, inputs, NULL, json_from_text(layer->inputs[i]->name));
+  for (const option *key = layer->options ? layer->options->first : NULL; key; key = key->next) {
+    bool kept = !option_is_null(key);
+    for (int i = 0; i < COUNT(left_out); i++) kept &= strcmp(key->key, left_out[i]) != 0;
+    if (kept) json_put(pool, entry, key->key, option_to_json(key));
+  }
+}
+
+json_t *store_describe_model(pool *pool, const shale_model *model) {
+  json_t *description = json_own(pool, json_object());
+  json_put(pool, description, "dtype", json_string(dtype_name(model->dtype)));
+  json_put(pool, description, "seed", json_integer((json_int_t)model->seed));
+  json_t *inputs = json_put(pool, description, "inputs", json_array());
+  json_t *layers = json_put(pool, description, "layers", json_array());
+  json_t *outputs = json_put(pool, description, "outputs", json_array());
+  for (int i = 0; i < model->input_count; i++) describe_input(pool, inputs, model->inputs[i]);
+  for (const layer *layer = model->first; layer; layer = layer->next)
+    if (layer->type) describe_layer(pool, layers, layer);
+  for (int i = 0; i < model->output_count; i++) json_put(pool, outputs, NULL, json_from_text(model->outputs[i]->name));
+  return description;
+}
+
+static void describe_normalization(pool *pool, json_t *all, const layer *layer) {
+  const normalization *scaling = &layer->normalization;
+  if (scaling->kind == NORMALIZE_NONE) return;
+  json_t *entry = json_put(pool, all, layer->name, json_object());
+  json_put(pool, entry, "type", json_string(scaling->kind == NORMALIZE_L1 ? "l1" : "affine"));
+  if (scaling->kind == NORMALIZE_L1) return;
+  json_t *mean = json_put(pool, entry, "mean", json_array()), *deviation = json_put(pool, entry, "std", json_array());
+  for (int64_t i = 0; i < layer->width; i++) {
+    json_put(pool, mean, NULL, json_real(scaling->mean[i]));
+    json_put(pool, deviation, NULL, json_real(scaling->deviation[i]));
+  }
+}
+
+static void add_weights(store *list, const shale_model *model) {
+  for (const weight *w = model->weights; w; w = w->next) store_add(list, w->name, w->shape, w->value, false);
+}
+
+store store_begin(pool *pool, const shale_model *model, const char *content) {
+  store result = {.pool = pool, .record = json_own(pool, json_object())};
+  json_put(pool, result.record, "format_version", json_integer(STORE_VERSION));
+  json_put(pool, result.record, "content", json_string(content));
+  json_put(pool, result.record, "model", json_incref(store_describe_model(pool, model)));
+  json_t *scalings = json_put(pool, result.record, "normalization", json_object());
+  for (const layer *layer = model->first; layer; layer = layer->next) describe_normalization(pool, scalings, layer);
+  if (model->metadata) json_put(pool, result.record, "data", option_to_json(model->metadata));
+  add_weights(&result, model);
+  return result;
+}
+
+void store_add(store *store, const char *name, shape shape, matrix values, bool transposed) {
+  if (store->item_count == store->item_capacity) {
+    archive_item *items = pool_resize(store->pool, store->items, 2 * store->item_capacity + 16, sizeof *items);
+    if (!items) return;
+    store->items = items;
+    store->item_capacity = 2 * store->item_capacity + 16;
+  }
+  archive_item *item = &store->items[store->item_count++];
+  *item = (archive_item){name, values, transposed, shape.dimensions};
+  memcpy(item->shape, shape.extents, (size_t)shape.dimensions * sizeof *shape.extents);
+}
+
+shale_status store_write(store *store, shale_context *context, const char *path, bool checksum, const char *previous) {
+  archive_note notes[] = {{"format", "pt"}, {"shale", json_format(store->pool, store->record, JSON_COMPACT)}};
+  TRY(comm_agree(&context->comm, store->pool->status));
+  archive_content content = {store->items, notes, store->item_count, COUNT(notes), checksum, previous};
+  return archive_write(context, path, &content);
+}
+
+shale_status shale_model_save(shale_model *model, const char *path) {
+  TRY(comm_check(&model->context->comm, "shale_model_save(%s)", path ? path : ""));
+  if (!path) return REFUSE("the path to save the model at is missing");
+  TRY(shale_model_build(model));
+  pool pool = {0};
+  store file = store_begin(&pool, model, "model");
+  shale_status status = store_write(&file, model->context, path, false, NULL);
+  pool_release(&pool);
+  return status;
+}
+
+static shale_status parse_record(pool *pool, const archive *archive, json_t **record) {
+  const char *text = archive_metadata(archive, "shale");
+  if (!text)
+    return REFUSE("%s: has weights but no layers; expected a file that Shale wrote, or else a job file with these as "
+                  "its weights",
+                  archive->name);
+  json_error_t error;
+  *record = json_loads(text, 0, &error);
+  if (!*record) return REFUSE("%s: the metadata are damaged: %s", archive->name, error.text);
+  if (!json_own(pool, *record)) return SHALE_ERROR_MEMORY;
+  int64_t version = json_integer_value(json_object_get(*record, "format_version"));
+  if (version < 1 || version > STORE_VERSION)
+    return REFUSE("%s: has format version %" PRId64 "; this Shale reads versions 1 to %d", archive->name, version,
+                  STORE_VERSION);
+  return SHALE_OK;
+}
+
+shale_status store_read_record(pool *pool, const archive *archive, json_t **record) {
+  return comm_agree(&archive->context->comm, parse_record(pool, archive, record));
+}
+
+static shale_status restore_normalization(pool *pool, layer *layer, const json_t *entry) {
+  const char *type = json_string_value(json_object_get(entry, "type"));
+  if (!entry) return normalization_set(layer, NORMALIZE_NONE, NULL, NULL);
+  if (type && strcmp(type, "l1") == 0) return normalization_set(layer, NORMALIZE_L1, NULL, NULL);
+  const json_t *mean = json_object_get(entry, "mean"), *deviation = json_object_get(entry, "std");
+  size_t width = (size_t)layer->width;
+  if (!type || strcmp(type, "affine") != 0 || json_array_size(mean) != width || json_array_size(deviation) != width)
+    return REFUSE("the normalization of '%s' is damaged", layer->name);
+  double *figures = POOL_NEW(pool, double, 2 * layer->width);
+  if (!figures) return SHALE_ERROR_MEMORY;
+  for (size_t i = 0; i < width; i++) {
+    figures[i] = json_to_real(json_array_get(mean, i));
+    figures[width + i] = json_to_real(json_array_get(deviation, i));
+  }
+  return normalization_set(layer, NORMALIZE_AFFINE, figures, figures + width);
+}
+
+static shale_status blame(const char *path, shale_status status) {
+  return status == SHALE_ERROR_INPUT ? REFUSE("%s: %s", path, shale_error_message()) : status;
+}
+
+shale_status store_restore(pool *pool, shale_model *model, const archive *archive, json_t *record) {
+  const json_t *scalings = json_object_get(record, "normalization");
+  shale_status status = SHALE_OK;
+  for (layer *layer = model->first; layer && status == SHALE_OK; layer = layer->next)
+    status = restore_normalization(pool, layer, json_object_get(scalings, layer->name));
+  TRY(comm_agree(&model->context->comm, blame(archive->name, status)));
+  store weights = {.pool = pool};
+  add_weights(&weights, model);
+  return store_read_items(&weights, archive);
+}
+
+static shale_status add_input(pool *pool, shale_model *model, json_t *entry) {
+  const json_t *extents = json_object_get(entry, "shape");
+  if (json_array_size(extents) > SHAPE_LIMIT) return REFUSE("an input has more than %d dimensions", SHAPE_LIMIT);
+  shape sample = {(int)json_array_size(extents)};
+  for (int i = 0; i < sample.dimensions; i++)
+    sample.extents[i] = json_integer_value(json_array_get(extents, (size_t)i));
+  json_object_del(entry, "shape");
+  const option *keys = json_to_option(pool, entry);
+  if (!keys) return SHALE_ERROR_MEMORY;
+  model_add_input(model, sample, keys);
+  return SHALE_OK;
+}
+
+static shale_status add_layers(pool *pool, shale_model *model, json_t *record) {
+  json_t *description = json_object_get(record, "model"), *item = NULL, *notes = json_object_get(record, "data");
+  size_t i = 0;
+  json_array_foreach(json_object_get(description, "inputs"), i, item) TRY(add_input(pool, model, item));
+  json_array_foreach(json_object_get(description, "layers"), i, item) {
+    const option *keys = json_to_option(pool, item);
+    if (!keys) return SHALE_ERROR_MEMORY;
+    model_add_layer(model, NULL, NULL, 0, keys);
+  }
+  TRY(fault_report(&model->fault));
+  json_array_foreach(json_object_get(description, "outputs"), i, item) {
+    layer *output = json_is_string(item) ? model_find_layer(model, json_string_value(item)) : NULL;
+    if (!output) return REFUSE("output %zu is none of the layers", i);
+    shale_output(&output->tensor);
+  }
+  if (json_is_object(notes)) model->metadata = json_to_option(&model->pool, notes);
+  TRY(model->pool.status);
+  return model_seal(model);
+}
+
+/* The keys of model_create: the caller's, or else the file's. */
+static shale_status merge_settings(pool *pool, const json_t *description, options *given, option **result) {
+  static const char *const keys[] = {"dtype", "seed", "layout", "device"};
+  json_t *settings = json_own(pool, json_object());
+  for (int i = 0; i < COUNT(keys); i++) {
+    const option *node = options_node(given, keys[i]);
+    json_t *stored = json_object_get(description, keys[i]);
+    if (node || stored) json_put(pool, settings, keys[i], node ? option_to_json(node) : json_incref(stored));
+  }
+  TRY(options_close(given));
+  TRY(pool->status);
+  *result = json_to_option(pool, settings);
+  return pool->status;
+}
+
+/* Before any weight gets memory, which a damaged record could make vast. */
+static shale_status check_sizes(const shale_model *model, const archive *archive) {
+  for (const weight *w = model->weights; w; w = w->next) TRY(store_check_tensor(archive, w->name, w->shape));
+  return SHALE_OK;
+}
+
+shale_status store_load_model(pool *pool, shale_context *context, const char *path, options *reader,
+                              shale_model **model) {
+  comm *comm = &context->comm;
+  archive *file = NULL;
+  json_t *record = NULL;
+  option *settings = NULL;
+  TRY(archive_open(pool, context, path, false, &file));
+  TRY(store_read_record(pool, file, &record));
+  TRY(comm_agree(comm, merge_settings(pool, json_object_get(record, "model"), reader, &settings)));
+  options merged;
+  options_open(&merged, settings);
+  TRY(comm_agree(comm, model_create(context, &merged, model)));
+  TRY(options_close(&merged));
+  TRY(comm_agree(comm, blame(path, add_layers(pool, *model, record))));
+  TRY(check_sizes(*model, file));
+  TRY(shale_model_build(*model));
+  return store_restore(pool, *model, file, record);
+}

@@ -1,0 +1,209 @@
+/* What all kinds of data share: paths, normalisation, fingerprints, and the move to a device. */
+#include "train/data.h"
+
+#include "layers/normalization.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+static const char *const normalization_keys[] = {"normalize", "normalize_targets"};
+
+/* A method's name, or {mean: FILE, std: FILE}. */
+typedef struct {
+  normalization_method method;
+  const option *figures[2];
+} scaling;
+
+static shale_status read_scaling(const option *node, scaling *result) {
+  options reader;
+  options_open(&reader, node);
+  result->method = options_choice(&reader, "type", METHOD_NONE, NORMALIZATION_METHODS);
+  if (!option_find(node, "type")) {
+    result->figures[0] = options_node(&reader, "mean");
+    result->figures[1] = options_node(&reader, "std");
+  }
+  return options_close(&reader);
+}
+
+bool data_needs_samples(const option *node) {
+  for (int i = 0; i < COUNT(normalization_keys); i++) {
+    scaling wanted = {0};
+    if (read_scaling(option_find(node, normalization_keys[i]), &wanted) == SHALE_OK &&
+        method_needs_samples(wanted.method))
+      return true;
+  }
+  return false;
+}
+
+/* Keeps with the model what the job says of how to read its inputs. */
+static void note_keys(data *data) {
+  static const char *const keys[] = {"undirected", "first_node", "id", "target"};
+  for (int i = 0; i < COUNT(keys); i++) {
+    const option *node = option_find(data->node, keys[i]);
+    if (!node) node = option_find(option_find(data->node, "train"), keys[i]);
+    if (node) json_put(data->pool, data->notes, keys[i], option_to_json(node));
+  }
+}
+
+shale_status data_begin(data *data, options *reader) {
+  const option *generate = option_find(data->node, "generate");
+  bool graph =
+      generate ? generate->text && strcasecmp(generate->text, "table") != 0 : option_find(data->node, "edges") != NULL;
+  data->kind = graph ? &graph_data : &table_data;
+  data->notes = json_own(data->pool, json_object());
+  data->fingerprint = json_own(data->pool, json_object());
+  note_keys(data);
+  options_open(reader, data->node);
+  if (generate) options_choice(reader, "generate", 0, "table|mesh|skewed");
+  if (reader->bad_choice) return options_close(reader);
+  for (int i = 0; i < COUNT(normalization_keys); i++)
+    TRY(read_scaling(options_node(reader, normalization_keys[i]), &(scaling){0}));
+  const option *classes = options_node(reader, "classes");
+  if (classes && !generate) TRY(data_list_classes(data, classes));
+  return data->pool->status;
+}
+
+shale_status data_path(const data *data, const option *node, const char **path) {
+  if (node->kind != OPTION_SCALAR)
+    return OPTION_REFUSE(node, "%s is a %s; expected a file's path", node->key ? node->key : "an item",
+                         node->kind == OPTION_LIST ? "list" : "mapping");
+  *path = pool_format(data->pool, "%s%s", node->text[0] == '/' ? "" : data->folder, node->text);
+  return *path ? SHALE_OK : SHALE_ERROR_MEMORY;
+}
+
+shale_status data_open_source(data *data, const option *node, const source_options *text, source **result) {
+  const char *path = NULL;
+  source_options own = {0};
+  if (node->kind == OPTION_MAP) {
+    options reader;
+    options_open(&reader, node);
+    options_require(&reader, "file");
+    own = source_options_from(&reader);
+    own.expected_rows = text ? text->expected_rows : 0;
+    TRY(options_close(&reader));
+    text = &own;
+    node = option_find(node, "file");
+  }
+  TRY(comm_agree(&data->context->comm, data_path(data, node, &path)));
+  return source_open(data->pool, data->context, path, text, result);
+}
+
+generation data_read_generation(const data *data, options *reader) {
+  options_node(reader, "generate");
+  options_require(reader, "size");
+  generation result = {options_integer(reader, "size", 1, 1, INT64_C(1) << 40),
+                       options_integer(reader, "features", 32, 1, 1 << 20),
+                       options_integer(reader, "classes", 10, 1, 1 << 20)};
+  if (options_flag(reader, "per_rank", false)) result.size *= data->ranks;
+  return result;
+}
+
+/* The figures in a file, one for each feature or one for all; or a plain number. */
+static shale_status read_figures(data *data, const option *node, int64_t width, double *figures) {
+  shale_context *context = data->context;
+  int64_t count = 1;
+  if (option_to_real(node, -INFINITY, INFINITY, figures) != SHALE_OK) {
+    source *file = NULL;
+    TRY(data_open_source(data, node, NULL, &file));
+    count = file->rows * file->columns;
+    if (count != width && count != 1)
+      return REFUSE("%s: has %" PRId64 " values; expected one for each of %" PRId64 " features", file->name, count,
+                    width);
+    matrix to = matrix_describe(context, &context->cpu, SHALE_F64,
+                                (distribution){rule_whole(file->columns), rule_whole(file->rows)});
+    to.local.address = (uintptr_t)figures;
+    TRY(source_read(file, 0, &(selection){.finite = true}, &to, true));
+  }
+  for (int64_t i = count; i < width; i++) figures[i] = figures[0];
+  return SHALE_OK;
+}
+
+static shale_status normalize(data *data, const option *node, layer *end, const matrix *samples,
+                              const matrix *weights) {
+  comm *comm = &data->context->comm;
+  scaling wanted = {0};
+  TRY(read_scaling(node, &wanted));
+  if (!samples && method_needs_samples(wanted.method)) return SHALE_OK;
+  if (!wanted.figures[0] && !wanted.figures[1]) return normalization_fit(end, wanted.method, samples, weights);
+  int64_t width = end->width;
+  double *mean = POOL_NEW(data->pool, double, width), *deviation = POOL_NEW(data->pool, double, width);
+  TRY(comm_agree(comm, mean && deviation ? SHALE_OK : SHALE_ERROR_MEMORY));
+  if (wanted.figures[0]) TRY(read_figures(data, wanted.figures[0], width, mean));
+  if (wanted.figures[1]) TRY(read_figures(data, wanted.figures[1], width, deviation));
+  for (int64_t i = 0; i < width; i++)
+    if (deviation[i] == 0) deviation[i] = 1; /* a constant feature is only centred */
+  return comm_agree(comm, option_locate(node, normalization_set(end, NORMALIZE_AFFINE, mean, deviation)));
+}
+
+shale_status data_normalize(data *data, const matrix *features, const matrix *targets, const matrix *weights) {
+  const option *of_features = option_find(data->node, normalization_keys[0]);
+  const option *of_targets = option_find(data->node, normalization_keys[1]);
+  scaling wanted = {0};
+  TRY(read_scaling(of_targets, &wanted));
+  bool scales_targets = wanted.method != METHOD_NONE || wanted.figures[0] || wanted.figures[1];
+  if (scales_targets && data->trainer && !data->trainer->losses[0].regression)
+    return OPTION_REFUSE(of_targets, "normalize_targets is for regression, but the loss is %s",
+                         data->trainer->losses[0].name);
+  TRY(normalize(data, of_features, data->model->inputs[0], features, weights));
+  return scales_targets ? normalize(data, of_targets, data->model->outputs[0], targets, weights) : SHALE_OK;
+}
+
+/* Quick rather than secret: it tells apart the data of honest jobs. */
+static uint64_t hash_bytes(const char *bytes, size_t count) {
+  uint64_t hash = 0;
+  for (size_t at = 0; at < count; at += sizeof hash) {
+    uint64_t word = 0;
+    if (count - at >= sizeof word)
+      memcpy(&word, bytes + at, sizeof word);
+    else
+      memcpy(&word, bytes + at, count - at);
+    hash = ((hash << 29 | hash >> 35) ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+  }
+  return hash;
+}
+
+shale_status data_fingerprint(data *data, const char *name, const matrix *values, const int64_t *ids) {
+  const rule *columns = &values->layout.columns;
+  int part = comm_part(&data->context->comm, columns->over);
+  size_t bytes = (size_t)values->local.rows * dtype_size(values->local.dtype);
+  uint64_t sum = 0; /* which comes out the same in any order, and so on any ranks */
+  for (int64_t j = 0; j < values->local.columns; j++)
+    sum += philox_draw(0, hash_bytes(block_data(block_columns(values->local, j, 1)), bytes),
+                       (uint64_t)(ids ? ids[j] : rule_global(columns, part, j)));
+  return data_fingerprint_sum(data, name, matrix_rows(values), matrix_columns(values), sum);
+}
+
+shale_status data_fingerprint_sum(data *data, const char *name, int64_t rows, int64_t columns, uint64_t sum) {
+  comm *comm = &data->context->comm;
+  int64_t halves[] = {(int64_t)(sum >> 32), (int64_t)(sum & UINT32_MAX)}; /* so that no signed sum overflows */
+  comm_allreduce(comm, OVER_ALL, halves, COUNT(halves), SHALE_I64, REDUCE_SUM);
+  json_put(data->pool, data->fingerprint, name,
+           json_sprintf("%" PRId64 " x %" PRId64 " with checksum %016" PRIx64, columns, rows,
+                        ((uint64_t)halves[0] << 32) + (uint64_t)halves[1]));
+  return comm_agree(comm, data->pool->status);
+}
+
+static size_t local_bytes(const matrix *m) { return (size_t)block_entries(m->local) * dtype_size(m->local.dtype); }
+
+shale_status data_move_to_device(data *data, matrix *matrices, int count, double reserve) {
+  comm *comm = &data->context->comm;
+  device *device = data->model->device;
+  if (device->host) return SHALE_OK;
+  size_t bytes = (size_t)reserve;
+  for (int i = 0; i < count; i++) bytes += matrices[i].context ? local_bytes(&matrices[i]) : 0;
+  void *trial = device->allocate(device, bytes);
+  int64_t fits = trial != NULL;
+  comm_allreduce(comm, OVER_ALL, &fits, 1, SHALE_I64, REDUCE_MIN); /* while it is held: ranks may share a GPU */
+  if (trial) device->release(device, trial);
+  for (matrix *host = matrices; fits && host < matrices + count; host++) {
+    if (!host->context) continue;
+    matrix moved = matrix_allocate(data->pool, data->context, device, host->local.dtype, host->layout);
+    TRY(comm_agree(comm, data->pool->status));
+    TRY(matrix_move(host, &moved, 0));
+    pool_drop(data->pool, block_data(host->local));
+    *host = moved;
+  }
+  return SHALE_OK;
+}

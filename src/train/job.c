@@ -1,0 +1,264 @@
+/* Reads a job file, and takes it through its stages to a trainer with data. */
+#include "train/job.h"
+
+#include "io/file.h"
+
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+enum { JOB_FILE_LIMIT = 16 << 20 };
+
+const char *const field_names[FIELDS] = {"epoch",    "train_loss",    "valid_loss", "valid_accuracy",    "valid_rmse",
+                                         "valid_r2", "learning_rate", "seconds",    "samples_per_second"};
+
+booking booking_begin(const comm *comm) {
+  booking result = {timer_now()};
+  memcpy(result.before, comm->seconds, sizeof result.before);
+  return result;
+}
+
+void booking_end(comm *comm, const booking *booking, phase phase) {
+  memcpy(comm->seconds, booking->before, sizeof booking->before);
+  comm->seconds[phase] += timer_now() - booking->start;
+}
+
+bool job_is_named(const char *path) {
+  const char *suffix = strrchr(path, '.');
+  return suffix &&
+         (strcasecmp(suffix, ".yaml") == 0 || strcasecmp(suffix, ".yml") == 0 || strcasecmp(suffix, ".json") == 0);
+}
+
+static shale_status read_job(shale_job *job, const char *path) {
+  comm *comm = &job->context->comm;
+  const char *slash = strrchr(path, '/');
+  job->path = pool_format(&job->pool, "%s", path);
+  job->folder = pool_format(&job->pool, "%.*s", slash ? (int)(slash + 1 - path) : 0, path);
+  TRY(comm_agree(comm, job->pool.status));
+  char *text = NULL;
+  int64_t bytes = 0;
+  TRY(file_read(&job->pool, comm, path, JOB_FILE_LIMIT, &text, &bytes));
+  /* libyaml knows UTF-16 by its byte order mark, and takes CRLF. */
+  TRY(comm_agree(comm, options_parse_document(&job->pool, text, (size_t)bytes, path, &job->root)));
+  if (job->root->kind == OPTION_MAP) return SHALE_OK;
+  return OPTION_REFUSE(job->root, "not a job; expected keys such as data, model and loss");
+}
+
+static void forget_figures(shale_job *job) {
+  for (int i = 0; i < FIELDS; i++) job->latest.field[i] = NAN;
+  job->test = (scores){NAN, NAN, NAN, NAN};
+  job->output_norm = NAN;
+  job->samples_done = 0;
+}
+
+shale_status shale_job_load(shale_context *context, const char *path, const char *text, shale_job **result) {
+  *result = NULL;
+  TRY(comm_check(&context->comm, "shale_job_load(%s)", path ? path : ""));
+  if (!path) return REFUSE("the path of the job file is missing");
+  shale_job *job = pool_create_owner(sizeof *job);
+  option *map = NULL;
+  shale_status status = comm_agree(&context->comm, job ? options_parse(&job->pool, text, &map) : SHALE_ERROR_MEMORY);
+  if (status == SHALE_OK && map->first) status = REFUSE("unknown key '%s'; a job takes no options", map->first->key);
+  if (status == SHALE_OK) {
+    job->context = context;
+    forget_figures(job);
+    status = read_job(job, path);
+  }
+  if (status == SHALE_OK)
+    *result = job;
+  else
+    shale_job_destroy(job);
+  return status;
+}
+
+void job_close(shale_job *job) {
+  shale_trainer_destroy(job->trainer);
+  shale_model_destroy(job->model);
+  pool_release(&job->stage);
+  job->trainer = NULL;
+  job->model = NULL;
+  job->data = (data){0};
+  job->loaded = false;
+  forget_figures(job);
+}
+
+void shale_job_destroy(shale_job *job) {
+  if (!job) return;
+  job_close(job);
+  pool_release(&job->pool);
+}
+
+shale_status shale_job_set(shale_job *job, const char *key, const char *value) {
+  TRY(comm_check(&job->context->comm, "shale_job_set(%s, %s)", key ? key : "", value ? value : ""));
+  if (!key || !value) return REFUSE("the key or the value to set is missing");
+  job_close(job);
+  option *changed = option_copy(&job->pool, job->root); /* so that a failure leaves the job as it was */
+  TRY(comm_agree(&job->context->comm, changed ? options_set(&job->pool, changed, key, value) : SHALE_ERROR_MEMORY));
+  job->root = changed;
+  return SHALE_OK;
+}
+
+void shale_job_set_observer(shale_job *job, shale_job_observer *observer, void *user) {
+  job->observer = observer;
+  job->user = user;
+}
+
+static shale_status read_evaluation(job_settings *settings, const option *node) {
+  options reader;
+  options_open(&reader, node);
+  settings->evaluate_every = options_integer(&reader, "every", 1, 1, INT64_MAX);
+  settings->keep_best = options_choice(&reader, "keep", 0, "last|best");
+  settings->by_accuracy = options_choice(&reader, "metric", 0, "loss|accuracy");
+  settings->patience = options_integer(&reader, "patience", 0, 1, INT64_MAX);
+  return options_close(&reader);
+}
+
+static shale_status read_checkpoint(job_settings *settings, const option *node) {
+  options reader;
+  options_open(&reader, node);
+  settings->checkpoint_every = options_integer(&reader, "every", 0, 1, INT64_MAX);
+  double minutes = options_real(&reader, "minutes", settings->checkpoint_every ? INFINITY : 10, 0, 1e9);
+  settings->checkpoint_seconds = 60 * minutes;
+  return options_close(&reader);
+}
+
+shale_status job_check(shale_job *job) {
+  /* The model and the trainer read most of these later; but a misspelt key must be named before one that it leaves
+   * missing. */
+  static const char *const keys[] = {"seed",     "dtype",     "data",    "inputs", "model",   "loss",   "optimizer",
+                                     "schedule", "clip_norm", "overlap", "batch",  "shuffle", "layout", "device"};
+  options reader;
+  options_open(&reader, job->root);
+  for (int i = 0; i < COUNT(keys); i++) options_node(&reader, keys[i]);
+  options_require(&reader, "model");
+  job->settings.epochs = options_integer(&reader, "epochs", 1, 0, INT64_MAX);
+  const option *evaluation = options_node(&reader, "evaluate"), *checkpoint = options_node(&reader, "checkpoint");
+  TRY(options_close(&reader));
+  TRY(read_evaluation(&job->settings, evaluation));
+  return read_checkpoint(&job->settings, checkpoint);
+}
+
+shale_status job_begin_data(shale_job *job, int ranks, options *reader) {
+  job->data = (data){.pool = &job->stage,
+                     .context = job->context,
+                     .node = option_find(job->root, "data"),
+                     .folder = job->folder,
+                     .ranks = ranks};
+  return comm_agree(&job->context->comm, data_begin(&job->data, reader));
+}
+
+shale_status job_annotate_model(shale_job *job) {
+  shale_status status = job->stage.status;
+  if (status == SHALE_OK) job->model->metadata = json_to_option(&job->model->pool, job->data.notes);
+  return comm_agree(&job->context->comm, status == SHALE_OK ? job->model->pool.status : status);
+}
+
+static shale_status configure_trainer(shale_job *job) {
+  options reader;
+  options_open(&reader, job->root);
+  options_require(&reader, "loss");
+  TRY(fault_report(&reader.fault));
+  TRY(trainer_configure(job->model, &reader, &job->trainer));
+  TRY(fault_report(&reader.fault));
+  const job_settings *settings = &job->settings;
+  const option *evaluation = option_find(job->root, "evaluate");
+  if ((settings->keep_best || settings->patience) && job->data.samples[PART_VALID] == 0)
+    return OPTION_REFUSE(evaluation, "'keep: best' and 'patience' need validation data, and the job has none");
+  if (settings->by_accuracy && job->trainer->losses[0].regression)
+    return OPTION_REFUSE(evaluation, "the loss %s has no accuracy; expected metric: loss",
+                         job->trainer->losses[0].name);
+  return SHALE_OK;
+}
+
+shale_status job_open(shale_job *job, shale_context *launch) {
+  comm *comm = &job->context->comm;
+  data *data = &job->data;
+  options reader;
+  job_close(job);
+  TRY(job_check(job));
+  if (!option_find(job->root, "data")) return OPTION_REFUSE(job->root, "the key 'data' is missing");
+  booking loading = booking_begin(comm);
+  TRY(job_begin_data(job, launch->comm.ranks, &reader));
+  TRY(data->kind->open(data, &reader));
+  booking_end(comm, &loading, PHASE_LOAD);
+  TRY(job_build_model(job, launch, data->widths));
+  TRY(comm_agree(comm, configure_trainer(job)));
+  data->model = job->model;
+  data->trainer = job->trainer;
+  if (data->steps == 0) data->steps = (data->samples[PART_TRAIN] - 1) / job->trainer->batch + 1;
+  return comm_agree(comm, data_note_classes(data));
+}
+
+shale_status job_load_data(shale_job *job, const char *weights) {
+  comm *comm = &job->context->comm;
+  TRY(job_check_memory(job));
+  TRY(trainer_allocate(job->trainer));
+  booking loading = booking_begin(comm);
+  if (weights) TRY(shale_model_load_weights(job->model, weights));
+  TRY(job->data.kind->load(&job->data));
+  booking_end(comm, &loading, PHASE_LOAD);
+  TRY(job_annotate_model(job));
+  job->loaded = true;
+  return SHALE_OK;
+}
+
+enum { MODE_TRAIN, MODE_PREDICT, MODE_LOAD };
+
+static shale_status read_mode(const char *text, int *mode) {
+  pool pool = {0};
+  option *map = NULL;
+  shale_status status = options_parse(&pool, text, &map);
+  if (status == SHALE_OK) {
+    options reader;
+    options_open(&reader, map);
+    *mode = options_choice(&reader, "mode", MODE_TRAIN, "train|predict|load");
+    status = options_close(&reader);
+  }
+  pool_release(&pool);
+  return status;
+}
+
+shale_status shale_job_rehearse(shale_job *job, const char *options) {
+  comm *comm = &job->context->comm;
+  int mode = MODE_TRAIN;
+  TRY(comm_check(comm, "shale_job_rehearse(%s)", options ? options : ""));
+  TRY(comm_agree(comm, read_mode(options, &mode)));
+  if (!job->loaded) {
+    TRY(job_open(job, job->context));
+    TRY(job_load_data(job, NULL));
+  }
+  if (mode == MODE_LOAD) return SHALE_OK;
+  if (mode == MODE_PREDICT) return job->data.kind->infer(&job->data, &job->output_norm);
+  TRY(job->data.kind->train(&job->data));
+  TRY(trainer_settle(job->trainer));
+  job->latest.field[FIELD_EPOCH] = (double)job->trainer->progress.epochs;
+  job->latest.field[FIELD_TRAIN_LOSS] = job->trainer->progress.train_loss;
+  return SHALE_OK;
+}
+
+int64_t job_parameters(const shale_job *job) {
+  int64_t count = 0;
+  for (const layer *layer = job->model->first; layer; layer = layer->next) count += layer_parameters(layer);
+  return count;
+}
+
+double shale_job_metric(const shale_job *job, const char *key) {
+  if (!key || !job->loaded) return NAN;
+  const struct {
+    const char *key;
+    double value;
+  } figures[] = {{"epochs", (double)job->settings.epochs},
+                 {"samples", (double)job->data.samples[PART_TRAIN]},
+                 {"steps", (double)job->data.steps},
+                 {"samples_done", (double)job->samples_done},
+                 {"test_loss", job->test.loss},
+                 {"test_accuracy", job->test.accuracy},
+                 {"test_rmse", job->test.rmse},
+                 {"test_r2", job->test.r2},
+                 {"output_norm", job->output_norm}};
+  for (int i = 0; i < COUNT(figures); i++)
+    if (strcmp(key, figures[i].key) == 0) return figures[i].value;
+  for (int i = 0; i < FIELDS; i++)
+    if (strcmp(key, field_names[i]) == 0) return job->latest.field[i];
+  return strcmp(key, "parameters") == 0 ? (double)job_parameters(job) : NAN;
+}

@@ -1,0 +1,117 @@
+/* Says what a job's layers are and how much memory it needs, on this launch or on another. */
+#include "io/archive.h"
+#include "io/buffer.h"
+#include "train/job.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { RANK_LIMIT = 1 << 20 };
+
+/* Makes `launch` rank 0 of the grid in question. It owns nothing, and must send nothing. */
+static shale_status imagine(pool *pool, const char *text, shale_context *launch) {
+  comm *comm = &launch->comm;
+  option *map = NULL;
+  options reader;
+  TRY(options_parse(pool, text, &map));
+  options_open(&reader, map);
+  int ranks = (int)options_integer(&reader, "ranks", 0, 1, RANK_LIMIT);
+  long rows = 0, columns = 0;
+  const char *grid = options_text(&reader, "grid", NULL);
+  TRY(options_close(&reader));
+  comm->rank = 0;
+  if (!ranks && !grid) return SHALE_OK;
+  for (int divisor = 1; divisor * divisor <= ranks; divisor++)
+    if (ranks % divisor == 0) rows = divisor, columns = ranks / divisor;
+  char *end = NULL;
+  if (grid) rows = strtol(grid, &end, 10);
+  if (grid) columns = (*end | 32) == 'x' ? strtol(end + 1, &end, 10) : 0;
+  if (rows < 1 || columns < 1 || rows > RANK_LIMIT / columns || (end && *end) || (ranks && rows * columns != ranks))
+    return REFUSE("grid is '%s'; expected RxC, such as 2x4, to suit the ranks", grid);
+  comm->grid_rows = (int)rows;
+  comm->grid_columns = (int)columns;
+  comm->ranks = (int)(rows * columns);
+  return SHALE_OK;
+}
+
+int64_t layer_parameters(const layer *layer) {
+  int64_t count = 0;
+  const weight *w = layer->weights;
+  for (int i = 0; i < layer->weight_count; i++, w = w->next)
+    if (w->trained) count += matrix_rows(&w->value) * matrix_columns(&w->value);
+  return count;
+}
+
+static void print_layers(buffer *text, const shale_job *job) {
+  int width = (int)strlen("layer");
+  for (const layer *l = job->model->first; l; l = l->next) width = MAX(width, (int)strlen(l->name));
+  buffer_print(text, "\n%-*s  %-12s %-14s %-8s %12s\n", width, "layer", "type", "shape", "layout", "parameters");
+  for (const layer *l = job->model->first; l; l = l->next)
+    buffer_print(text, "%-*s  %-12s %-14s %-8s %12" PRId64 "\n", width, l->name, l->type ? l->type_name : "",
+                 shape_phrase(l->shape.dimensions, l->shape.extents).text, l->element ? "element" : "column",
+                 layer_parameters(l));
+  buffer_print(text, "%-*s %12" PRId64 "\n", width + 38, "total", job_parameters(job));
+}
+
+static void print_bytes(buffer *text, const char *name, double bytes) {
+  if (bytes > 0) buffer_print(text, "  %-18s%10s\n", name, text_from_bytes(bytes).text);
+}
+
+static void print_memory(buffer *text, const comm *launch, const job_memory *memory) {
+  buffer_print(text, "\nmemory a rank, on %d rank%s as a %dx%d grid\n", launch->ranks, launch->ranks == 1 ? "" : "s",
+               launch->grid_rows, launch->grid_columns);
+  print_bytes(text, "weights", memory->training.weights);
+  print_bytes(text, "gradients", memory->training.gradients);
+  print_bytes(text, "optimizer state", memory->training.moments);
+  print_bytes(text, "best weights", memory->best);
+  print_bytes(text, "activations", memory->training.activations);
+  print_bytes(text, "data", memory->data);
+  print_bytes(text, "process", memory->process);
+  print_bytes(text, "total", memory->host);
+  print_bytes(text, "total on the GPU", memory->device);
+}
+
+static shale_status describe(pool *pool, shale_job *job, shale_context *launch, const char *options, char **result) {
+  comm *comm = &job->context->comm;
+  job_memory memory;
+  TRY(comm_agree(comm, imagine(pool, options, launch)));
+  TRY(job_open(job, launch));
+  TRY(job_measure(job, &memory));
+  double sizes[] = {memory.process, memory.host}; /* so that all ranks have the same text */
+  comm_broadcast(comm, 0, sizes, sizeof sizes);
+  memory.process = sizes[0], memory.host = sizes[1];
+
+  buffer text = {pool};
+  const shale_trainer *trainer = job->trainer;
+  buffer_print(&text, "%s: %s, %s, %s; %" PRId64 " epochs of %" PRId64 " steps\n", job->path,
+               dtype_name(job->model->dtype), trainer->losses[0].name, trainer->optimizer.name, job->settings.epochs,
+               job->data.steps);
+  for (part part = 0; part < PARTS; part++)
+    if (job->data.samples[part])
+      buffer_print(&text, "  %-7s%" PRId64 " samples\n", part_name(part), job->data.samples[part]);
+  print_layers(&text, job);
+  print_memory(&text, &launch->comm, &memory);
+  *result = pool->status == SHALE_OK ? memory_allocate((size_t)text.size + 1) : NULL;
+  if (*result) memcpy(*result, buffer_text(&text), (size_t)text.size + 1);
+  return comm_agree(comm, *result ? SHALE_OK : SHALE_ERROR_MEMORY);
+}
+
+shale_status shale_job_describe(shale_job *job, const char *options, char **text) {
+  *text = NULL;
+  TRY(comm_check(&job->context->comm, "shale_job_describe(%s)", options ? options : ""));
+  const option *device_key = option_find(job->root, "device");
+  device *opened = NULL; /* by the real context, which will close it */
+  if (device_key && device_key->text && strcasecmp(device_key->text, "cuda") == 0)
+    TRY(context_device(job->context, true, &opened));
+  pool pool = {0};
+  shale_context launch = *job->context;
+  shale_status status = describe(&pool, job, &launch, options, text);
+  job_close(job);
+  pool_release(&pool);
+  if (status == SHALE_OK) return status;
+  memory_release(*text);
+  *text = NULL;
+  return status;
+}

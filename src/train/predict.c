@@ -1,0 +1,157 @@
+/* Runs a saved model on a file, a bounded number of rows at a time. */
+#include "io/file.h"
+#include "train/job.h"
+#include "train/table.h"
+
+enum { CHUNK_BYTES = 8 << 20 }; /* of inputs and outputs, on a rank */
+
+/* The words of a list in the model's metadata, if there are `count` of them. */
+static const char **stored_words(pool *pool, const shale_model *model, const char *key, int64_t count) {
+  const option *list = option_find(model->metadata, key);
+  const char **words =
+      list && list->kind == OPTION_LIST && list->count == count ? POOL_NEW(pool, const char *, count) : NULL;
+  const option *item = words ? list->first : NULL;
+  for (int64_t i = 0; item; i++, item = item->next) words[i] = item->text ? item->text : "";
+  return words;
+}
+
+shale_status prediction_open_sink(pool *pool, const prediction *request, int64_t rows, source *ids, int64_t id_column,
+                                  sink **result) {
+  const shale_model *model = request->model;
+  int64_t width = model->outputs[0]->width;
+  vocabulary classes = {stored_words(pool, model, "classes", MAX(width, 2)), MAX(width, 2)};
+  sink_options wanted = {model->dtype, 2, {rows, width}, .ids = ids, .id_column = id_column};
+  if (classes.words) wanted.classes = pool_copy(pool, &classes, 1, sizeof classes);
+  wanted.names = classes.words && width > 1 ? classes.words : stored_words(pool, model, "target_names", width);
+  const sink_options *kept = pool_copy(pool, &wanted, 1, sizeof wanted);
+  TRY(comm_agree(&model->context->comm, pool->status));
+  return sink_open(pool, model->context, request->output, kept, result);
+}
+
+typedef struct {
+  columns features;
+  selection id; /* of one column, or of none */
+} table_input;
+
+/* The id column is the one asked for, or training's if the table has it, or an index that pandas or R wrote. */
+static shale_status find_id(pool *pool, const prediction *request, bool *taken, table_input *input) {
+  static const int64_t index_column = SOURCE_INDEX_COLUMN;
+  const source *file = input->features.source;
+  if (request->id) return table_mark_columns(pool, file, &(option){.text = request->id}, taken, &input->id);
+  if (file->has_index) input->id = (selection){&index_column, 1};
+  if (file->columns > request->model->inputs[0]->width)
+    (void)table_mark_columns(pool, file, option_find(request->model->metadata, "id"), taken, &input->id);
+  return pool->status;
+}
+
+static shale_status choose_columns(pool *pool, const prediction *request, table_input *input) {
+  const shale_model *model = request->model;
+  const source *file = input->features.source;
+  int64_t width = model->inputs[0]->width, left = 0;
+  bool *taken = POOL_NEW(pool, bool, file->columns);
+  json_t *notes = model->metadata ? json_own(pool, option_to_json(model->metadata)) : NULL;
+  if (!taken || (model->metadata && !notes)) return SHALE_ERROR_MEMORY;
+  TRY(find_id(pool, request, taken, input));
+  for (int64_t j = 0; j < file->columns; j++) left += !taken[j];
+  /* A model that came from a job file knows its targets, but not its features. */
+  if (left > width && !json_object_get(notes, "feature_names") && !json_object_get(notes, "feature_columns"))
+    (void)table_mark_columns(pool, file, option_find(model->metadata, "target"), taken, NULL);
+  TRY(pool->status);
+  return table_match_features(pool, notes, width, taken, &input->features);
+}
+
+/* The first `count` samples' worth of a chunk's memory, spread evenly. */
+static matrix shorten(const matrix *chunk, int64_t count) {
+  shale_context *context = chunk->context;
+  matrix part = matrix_describe(context, chunk->device, chunk->local.dtype,
+                                (distribution){chunk->layout.rows, rule_even(&context->comm, OVER_ALL, count)});
+  part.local.address = chunk->local.address;
+  return part;
+}
+
+shale_status table_predict(pool *pool, const prediction *request) {
+  shale_model *model = request->model;
+  comm *comm = &model->context->comm;
+  table_input input = {0};
+  TRY(source_open(pool, model->context, request->features, &request->text, &input.features.source));
+  source *file = input.features.source;
+  if (file->rows > 0) TRY(comm_agree(comm, choose_columns(pool, request, &input)));
+  if (request->id && !(file->table && sink_is_table(request->output)))
+    return REFUSE("%s: an id column goes only from a text table to a text table, such as .csv",
+                  file->table ? request->output : file->name);
+
+  int64_t in = model->inputs[0]->width, out = model->outputs[0]->width;
+  int64_t each = MAX(1, CHUNK_BYTES / ((in + out) * (int64_t)dtype_size(model->dtype)));
+  int64_t chunk = MIN(file->rows, each * comm->ranks);
+  matrix inputs = table_allocate(pool, model, in, chunk), outputs = table_allocate(pool, model, out, chunk);
+  bool carries_id = input.id.count == 1 && file->table;
+  sink *written = NULL;
+  TRY(prediction_open_sink(pool, request, file->rows, carries_id ? file : NULL, carries_id ? *input.id.columns : 0,
+                           &written));
+  for (int64_t first = 0; first < file->rows; first += chunk) {
+    matrix x = shorten(&inputs, MIN(chunk, file->rows - first)), y = shorten(&outputs, matrix_columns(&x));
+    TRY(source_read(file, first, &input.features.chosen, &x, true));
+    TRY(shale_model_predict(model, NULL, (matrix *[]){&x}, (matrix *[]){&y}));
+    TRY(sink_append(written, &y, true));
+  }
+  return sink_finish(written);
+}
+
+/* A job file may leave the widths of its inputs to the files. */
+static shale_status read_widths(shale_context *context, const prediction *request, int64_t widths[KINDS]) {
+  const char *paths[KINDS] = {request->features, request->edge_features};
+  shale_status status = SHALE_OK;
+  for (int kind = 0; kind < KINDS && status == SHALE_OK; kind++) {
+    pool pool = {0};
+    source *file = NULL;
+    if (paths[kind])
+      status = source_open(&pool, context, paths[kind], kind == KIND_SAMPLE ? &request->text : NULL, &file);
+    if (file && status == SHALE_OK)
+      widths[kind] = file->columns - (kind == KIND_SAMPLE && request->id && file->columns > 1);
+    pool_release(&pool);
+  }
+  return status;
+}
+
+static shale_status check_request(const char *path, const prediction *request) {
+  const shale_model *model = request->model;
+  if (model->uses_graph && !request->edges) return REFUSE("%s: the model has graph layers, and so needs edges", path);
+  if (request->edge_features && !request->edges) return REFUSE("%s: edge features need edges", request->edge_features);
+  int sample_inputs = 0;
+  for (int i = 0; i < model->input_count; i++) sample_inputs += model->inputs[i]->kind == KIND_SAMPLE;
+  if (sample_inputs == 1 && model->output_count == 1) return SHALE_OK;
+  return REFUSE("%s: the model has %d inputs and %d outputs; to predict from a file it must have one of each", path,
+                sample_inputs, model->output_count);
+}
+
+static shale_status predict(pool *pool, shale_context *context, const char *path, const char *text,
+                            prediction *request) {
+  option *map = NULL;
+  options reader;
+  TRY(comm_agree(&context->comm, options_parse(pool, text, &map)));
+  options_open(&reader, map);
+  request->edges = options_text(&reader, "edges", NULL);
+  request->edge_features = options_text(&reader, "edge_features", NULL);
+  request->id = options_text(&reader, "id", NULL);
+  request->text = source_options_from(&reader);
+  TRY(fault_report(&reader.fault));
+  TRY(file_check_writable(&context->comm, request->output));
+  int64_t widths[KINDS] = {0};
+  if (job_is_named(path)) TRY(read_widths(context, request, widths));
+  TRY(model_open(pool, context, path, &reader, widths, &request->model));
+  TRY(check_request(path, request));
+  return (request->edges ? &graph_data : &table_data)->predict(pool, request);
+}
+
+shale_status shale_predict_file(shale_context *context, const char *model, const char *features, const char *output,
+                                const char *options) {
+  if (!model || !features || !output) return REFUSE("the path of the model, the features or the output is missing");
+  TRY(comm_check(&context->comm, "shale_predict_file(%s, %s, %s, %s)", model, features, output,
+                 options ? options : ""));
+  pool pool = {0};
+  prediction request = {.features = features, .output = output};
+  shale_status status = predict(&pool, context, model, options, &request);
+  pool_release(&pool);
+  shale_model_destroy(request.model);
+  return status;
+}

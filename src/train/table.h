@@ -1,0 +1,37 @@
+/* Data whose samples are the rows of files, or are generated: which columns serve, and how they are made. */
+#ifndef TRAIN_TABLE_H
+#define TRAIN_TABLE_H
+
+#include "train/data.h"
+
+/* The files of one part. Without weights, their source is NULL. */
+typedef struct {
+  columns features, targets, weights;
+} table_files;
+
+/* Opens a part's files and picks their columns. The training part comes first: its columns go in the data's notes, and
+ * the others are matched to them. Collective. */
+shale_status table_open_files(data *data, part part, const option *node, table_files *files);
+
+/* Marks the columns that a name, a number or a list of them stands for; `chosen`, if not NULL, gets them in order.
+ * Local. */
+shale_status table_mark_columns(pool *pool, const source *file, const option *node, bool *taken, selection *chosen);
+
+/* Picks the `width` features of a later table: by the header names in the notes, or else by position, or else all that
+ * are not `taken`. Local. */
+shale_status table_match_features(pool *pool, const json_t *notes, int64_t width, const bool *taken, columns *features);
+
+/* Fills host matrices in `column` layout with a part's generated samples. Targets of one row are class ids, and others
+ * are one-hot. Local. */
+shale_status table_generate(pool *pool, generation wanted, part part, const matrix *features, const matrix *targets);
+
+shale_status table_predict(pool *pool, const prediction *request);
+
+/* A host matrix for samples, in `column` layout. */
+static inline matrix table_allocate(pool *pool, const shale_model *model, int64_t rows, int64_t samples) {
+  shale_context *context = model->context;
+  distribution layout = {rule_whole(rows), rule_even(&context->comm, OVER_ALL, samples)};
+  return matrix_allocate(pool, context, &context->cpu, model->dtype, layout);
+}
+
+#endif

@@ -1,0 +1,215 @@
+/* Finds which columns of which files are a part's features, targets and weights. */
+#include "train/table.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+shale_status table_mark_columns(pool *pool, const source *file, const option *node, bool *taken, selection *chosen) {
+  if (!node) return SHALE_OK;
+  int count = node->kind == OPTION_LIST ? node->count : 1;
+  int64_t *found = POOL_NEW(pool, int64_t, count);
+  if (!found) return SHALE_ERROR_MEMORY;
+  const option *name = node->kind == OPTION_LIST ? node->first : node;
+  for (int i = 0; i < count; i++, name = name->next) {
+    if (name->kind != OPTION_SCALAR) return OPTION_REFUSE(node, "%s: expected columns' names or numbers", node->key);
+    TRY(option_locate(name, source_find_column(file, name->text, &found[i])));
+    if (taken && found[i] >= 0) taken[found[i]] = true;
+  }
+  if (chosen) chosen->columns = found, chosen->count = count;
+  return SHALE_OK;
+}
+
+static void choose_rest(const source *file, const bool *taken, int64_t *positions, selection *chosen) {
+  chosen->count = 0;
+  for (int64_t j = 0; j < file->columns; j++)
+    if (!taken[j]) positions[chosen->count++] = j;
+  chosen->columns = positions;
+}
+
+/* Whole rows are read faster than a list of all their columns. */
+static void simplify(columns *features) {
+  selection *chosen = &features->chosen;
+  bool all = chosen->columns && chosen->count == features->source->columns;
+  for (int64_t j = 0; all && j < chosen->count; j++) all = chosen->columns[j] == j;
+  if (all) chosen->columns = NULL;
+}
+
+static bool is_named(const source *file, int64_t column, const json_t *name) {
+  if (column < 0 || column >= file->columns) return false;
+  json_t *present = json_from_text(file->names[column]);
+  bool same = present && strcasecmp(json_string_value(present), json_string_value(name)) == 0;
+  json_decref(present);
+  return same;
+}
+
+/* Its old place comes first, which settles a name that two columns have. */
+static shale_status find_feature(const source *file, const json_t *name, int64_t *column) {
+  if (!json_is_string(name)) return REFUSE("the model's column names are damaged");
+  const char *text = json_string_value(name);
+  if (*column >= 0 && *column < file->columns && strcmp(file->names[*column], text) == 0) return SHALE_OK;
+  if (source_find_column(file, text, column) == SHALE_OK && is_named(file, *column, name)) return SHALE_OK;
+  int64_t matches = 0;
+  for (int64_t j = 0; j < file->columns; j++)
+    if (is_named(file, j, name)) *column = j, matches++;
+  if (matches == 1) return SHALE_OK;
+  suggestion nearest = {.typed = text};
+  for (int64_t j = 0; matches == 0 && j < file->columns; j++) suggestion_offer(&nearest, file->names[j]);
+  return REFUSE("%s: %s named '%s', which is a feature in the training table%s", file->name,
+                matches ? "several columns are" : "no column is", text, suggestion_phrase(&nearest).text);
+}
+
+shale_status table_match_features(pool *pool, const json_t *notes, int64_t width, const bool *taken,
+                                  columns *features) {
+  const source *file = features->source;
+  const json_t *names = json_object_get(notes, "feature_names"), *places = json_object_get(notes, "feature_columns");
+  bool by_name = file->names && (int64_t)json_array_size(names) == width;
+  bool by_place = (int64_t)json_array_size(places) == width &&
+                  json_integer_value(json_object_get(notes, "table_columns")) == file->columns;
+  int64_t *positions = POOL_NEW(pool, int64_t, MAX(width, file->columns));
+  if (!positions) return SHALE_ERROR_MEMORY;
+  features->chosen = (selection){positions, width, .finite = true};
+  if (!by_name && !by_place) choose_rest(file, taken, positions, &features->chosen);
+  for (int64_t j = 0; (by_name || by_place) && j < width; j++) {
+    positions[j] = places ? json_integer_value(json_array_get(places, (size_t)j)) : j;
+    if (by_name) TRY(find_feature(file, json_array_get(names, (size_t)j), &positions[j]));
+    if (positions[j] >= 0 && positions[j] < file->columns && taken[positions[j]])
+      return REFUSE("%s: column %" PRId64 " is a feature in the training table, but has another use here", file->name,
+                    positions[j]);
+  }
+  if (features->chosen.count != width)
+    return REFUSE("%s: has %" PRId64 " features in each of its %" PRId64 " rows; the model expects %" PRId64,
+                  file->name, features->chosen.count, file->rows, width);
+  simplify(features);
+  return SHALE_OK;
+}
+
+static void note_names(data *data, const char *key, const columns *list) {
+  const source *file = list->source;
+  json_t *names = file->names ? json_put(data->pool, data->notes, key, json_array()) : NULL;
+  for (int64_t j = 0; names && j < columns_count(list); j++) {
+    int64_t column = list->chosen.columns ? list->chosen.columns[j] : j;
+    json_put(data->pool, names, NULL, json_from_text(column < 0 ? "index" : file->names[column]));
+  }
+}
+
+static shale_status choose_training_features(data *data, const option *listed, const bool *taken, table_files *files) {
+  columns *features = &files->features;
+  const source *file = features->source;
+  int64_t *positions = POOL_NEW(data->pool, int64_t, file->columns);
+  if (!positions) return SHALE_ERROR_MEMORY;
+  choose_rest(file, taken, positions, &features->chosen);
+  TRY(table_mark_columns(data->pool, file, listed, NULL, &features->chosen));
+  for (int64_t j = 0; j < features->chosen.count; j++)
+    if (features->chosen.columns[j] < 0 || taken[features->chosen.columns[j]])
+      return OPTION_REFUSE(listed, "item %" PRId64 " of columns has another use; expected only features", j);
+  if (features->chosen.count == 0) return REFUSE("%s: has no column left for the features", file->name);
+  features->chosen.finite = true;
+  data->widths[KIND_SAMPLE] = features->chosen.count;
+  simplify(features);
+
+  note_names(data, "feature_names", features);
+  note_names(data, "target_names", &files->targets);
+  if (!features->chosen.columns) return data->pool->status;
+  json_put(data->pool, data->notes, "table_columns", json_integer(file->columns));
+  json_t *places = json_put(data->pool, data->notes, "feature_columns", json_array());
+  for (int64_t j = 0; j < features->chosen.count; j++)
+    json_put(data->pool, places, NULL, json_integer(features->chosen.columns[j]));
+  return data->pool->status;
+}
+
+typedef struct {
+  const option *table, *features, *targets, *target, *weights, *id, *columns, *ignore;
+  source_options text;
+} part_keys;
+
+static shale_status read_keys(const data *data, const option *node, part_keys *keys) {
+  options reader;
+  options_open(&reader, node);
+  keys->features = options_node(&reader, "features");
+  keys->targets = options_node(&reader, "targets");
+  keys->table = options_node(&reader, "table");
+  keys->target = options_node(&reader, "target");
+  keys->weights = options_node(&reader, "weights");
+  keys->id = options_node(&reader, "id");
+  keys->columns = options_node(&reader, "columns");
+  keys->ignore = options_node(&reader, "ignore");
+  keys->text = source_options_from(&reader);
+  TRY(options_close(&reader));
+  const option *training = option_find(data->node, "train");
+  if (keys->table && !keys->target && option_find(training, "table")) keys->target = option_find(training, "target");
+  if (keys->id && keys->id->kind != OPTION_SCALAR) return OPTION_REFUSE(keys->id, "id must name one column");
+  if (keys->table ? keys->target && !keys->features && !keys->targets : keys->features && keys->targets)
+    return SHALE_OK;
+  return OPTION_REFUSE(node, "%s needs either {features: FILE, targets: FILE} or {table: FILE, target: COLUMN}",
+                       node->key);
+}
+
+/* A file with a row for each sample. */
+static shale_status open_beside(data *data, const option *node, const source *features, source **file) {
+  TRY(data_open_source(data, node, &(source_options){.expected_rows = features->rows}, file));
+  if ((*file)->rows == features->rows) return SHALE_OK;
+  return REFUSE("%s: has %" PRId64 " rows; expected %" PRId64 ", one for each sample in %s", (*file)->name,
+                (*file)->rows, features->rows, features->name);
+}
+
+/* Weights are a column of the table, unless it has none of that name and they look like a path. */
+static bool weights_are_a_column(const part_keys *keys, const source *table) {
+  int64_t column = 0;
+  const char *text = keys->weights->text;
+  return keys->table && text && (source_find_column(table, text, &column) == SHALE_OK || !strpbrk(text, "./"));
+}
+
+/* Targets in a later file with the same header names are taken by name too. */
+static shale_status match_targets(data *data, columns *targets) {
+  const source *file = targets->source;
+  const json_t *names = json_object_get(data->notes, "target_names");
+  int64_t count = (int64_t)json_array_size(names);
+  if (!file->names || count < 2) return SHALE_OK;
+  int64_t *positions = POOL_NEW(data->pool, int64_t, count);
+  if (!positions) return SHALE_ERROR_MEMORY;
+  for (int64_t j = 0; j < count; j++) {
+    positions[j] = j;
+    if (find_feature(file, json_array_get(names, (size_t)j), &positions[j]) != SHALE_OK)
+      return REFUSE("%s: expected one column named '%s', which is a target in training", file->name,
+                    json_string_value(json_array_get(names, (size_t)j)));
+  }
+  targets->chosen = (selection){positions, count};
+  return SHALE_OK;
+}
+
+static shale_status choose_columns(data *data, part part, const part_keys *keys, table_files *files) {
+  pool *pool = data->pool;
+  const source *file = files->features.source;
+  bool *taken = POOL_NEW(pool, bool, file->columns);
+  if (!taken) return SHALE_ERROR_MEMORY;
+  TRY(table_mark_columns(pool, files->targets.source, keys->target, keys->table ? taken : NULL,
+                         &files->targets.chosen));
+  TRY(table_mark_columns(pool, file, keys->id, taken, NULL));
+  TRY(table_mark_columns(pool, file, keys->ignore, taken, NULL));
+  if (files->weights.source == file) TRY(table_mark_columns(pool, file, keys->weights, taken, &files->weights.chosen));
+  if (files->weights.source && columns_count(&files->weights) != 1)
+    return REFUSE("%s: has %" PRId64 " columns; expected one weight for each sample", files->weights.source->name,
+                  files->weights.source->columns);
+  if (part == PART_TRAIN) return choose_training_features(data, keys->columns, taken, files);
+  if (keys->columns)
+    return OPTION_REFUSE(keys->columns, "columns belongs to train; later tables are matched to that one");
+  if (!keys->target) TRY(match_targets(data, &files->targets));
+  return table_match_features(pool, data->notes, data->widths[KIND_SAMPLE], taken, &files->features);
+}
+
+shale_status table_open_files(data *data, part part, const option *node, table_files *files) {
+  part_keys keys = {0};
+  TRY(read_keys(data, node, &keys));
+  TRY(data_open_source(data, keys.table ? keys.table : keys.features, &keys.text, &files->features.source));
+  source *file = files->targets.source = files->features.source;
+  if (file->rows == 0) return REFUSE("%s: has no samples; expected a row for each", file->name);
+  if (keys.targets) TRY(open_beside(data, keys.targets, file, &files->targets.source));
+  if (keys.weights && weights_are_a_column(&keys, file))
+    files->weights.source = file;
+  else if (keys.weights)
+    TRY(open_beside(data, keys.weights, file, &files->weights.source));
+  TRY(comm_agree(&data->context->comm, choose_columns(data, part, &keys, files)));
+  data->samples[part] = file->rows;
+  return data_open_targets(data, &files->targets);
+}
