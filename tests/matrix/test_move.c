@@ -72,7 +72,9 @@ TEST(partial_results_are_summed_and_accumulated) {
     sample to = sample_create(context, &state, rows, columns, SHALE_F64, true), *target = in_place ? &from : &to;
     grid_axes copies = distribution_copies(&from.view->layout);
     int weight = 1 + comm_part(&context->comm, copies), parts = comm_parts(&context->comm, copies);
-    CHECK_OK(shale_matrix_axpy(weight - 1, from.view, from.view));
+    PLAN_MAP(context_plan(context, context->device), "$0 * a", READS(from.view->local), WRITES(from.view->local),
+             .map.scalars = {weight});
+    CHECK_OK(context_run(context, true));
     CHECK_OK(matrix_move(from.view, target->view, MOVE_SUM | (accumulates ? MOVE_ACCUMULATE : 0)));
     for (int64_t i = 0; i < rows * columns; i++)
       target->values[i] =
