@@ -5,7 +5,7 @@ time_limit = 300
 
 emulator_environment = {}
 emulator_targets = []
-if not get_option('emulator').disabled() and fs.exists('emulator/meson.build')
+if get_option('emulator').allowed()
   subdir('emulator')
 endif
 subdir('gpu')

@@ -87,9 +87,11 @@ contains
     call ok(shale_pack(u(5:0:-2, 2, 1:3:2), line))
     call check(all(line == pack(u(5:0:-2, 2, 1:3:2), .true.)), 'a reversed section')
     w = reshape(u, shape(w))
-    call ok(shale_pack(w(2:2, :, :, :), x(3, 24:1:-1)))
-    call check(all(x(3, 24:1:-1) == pack(w(2, :, :, :), .true.)), 'four dimensions')
+    call ok(shale_pack(w(2:2, :, :, :), x(3, :)))
+    call check(all(x(3, :) == pack(w(2, :, :, :), .true.)), 'four dimensions')
     call ok(shale_pack(u(1:0, :, :), line(1:0)))
+    call ok(shale_pack(u(2, 2, 2:2), line(1:1)))
+    call check(line(1) == u(2, 2, 2), 'one point')
     call refused(shale_pack(u, line), '144 points and the feature 6')
   end subroutine
 
