@@ -288,9 +288,23 @@ static shale_status detect(pool *scratch, table *table) {
   return copy_names(table, &s->comment, table->lead, &source->commented_names);
 }
 
+/* A first line such as "sep=;" tells Excel the separator. */
+static shale_status take_separator_line(table *table) {
+  text_line line;
+  TRY(lines_next_raw(&table->lines, &line));
+  if (!line.begin) return SHALE_OK;
+  int64_t length = line.end - line.begin - (line.end > line.begin && line.end[-1] == '\r');
+  if (length != 5 || strncasecmp(line.begin, "sep=", 4) != 0 || !line.begin[4] || !strchr(",;\t|:", line.begin[4]))
+    lines_seek(&table->lines, line.offset, line.number);
+  else if (!table->source->options.separator)
+    table->source->options.separator = line.begin[4];
+  return SHALE_OK;
+}
+
 shale_status table_detect(table *table) {
   text_line line = {""};
   for (int64_t i = 0; i < table->source->options.skip && line.begin; i++) TRY(lines_next_raw(&table->lines, &line));
+  TRY(take_separator_line(table));
   pool scratch = {0};
   shale_status status = detect(&scratch, table);
   pool_release(&scratch);

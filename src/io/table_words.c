@@ -22,7 +22,7 @@ static int64_t sorted_position(const char *const *words, int64_t count, const ch
 }
 
 shale_status table_look_up(table *table, int64_t column, const vocabulary *words, int64_t *position) {
-  const char *word = "";
+  const char *word = NULL;
   TRY(table_word(table, column, &word));
   bool found = false;
   *position = sorted_position(words->words, words->count, word, &found);
@@ -89,7 +89,7 @@ static shale_status count_numbers(const collection *set, int64_t *numbers) {
 
 static shale_status collect_share(collection *set, buffer *packed) {
   for (int64_t row = set->first_row; row < set->end_row; row++) {
-    const char *word = "";
+    const char *word = NULL;
     TRY(table_go_to(set->source->state, row));
     TRY(table_word(set->source->state, set->column, &word));
     TRY(collect(set, word));
@@ -103,12 +103,12 @@ static shale_status collect_share(collection *set, buffer *packed) {
 static shale_status merge_shares(collection *set, comm *comm, buffer *mine) {
   int64_t largest = mine->size;
   comm_allreduce(comm, OVER_ALL, &largest, 1, SHALE_I64, REDUCE_MAX);
-  char *theirs = pool_reserve(mine->pool, largest, 1);
-  TRY(comm_agree(comm, theirs ? SHALE_OK : SHALE_ERROR_MEMORY));
+  char *words = pool_reserve(mine->pool, largest, 1);
+  TRY(comm_agree(comm, words ? SHALE_OK : SHALE_ERROR_MEMORY));
   shale_status status = SHALE_OK;
   for (int root = 0; root < comm->ranks; root++) {
     int64_t bytes = mine->size;
-    char *words = root == comm->rank ? mine->data : theirs;
+    if (root == comm->rank) memcpy(words, buffer_text(mine), (size_t)bytes);
     comm_broadcast(comm, root, &bytes, sizeof bytes);
     comm_broadcast(comm, root, words, bytes);
     for (int64_t at = 0; at < bytes && status == SHALE_OK; at += (int64_t)strlen(words + at) + 1)

@@ -101,9 +101,9 @@ def test_the_same_error_at_any_rank_count(shale):
 
 
 def test_a_table_is_described_and_its_columns_chosen(shale):
-    (shale.folder / "t.csv").write_text(";name;Größe 𝑥\n0;Ann;1,5\n1;Bo;2\n", encoding="utf-16")
+    (shale.folder / "t.csv").write_text(";name;Größe 🌲\n0;Ann;1,5\n1;Bo;2\n", encoding="utf-16")
     described = shale("info", "t.csv").stdout
-    for fact in ("2 rows, 2 columns", "separator ';', decimal comma", "index", "column 1: Größe 𝑥"):
+    for fact in ("2 rows, 2 columns", "separator ';', decimal comma", "index", "column 1: Größe 🌲"):
         assert fact in described
     assert read(shale, "t.csv", "--read", "columns: [-1]").tolist() == [[1.5], [2]]
 

@@ -26,7 +26,7 @@ static const finding findings[] = {
     REFUSED(fuzz_file, "\x36\0\0\0\0\0\0\0{\"x\":{\"dtype\":\"U8\",\"shape\":[9],\"data_offsets\":[0,9]}} 1"),
     ACCEPTED(fuzz_number, "-0.00000000000000000000000000009007199254740993e-999999999"),
     ACCEPTED(fuzz_number, "9,223,372,036,854,775,808"),
-    ACCEPTED(fuzz_expression, "where(a<b,--c,-(1))"),
+    ACCEPTED(fuzz_expression, "where(a<b,((c)),-1)"),
     REFUSED(fuzz_expression, "pow(a,,1e)$9"),
     REFUSED(fuzz_options, "a: &a [*a]"),
     REFUSED(fuzz_options, "a: [1]\0a.99999999999999999999.\0{"),

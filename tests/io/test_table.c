@@ -45,6 +45,7 @@ TEST(table_in_utf16) {
 }
 
 TEST(table_overrides) {
+  check_reads(context, save_text(context, "t.csv", "sep=;\r\nmass\r\n1,5\r\n"), "columns: mass", 1, 1, (double[]){1.5});
   check_reads(context, save_text(context, "t.csv", "0,1,cat\n0.5,1.5,cat\n"), "columns: 1", 2, 1, (double[]){1, 1.5});
   check_reads(context, save_text(context, "t.csv", "0,1,kind\n0.5,1.5,cat\n"), "columns: 1", 1, 1, (double[]){1.5});
   check_reads(context, save_text(context, "t.csv", "My labels\nlabel\n1\n2\n"), "columns: label", 2, 1,
