@@ -1,0 +1,145 @@
+/* Every layer's and loss's gradient, against finite differences, in both layouts. */
+#include "support/models.h"
+
+#include <shale/layer.h>
+#include <string.h>
+
+enum { FEATURES = 5, SAMPLES = 7, OUTPUTS = 3 };
+
+typedef struct {
+  shale_trainer *trainer;
+  shale_matrix *x, *y;
+} problem;
+
+static double loss_after_shift(const problem *p, shale_matrix *shifted, double amount, const shale_matrix *direction) {
+  CHECK_OK(shale_matrix_axpy(amount, direction, shifted));
+  CHECK_OK(shale_trainer_forward(p->trainer, NULL, &p->x, &p->y, NULL));
+  return metric_of(p->trainer, "step_loss");
+}
+
+/* Compares the slope along a random direction, to which every entry of the gradient contributes. */
+static void check_slope(const problem *p, const char *name, shale_matrix *variable) {
+  const double h = 1e-6;
+  shale_matrix *direction = NULL, *gradient = NULL;
+  double slope = 0;
+  CHECK_OK(shale_matrix_create_like(variable, NULL, &direction));
+  CHECK_OK(shale_matrix_fill_normal(direction, 0, 1, 99));
+  CHECK_OK(shale_trainer_forward(p->trainer, NULL, &p->x, &p->y, NULL));
+  CHECK_OK(shale_trainer_backward(p->trainer, NULL));
+  CHECK_OK(shale_trainer_gradient(p->trainer, name, &gradient));
+  CHECK_OK(shale_matrix_dot(gradient, direction, &slope));
+  double above = loss_after_shift(p, variable, h, direction), below = loss_after_shift(p, variable, -2 * h, direction);
+  CHECK_OK(shale_matrix_axpy(h, direction, variable));
+  test_near(__FILE__, __LINE__, name, slope, (above - below) / (2 * h), 1e-7);
+  if (strcmp(name, "input") == 0) CHECK(fabs(slope) > 1e-5);
+  shale_matrix_destroy(direction);
+}
+
+static void check_model(shale_context *context, const char *layout, const char *loss, const char *const *layers) {
+  char options[128];
+  snprintf(options, sizeof options, "dtype: float64, seed: 3, layout: %s", layout);
+  shale_model *model = model_from(context, options, FEATURES, layers);
+  snprintf(options, sizeof options, "loss: %s, input_gradients: true", loss);
+  bool classes = strcmp(loss, "cross_entropy") == 0;
+  problem p = {trainer_for(model, options), normal_matrix(context, FEATURES, SAMPLES, 1),
+               classes ? label_matrix(context, OUTPUTS, SAMPLES, 2) : normal_matrix(context, OUTPUTS, SAMPLES, 2)};
+  shale_matrix *weights = label_matrix(context, 4, SAMPLES, 5);
+  shale_trainer_set_sample_weights(p.trainer, weights);
+  check_slope(&p, "input", p.x);
+  for (int i = 0; i < shale_model_weight_count(model); i++) {
+    const char *name = shale_model_weight_name(model, i);
+    if (strstr(name, ".weight") || strstr(name, ".bias")) check_slope(&p, name, weight_of(model, name));
+  }
+  shale_trainer_destroy(p.trainer);
+  shale_model_destroy(model);
+  DESTROY(p.x, p.y, weights);
+}
+
+static void check_layers(shale_context *context, const char *const *layers) {
+  check_model(context, "column", "mse", layers);
+  if (shale_context_ranks(context) > 1) check_model(context, "element", "mse", layers);
+}
+
+#define HEAD "type: dense, units: 3, bias: false"
+
+TEST(gradient_of_each_layer) {
+  const char *const layers[] = {"type: dense, units: 4, activation: gelu",
+                                "type: softmax",
+                                "type: log_softmax",
+                                "type: layer_norm",
+                                "type: batch_norm",
+                                "type: dropout, p: 0.4",
+                                "type: slice, start: 1, stop: 4",
+                                "type: elu, alpha: 0.7",
+                                "type: reshape, shape: [1, -1]"};
+  for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) check_layers(context, LAYERS(layers[i], HEAD));
+}
+
+TEST(gradient_through_branches) {
+  check_layers(context, LAYERS("type: dense, units: 5, activation: tanh, name: t", "type: dense, units: 1, name: gate",
+                               "type: expr, expr: 'a * sigmoid(b) * c', inputs: [t, gate, t], name: e",
+                               "type: add, inputs: [e, input, e], name: s", "type: mul, inputs: [s, t]",
+                               "type: concat, inputs: [input, 4, gate, 4], layout: column", HEAD));
+}
+
+TEST(gradient_through_relu_and_dropout) {
+  check_layers(context, LAYERS("type: dense, units: 9, activation: relu", "type: dropout, p: 0.3", HEAD));
+  check_layers(context, LAYERS("type: relu", "type: dropout, p: 0.3", "type: add, inputs: [0, 1]", HEAD));
+}
+
+TEST(gradient_of_each_loss) {
+  const char *const losses[] = {"cross_entropy", "bce_with_logits", "l1", "{type: huber, delta: 0.8}"};
+  for (size_t i = 0; i < sizeof losses / sizeof *losses; i++) check_model(context, "column", losses[i], LAYERS(HEAD));
+}
+
+/* y = gain * weight * x^2, feature by feature. */
+static shale_status square_setup(shale_layer *layer, void *user) {
+  shale_layer_option(layer, "gain", 1);
+  shale_layer_add_weight(layer, "weight", shale_layer_input_width(layer, 0), 1);
+  return SHALE_OK;
+}
+
+static shale_status square_forward(const shale_layer *layer, void *user, int64_t count, const void *const *inputs,
+                                   const void *const *weights, void *output) {
+  const double *x = inputs[0], *w = weights[0], gain = shale_layer_option(layer, "gain", 1);
+  const int64_t width = shale_layer_width(layer);
+  for (int64_t i = 0; i < count * width; i++) ((double *)output)[i] = gain * w[i % width] * x[i] * x[i];
+  return SHALE_OK;
+}
+
+static shale_status square_backward(const shale_layer *layer, void *user, int64_t count, const void *const *inputs,
+                                    const void *const *weights, const void *output_gradient,
+                                    void *const *input_gradients, void *const *weight_gradients) {
+  const double *x = inputs[0], *w = weights[0], *g = output_gradient, gain = shale_layer_option(layer, "gain", 1);
+  double *dx = input_gradients[0], *dw = weight_gradients[0];
+  const int64_t width = shale_layer_width(layer);
+  memset(dw, 0, (size_t)width * sizeof *dw);
+  for (int64_t i = 0; i < count * width; i++) {
+    if (dx) dx[i] = 2 * gain * w[i % width] * x[i] * g[i];
+    dw[i % width] += gain * x[i] * x[i] * g[i];
+  }
+  return *(bool *)user ? SHALE_ERROR_SYSTEM : SHALE_OK;
+}
+
+TEST(own_layer) {
+  if (strcmp(test_device(), "cpu") != 0) return; /* its functions are host code */
+  bool failing = false;
+  CHECK_OK(shale_layer_register(context, "squares", square_setup, square_forward, square_backward, &failing));
+  const char *const *layers = LAYERS("type: squares, gain: 0.5", "type: add, inputs: [0, input]", HEAD);
+  check_layers(context, layers);
+
+  /* A failure on one rank reaches all, before any weight changes. */
+  shale_model *model = model_from(context, "dtype: float64", FEATURES, layers);
+  shale_trainer *trainer = trainer_for(model, "loss: mse");
+  shale_matrix *x = normal_matrix(context, FEATURES, SAMPLES, 1), *y = normal_matrix(context, OUTPUTS, SAMPLES, 2);
+  double before = entry_of(weight_of(model, "2.weight"), 0, 0);
+  failing = shale_context_rank(context) == shale_context_ranks(context) - 1;
+  CHECK(shale_trainer_step(trainer, NULL, &x, &y) == SHALE_ERROR_SYSTEM && strstr(shale_error_message(), "squares"));
+  CHECK(entry_of(weight_of(model, "2.weight"), 0, 0) == before);
+  failing = false;
+  CHECK_OK(shale_trainer_step(trainer, NULL, &x, &y));
+  CHECK(entry_of(weight_of(model, "2.weight"), 0, 0) != before);
+  shale_trainer_destroy(trainer);
+  shale_model_destroy(model);
+  DESTROY(x, y);
+}

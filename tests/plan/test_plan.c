@@ -1,0 +1,66 @@
+/* The planner: fusing and sharing memory must save what they should, and change no result. */
+#include "matrix/context.h"
+#include "support/test.h"
+
+enum { SIDE = 100, ENTRIES = SIDE * SIDE, LIVE = 5 };
+
+static int count_steps(const plan *plan) {
+  int steps = 0;
+  for (const step *s = plan->first; s; s = s->next) steps++;
+  return steps;
+}
+
+TEST(a_chain_of_maps_is_one_step_in_one_buffer) {
+  plan *plan = context_plan(context, context->device);
+  block x = plan_buffer(plan, SHALE_F64, 64, SIDE);
+  plan_fill(plan, x, 1);
+  for (int i = 0; i < 10; i++) {
+    block y = plan_buffer(plan, SHALE_F64, 64, SIDE);
+    PLAN_MAP(plan, "2 * a", READS(x), WRITES(y));
+    x = y;
+  }
+  plan_hold(plan, x);
+  CHECK_OK(context_run(context, false));
+  CHECK(count_steps(plan) == 2 && plan->bytes == sizeof(double[64][SIDE]));
+  double last = 0;
+  plan->device->download(plan->device, &last, block_data(plan_resolve(plan, block_part(x, 63, 1, SIDE - 1, 1))),
+                         sizeof last);
+  CHECK(last == 1024);
+}
+
+/* Random kernels on a few live buffers, with outputs that are new, overwritten or added to. */
+static void run_random_plan(shale_context *context, uint64_t state, bool fuse, double *result) {
+  plan *plan = context_plan(context, context->device);
+  plan->fuse = fuse;
+  block live[LIVE];
+  for (int i = 0; i < LIVE; i++) {
+    live[i] = plan_buffer(plan, SHALE_F64, SIDE, SIDE);
+    plan_kernel(plan, (kernel){KERNEL_RANDOM, READS({0}, {0}, {0}, {0}), WRITES(live[i]),
+                               .random = {RANDOM_UNIFORM, (uint64_t)i, -0.2, 0.2}});
+  }
+  for (int i = 0; i < 14; i++) {
+    const block a = live[test_below(&state, LIVE)], b = live[test_below(&state, LIVE)];
+    const block fresh = plan_buffer(plan, SHALE_F64, SIDE, SIDE);
+    block *out = &live[test_below(&state, LIVE)];
+    switch (test_below(&state, 6)) {
+    case 0: plan_kernel(plan, (kernel){KERNEL_GEMM, READS(a, b), WRITES(*out = fresh)}); break;
+    case 1: PLAN_MAP(plan, "sin(a - b)", READS(a, block_columns(b, 7, 1)), WRITES(*out = fresh)); break;
+    case 2: PLAN_MAP(plan, "a * b", READS(a, b), WRITES(*out), .accumulate = 1); break;
+    case 3: PLAN_MAP(plan, "a - b / 2", READS(a, b), WRITES(*out)); break;
+    default: PLAN_MAP(plan, "tanh(a) + b", READS(a, b), WRITES(*out = fresh));
+    }
+  }
+  PLAN_MAP(plan, "a + b + c", READS(live[0], live[1], live[2]), WRITES(live[0]));
+  plan_hold(plan, live[0]);
+  CHECK_OK(context_run(context, false));
+  plan->device->download(plan->device, result, block_data(plan_resolve(plan, live[0])), sizeof(double[ENTRIES]));
+}
+
+TEST(fused_plans_equal_unfused_ones) {
+  static double fused[ENTRIES], unfused[ENTRIES];
+  for (uint64_t seed = 0; seed < 24 / (uint64_t)shale_context_ranks(context); seed++) {
+    run_random_plan(context, seed + 100 * (uint64_t)shale_context_rank(context), true, fused);
+    run_random_plan(context, seed + 100 * (uint64_t)shale_context_rank(context), false, unfused);
+    for (int i = 0; i < ENTRIES; i++) CHECK(fused[i] == unfused[i]);
+  }
+}
