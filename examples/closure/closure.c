@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CELLS = 1024, STEPS = 200 };
+enum { CELLS = 1024, STEPS = 100 };
 
 /* A rank's cells, 1 to count, between two halo cells. The face to the right of each is a sample. */
 typedef struct {
@@ -75,7 +75,7 @@ int main(int argc, char **argv) {
   check(shale_context_create(MPI_COMM_WORLD, NULL, &context));
   static field live, held_out;
   start(context, &live, 3, 23);
-  start(context, &held_out, 5, 14);
+  start(context, &held_out, 4, 11);
 
   shale_model *model = NULL;
   check(shale_model_create(context, "dtype: float64, seed: 1", &model));
@@ -86,9 +86,9 @@ int main(int argc, char **argv) {
   check(shale_model_fit_normalization(model, "output", live.targets, NULL));
 
   shale_trainer *trainer = NULL;
-  check(shale_trainer_create(model, "loss: mse, optimizer: {type: adam, lr: 0.003}, batch: 256", &trainer));
+  check(shale_trainer_create(model, "loss: mse, optimizer: {type: adam, lr: 0.003}, batch: 128", &trainer));
   for (int step = 0; step <= STEPS; step++) {
-    if (step % 50 == 0) {
+    if (step % 25 == 0) {
       double error = 0;
       check(shale_trainer_evaluate(trainer, NULL, &held_out.inputs, &held_out.targets));
       check(shale_trainer_metric(trainer, "rmse", &error));

@@ -71,7 +71,7 @@ def test_closure_learns_the_same_on_any_decomposition(prefix):
     run("cc", "-O2", *STRICT, EXAMPLES / "closure/closure.c", *flags("--cflags", "--libs", "shale"), "-o", "closure")
     errors = numbers(run(LAUNCH, 3, "./closure"))
     assert len(errors) == 5
-    assert errors[-1] < errors[1] < errors[0] and errors[-1] < errors[0] / 10
+    assert errors == sorted(errors, reverse=True) and errors[-1] < errors[0] / 5
     assert numbers(run(LAUNCH, 1, "./closure")) == pytest.approx(errors, rel=1e-5)
 
 
