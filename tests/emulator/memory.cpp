@@ -63,6 +63,9 @@ bool release(void *memory) {
   if (std::count(before, before + GUARD, GUARD_BYTE) + std::count(after, after + GUARD, GUARD_BYTE) != 2 * GUARD)
     misuse("a kernel wrote outside an allocation");
   protect(before, after + GUARD, false);
+  /* Pages that are given back cost nothing to protect. */
+  char *first_page = (char *)round_up((uintptr_t)before, PAGE);
+  if (after > first_page + PAGE) madvise(first_page, (size_t)(after - first_page) / PAGE * PAGE, MADV_DONTNEED);
   allocations.erase(found);
   return true;
 }

@@ -3,11 +3,12 @@ if not add_languages('cpp', required: get_option('emulator'), native: false)
   subdir_done()
 endif
 
-# Sanitizers do not follow fibers; the emulator has guards of its own.
+# Sanitizers and fortified jumps do not follow fibers; the emulator has guards of its own.
 emulator_settings = {'include_directories': [private_headers, include_directories('include')],
                      'gnu_symbol_visibility': 'hidden', 'override_options': ['b_sanitize=none', 'debug=false']}
 emulator_runtime = shared_library('emulator', 'blas.cpp', 'memory.cpp', 'runtime.cpp', 'threads.cpp',
-                                  cpp_args: '-O3', dependencies: dependency('threads'), kwargs: emulator_settings)
+                                  cpp_args: ['-O3', '-U_FORTIFY_SOURCE'], dependencies: dependency('threads'),
+                                  kwargs: emulator_settings)
 emulated_nccl = shared_module('nccl-emulated', 'nccl.cpp', link_with: emulator_runtime, dependencies: mpi,
                               kwargs: emulator_settings)
 

@@ -2,8 +2,10 @@
 #include "emulator.h"
 
 #include <deque>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
+#include <utility>
 #include <vector>
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -14,9 +16,14 @@ namespace emulator {
 constexpr unsigned WARP = 32, THREAD_LIMIT = 1024;
 constexpr size_t STACK_BYTES = 64 << 10;
 
+struct fiber {
+  jmp_buf place;
+  void *new_stack; /* until it first runs */
+};
+
 /* Threads that wait for each other: a block at a barrier, or a warp at a shuffle. */
 struct meeting {
-  std::vector<ucontext_t *> waiting;
+  std::vector<fiber *> waiting;
   unsigned rounds;
 };
 
@@ -24,9 +31,9 @@ static const launch *current;
 static const void *parameter;
 static unsigned threads, next_thread, unfinished;
 static uint64_t blocks, next_block;
-static ucontext_t host, *running;
-static std::vector<ucontext_t *> idle;
-static std::deque<ucontext_t *> ready;
+static fiber host, *running;
+static std::vector<fiber *> idle;
+static std::deque<fiber *> ready;
 static meeting barrier, warps[THREAD_LIMIT / WARP];
 static uint64_t offered[2][THREAD_LIMIT];
 
@@ -35,10 +42,22 @@ static dim3 place_of(uint64_t number, dim3 extents) {
               (unsigned)(number / extents.x / extents.y));
 }
 
-static void switch_to(ucontext_t *next) {
-  ucontext_t *self = running;
-  running = next;
-  if (next != self) swapcontext(self, next);
+static void work();
+
+__attribute__((noinline)) static void start_on(void *stack) {
+  static ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stack;
+  context.uc_stack.ss_size = STACK_BYTES;
+  makecontext(&context, work, 0);
+  setcontext(&context);
+}
+
+/* Unlike swapcontext, _longjmp makes no system call. */
+__attribute__((noinline)) static void switch_to(fiber *next) {
+  if (_setjmp(std::exchange(running, next)->place) != 0) return;
+  if (running->new_stack) start_on(std::exchange(running->new_stack, nullptr));
+  _longjmp(running->place, 1);
 }
 
 static void start_block() {
@@ -55,9 +74,9 @@ static void end_block() {
   if (next_block < blocks) start_block();
 }
 
-static ucontext_t *take_ready() {
+static fiber *take_ready() {
   if (ready.empty()) misuse("some threads wait at a barrier or a shuffle that others never reach");
-  ucontext_t *next = ready.front();
+  fiber *next = ready.front();
   ready.pop_front();
   return next;
 }
@@ -75,23 +94,15 @@ static void work() {
   }
 }
 
-__attribute__((noinline)) static void start_fiber(ucontext_t *fiber, void *stack) {
-  getcontext(fiber);
-  fiber->uc_stack.ss_sp = stack;
-  fiber->uc_stack.ss_size = STACK_BYTES - 2 * sizeof *fiber;
-  makecontext(fiber, work, 0);
-}
-
-static ucontext_t *take_idle() {
+static fiber *take_idle() {
   if (idle.empty()) {
     void *stack = mmap(nullptr, STACK_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (stack == MAP_FAILED) misuse("the host has too little memory");
-    idle.push_back((ucontext_t *)((char *)stack + STACK_BYTES) - 1);
-    start_fiber(idle.back(), stack);
+    return new fiber{{}, stack};
   }
-  ucontext_t *fiber = idle.back();
+  fiber *taken = idle.back();
   idle.pop_back();
-  return fiber;
+  return taken;
 }
 
 /* The last to arrive goes on, and the others follow when it next waits or ends. */
