@@ -81,7 +81,8 @@ shale_status format_recognise(source *source) {
                       head.size ? "is truncated or of another kind" : "is empty", binary[i]);
   }
   if (!found)
-    return REFUSE("%s: unknown format; expected .npy, .npz, safetensors, IDX, Matrix Market or a text table", name);
+    return REFUSE("%s: the file has bytes that text does not, such as NUL, and is not .npy, .npz, safetensors or IDX",
+                  name);
   source->format = found;
   return SHALE_OK;
 }

@@ -175,15 +175,22 @@ static void find_header_over_numbers(detection *d) {
     if (d->sample.width == 1 && count_words(d, d->header) == 1 && count_words(d, d->header - 1) > 1) break;
 }
 
-/* Nothing but its rarity tells a header from a row of words, so a known row count may overrule the guess. */
-static void find_header_over_words(detection *d) {
+static bool names_labels(const detection *d, int row) {
   static const char *const names[] = {"label", "labels", "class", "target", "split", "y"};
-  int row = d->first;
   cell last = cell_at(d, row, d->sample.width - 1);
+  for (int i = 0; i < COUNT(names); i++)
+    if (cell_is(&last, names[i])) return has_header_width(d, row) && !recurs(d, row);
+  return false;
+}
+
+/* But for a few usual names, only its rarity tells a header from a row of words, so a known row count may overrule the
+ * guess. A title may stand above a gap. */
+static void find_header_over_words(detection *d) {
+  int row = d->first;
+  if (row + 1 < d->sample.count && !adjoins(d, row + 1) && names_labels(d, row + 1)) row++;
   if (!has_header_width(d, row) || recurs(d, row)) return;
   d->header = row;
-  for (int i = 0; i < COUNT(names); i++)
-    if (cell_is(&last, names[i])) return;
+  if (names_labels(d, row)) return;
   if (d->sample.shapes[row].leading == 0 && d->sample.shapes[row].filled == d->sample.width)
     d->table->guess = (table_mark){d->sample.rows[row].offset, d->sample.rows[row].number};
 }

@@ -183,6 +183,7 @@ TEST(class_names_are_sorted_and_shared) {
   CHECK_OK(source_vocabulary(open_text(&pool, context, "1\n2\noops\n0\n", 0), 0, &words));
   CHECK(words.count == 0);
   CHECK(open_text(&pool, context, "cat\ndog\ncat\n", 0)->rows == 3);
+  CHECK(open_text(&pool, context, "My pets\n\nlabel\ndog\ncat\n", 0)->rows == 2);
   CHECK(open_text(&pool, context, "kind\ndog\ncat\n", 2)->rows == 2);
   CHECK(open_text(&pool, context, "label\ndog\ncat\n", 3)->rows == 2);
   CHECK(open_text(&pool, context, ",kind\n0,dog\n1,cat\n", 0)->columns == 1);
