@@ -240,6 +240,7 @@ static void run_rim(mapper *m, window w) {
 static bool find_operands(mapper *m, window w) {
   const program *p = m->program;
   bool one_column = true;
+  memset(m->operands, 0, (size_t)(p->inputs + p->outputs) * sizeof(operand));
   for (int i = 0; i < p->inputs + p->outputs; i++) {
     operand *o = &m->operands[i];
     o->used = i >= p->inputs || (p->used >> i & 1);
