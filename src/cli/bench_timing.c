@@ -4,7 +4,6 @@
 #include <shale/matrix.h>
 
 #include <stdlib.h>
-#include <time.h>
 
 enum { DEFAULT_WARMUP = 2, DEFAULT_REPEATS = 10, REPEAT_LIMIT = 1000000 };
 
@@ -12,12 +11,6 @@ enum { DEFAULT_WARMUP = 2, DEFAULT_REPEATS = 10, REPEAT_LIMIT = 1000000 };
 static const char *const counters[] = {"load",     "input",      "forward", "backward", "exchange", "update",
                                        "evaluate", "checkpoint", "compute", "messages", "bytes",    "peak_memory"};
 enum { COUNTERS = sizeof counters / sizeof counters[0], PHASE_COUNTERS = COUNTERS - 3 };
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 static void add_counters(const shale_context *context, double weight, double *totals) {
   for (int i = 0; i < COUNTERS - 1; i++) totals[i] += weight * shale_context_counter(context, counters[i]);
@@ -28,11 +21,11 @@ static shale_status time_step(shale_context *context, bench_step *step, void *st
   shale_status status = shale_context_synchronize(context);
   if (status != SHALE_OK) return status;
   add_counters(context, -1, totals);
-  double start = now();
+  double start = cli_now();
   status = step(state);
   add_counters(context, 1, totals);
   if (status == SHALE_OK) status = shale_context_synchronize(context);
-  *seconds = now() - start;
+  *seconds = cli_now() - start;
   return status;
 }
 

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 static const flag common_flags[] = {
     {"grid", "RxC", "the process grid (default: the squarest)"},
@@ -171,6 +172,12 @@ void cli_warn(const invocation *call, const char *format, ...) {
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
   if (call->speaks) fprintf(stderr, "shale: warning: %s\n", text);
+}
+
+double cli_now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
 /* Text that does not fit loses its closing quote, which the library then refuses. */

@@ -67,6 +67,9 @@ void cli_print(const invocation *call, const char *format, ...) CLI_PRINTF_LIKE;
 void cli_remark(const invocation *call, const char *format, ...) CLI_PRINTF_LIKE;
 void cli_warn(const invocation *call, const char *format, ...) CLI_PRINTF_LIKE;
 
+/* Seconds on a clock that never goes back. */
+double cli_now(void);
+
 /* An options string for the library. It starts as {0}. */
 typedef struct {
   char text[16384];

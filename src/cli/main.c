@@ -7,7 +7,8 @@
 #include <string.h>
 
 static const command *const commands[] = {
-    &train_command, &predict_command, &apply_command, &matmul_command, &bench_command, &info_command, NULL,
+    &train_command,     &predict_command, &apply_command, &matmul_command,
+    &partition_command, &bench_command,   &info_command,  NULL,
 };
 
 enum { EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };
@@ -18,6 +19,7 @@ static void hasten_lone_start(void) {
   for (size_t i = 0; i < sizeof launchers / sizeof launchers[0]; i++)
     if (getenv(launchers[i])) return;
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  setenv("OMPI_MCA_orte_create_session_dirs", "0", 0); /* all lone processes would share one, and race to remove it */
   setenv("OMPI_MCA_pml", "ob1", 0);
   setenv("OMPI_MCA_btl", "self", 0);
 }

@@ -98,7 +98,7 @@ static bool is_worth_showing(const watch *w, double now) {
 
 static int observe(void *user, shale_event event, const char *text) {
   watch *w = user;
-  double now = MPI_Wtime();
+  double now = cli_now();
   if (event == SHALE_EVENT_START) {
     /* Until now there was nothing to save. A second interrupt ends the process at once. */
     catch_signal(SIGTERM, 0);
@@ -161,7 +161,7 @@ static shale_status train(invocation *call, shale_job *job, double deadline) {
 }
 
 static shale_status run(invocation *call) {
-  double start = MPI_Wtime(), limit = INFINITY;
+  double start = cli_now(), limit = INFINITY;
   shale_job *job = NULL;
   catch_signal(SIGUSR1, 0);
   shale_status status = read_time_limit(call, &limit);

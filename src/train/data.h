@@ -74,7 +74,7 @@ struct data_kind {
 };
 
 /* A job's data are a graph if they have `edges` or generate anything but a table; a prediction, if it has edges. */
-extern const data_kind table_data, graph_data __attribute__((weak));
+extern const data_kind table_data, graph_data;
 
 /* Chooses the kind, reads the keys that all kinds share, and leaves `reader` open on the rest. Local. */
 shale_status data_begin(data *data, options *reader);
