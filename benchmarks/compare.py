@@ -1,0 +1,45 @@
+"""Times Shale beside its peers, in turns, and prints the ratios. Run it on an idle machine, with a Python that has
+PyTorch, PyTorch Geometric and JAX:
+
+    python benchmarks/compare.py [--build DIR] [--rounds N] [--cora DIR] [GROUP]...
+"""
+
+import argparse
+import importlib
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+GROUPS = ["machine", "dense", "ranks", "cliffs", "inference", "operators", "matrices", "graph"]
+
+# Without these, glibc returns large tensors to the system, and the peers spend half their time on page faults.
+PEER_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "20000000000"}
+BLAS_OVERRIDES = ["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)")
+    parser.add_argument("--build", type=Path, default=Path(__file__).parent.parent / "build")
+    parser.add_argument("--rounds", type=int, default=3, help="turns for each contestant; the median counts")
+    parser.add_argument("--cora", type=Path, help="a folder with Cora, as examples/convert_pyg.py writes it")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"no such group: {', '.join(unknown)}")
+
+    # Both are read when a process starts, so this one starts again.
+    wanted = {key: value for key, value in os.environ.items() if key not in BLAS_OVERRIDES} | PEER_ALLOCATOR
+    if wanted != dict(os.environ):
+        os.execve(sys.executable, [sys.executable, "-B", *sys.argv], wanted)
+
+    from peers.race import Race
+
+    with tempfile.TemporaryDirectory() as folder:
+        race = Race(arguments.build.resolve(), Path(folder), arguments.rounds, list(PEER_ALLOCATOR), arguments.cora)
+        for group in arguments.groups or GROUPS:
+            importlib.import_module(f"peers.{group}").run(race)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Runs contestants in turns, and prints how Shale did against the best of them."""
+
+import json
+import os
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+CORES = len(os.sched_getaffinity(0))
+AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+Contestant = Callable[[], float]  # takes one turn, and returns its seconds
+
+
+def seconds_of(work: Callable[[], object], repeats: int = 1, calls: int = 1) -> float:
+    """The median over the repeats of the seconds that one of `calls` takes."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        times.append((time.perf_counter() - start) / calls)
+    return statistics.median(times)
+
+
+def in_units(seconds: float) -> str:
+    for unit, size in (("s", 1), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds / 1e-6:.3g} us"
+
+
+@dataclass
+class Race:
+    build: Path
+    folder: Path
+    rounds: int
+    peer_settings: Sequence[str]  # variables that only the peers get
+    cora: Path | None
+
+    def program(self, name: str, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> str:
+        """Runs a program of the build as a user would, and returns what it prints."""
+        launcher = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
+        plain = {key: value for key, value in os.environ.items() if key not in self.peer_settings}
+        command = [*launcher, str(self.build / name), *map(str, arguments)]
+        settings = plain | AS_ROOT | dict(env or {})
+        return subprocess.run(command, env=settings, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    def bench(self, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> Any:
+        return json.loads(self.program("shale", "bench", *arguments, "--json", ranks=ranks, env=env))
+
+    def job(self, job: Mapping[str, object]) -> Path:
+        path = self.folder / f"job{len(list(self.folder.glob('job*')))}.yaml"
+        path.write_text(json.dumps(job))
+        return path
+
+    def take_turns(self, contestants: Mapping[str, Contestant]) -> dict[str, float]:
+        times: dict[str, list[float]] = {name: [] for name in contestants}
+        for _ in range(self.rounds):
+            for name, turn in contestants.items():
+                times[name].append(turn())
+                time.sleep(0.05)  # its threads stop spinning
+        return {name: statistics.median(values) for name, values in times.items()}
+
+    def against(self, work: str, shale: Contestant, peers: Mapping[str, Contestant], gigaflop: float = 0) -> float:
+        """Prints a row, and returns how many times as fast as the fastest peer Shale is."""
+        times = self.take_turns({"Shale": shale, **peers})
+        ours = times.pop("Shale")
+        return self.report(work, ours, times, f"{gigaflop / ours:.0f} GFLOP/s" if gigaflop else "")
+
+    @staticmethod
+    def report(work: str, ours: float, peers: Mapping[str, float], note: str = "") -> float:
+        ratio = min(peers.values()) / ours
+        others = ", ".join(f"{name} {in_units(peers[name])}" for name in sorted(peers, key=peers.__getitem__))
+        print(f"{work:<52} {ratio:6.2f}x  Shale {in_units(ours)}{f' ({note})' if note else ''}; {others}", flush=True)
+        return ratio
