@@ -20,11 +20,12 @@ static shale_status open_lux(pool *pool, edge_file *file) {
   return SHALE_OK;
 }
 
-shale_status edge_file_open(pool *pool, shale_context *context, const char *path, edge_file *file) {
+shale_status edge_file_open(pool *pool, shale_context *context, const char *path, const source_options *text,
+                            edge_file *file) {
   *file = (edge_file){path, .nodes = -1};
   const char *suffix = strrchr(path, '.');
   if (suffix && strcmp(suffix, ".lux") == 0) return comm_agree(&context->comm, open_lux(pool, file));
-  TRY(source_open(pool, context, path, NULL, &file->source));
+  TRY(source_open(pool, context, path, text, &file->source));
   const source *s = file->source;
   if (s->sparse) {
     file->edges = s->entries;
@@ -187,7 +188,7 @@ static shale_status read_graph(pool *pool, shale_context *context, const char *p
   edge_file file;
   TRY(graph_draft_parse(&draft, pool, context, options, true));
   draft.nodes = nodes;
-  TRY(edge_file_open(pool, context, path, &file));
+  TRY(edge_file_open(pool, context, path, NULL, &file));
   TRY(edge_file_read(&file, &draft));
   if (partition_is_file(draft.partition)) TRY(graph_read_owners(&draft, draft.partition));
   return graph_build(&draft, graph);

@@ -15,8 +15,9 @@ typedef struct {
   input *lux;
 } edge_file;
 
-/* Collective. */
-shale_status edge_file_open(pool *pool, shale_context *context, const char *path, edge_file *file);
+/* `text` may be NULL. Collective. */
+shale_status edge_file_open(pool *pool, shale_context *context, const char *path, const source_options *text,
+                            edge_file *file);
 
 /* Gives a draft, whose `nodes` is set, this rank's share of the edges. Collective. */
 shale_status edge_file_read(const edge_file *file, graph_draft *draft);

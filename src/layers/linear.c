@@ -29,14 +29,20 @@ static void backward_weights(tape *tape, const node *node) {
                         (gemm_work){.transpose_b = true});
 }
 
+/* Weights that were computed have a node that waits for their gradient, so it cannot be put off. */
+static void backward_at_once(tape *tape, const node *node) {
+  backward(tape, node);
+  backward_weights(tape, node);
+}
+
 static value *local_product(tape *tape, value *weights, value *x, value *bias) {
   node *node = NULL;
   int count = bias ? 3 : 2;
   value *result = tape_result(tape, (distribution){weights->matrix.layout.rows, x->matrix.layout.columns},
                               (value *[]){weights, x, bias}, count, false, 0, &node);
   if (!node) return result;
-  node->backward = backward;
-  node->backward_weights = backward_weights;
+  node->backward = weights->producer ? backward_at_once : backward;
+  node->backward_weights = weights->producer ? NULL : backward_weights;
   block in[] = {weights->matrix.local, x->matrix.local, bias ? bias->matrix.local : (block){0}};
   plan_kernel(tape->plan, (kernel){KERNEL_GEMM, .inputs = count, .in = in, WRITES(result->matrix.local)});
   return result;

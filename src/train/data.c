@@ -73,21 +73,25 @@ shale_status data_path(const data *data, const option *node, const char **path) 
   return *path ? SHALE_OK : SHALE_ERROR_MEMORY;
 }
 
-shale_status data_open_source(data *data, const option *node, const source_options *text, source **result) {
-  const char *path = NULL;
-  source_options own = {0};
+shale_status data_name_file(const data *data, const option *node, named_file *file) {
+  *file = (named_file){0};
   if (node->kind == OPTION_MAP) {
     options reader;
     options_open(&reader, node);
     options_require(&reader, "file");
-    own = source_options_from(&reader);
-    own.expected_rows = text ? text->expected_rows : 0;
+    file->text = source_options_from(&reader);
     TRY(options_close(&reader));
-    text = &own;
     node = option_find(node, "file");
   }
-  TRY(comm_agree(&data->context->comm, data_path(data, node, &path)));
-  return source_open(data->pool, data->context, path, text, result);
+  return comm_agree(&data->context->comm, data_path(data, node, &file->path));
+}
+
+shale_status data_open_source(data *data, const option *node, const source_options *text, source **result) {
+  named_file file;
+  TRY(data_name_file(data, node, &file));
+  if (text && node->kind != OPTION_MAP) file.text = *text;
+  if (text) file.text.expected_rows = text->expected_rows;
+  return source_open(data->pool, data->context, file.path, &file.text, result);
 }
 
 generation data_read_generation(const data *data, options *reader) {

@@ -82,6 +82,13 @@ shale_status data_begin(data *data, options *reader);
 /* The path that a scalar names, relative to the job file. Local. */
 shale_status data_path(const data *data, const option *node, const char **path);
 
+/* What a path, or a mapping with `file` and a table's options, stands for. Collective. */
+typedef struct {
+  const char *path;
+  source_options text;
+} named_file;
+shale_status data_name_file(const data *data, const option *node, named_file *file);
+
 /* Opens the file there; `text` may be NULL. The node may also be {file: PATH} with text options of its own. Collective.
  */
 shale_status data_open_source(data *data, const option *node, const source_options *text, source **result);

@@ -42,12 +42,14 @@ shale_status graph_data_open(data *data, options *reader);
 shale_status graph_data_load(data *data);
 shale_status graph_data_predict(pool *pool, const prediction *request);
 
+/* The method that the job's `normalize` names; "" if it gives figures instead. */
+const char *graph_data_normalization(const data *data);
+
 /* Refuses a model that the data cannot train, and tells it which inputs are constant. Uniform. */
 shale_status graph_data_suit_model(data *data);
 
 /* Opens the edges and the features, which set the node count; a path to edge features may be NULL. Collective. */
-shale_status graph_set_open(graph_set *set, const char *edges, const char *features, const source_options *text,
-                            const char *edge_features);
+shale_status graph_set_open(graph_set *set, named_file edges, named_file features, named_file edge_features);
 
 /* Gives set->draft, whose memory then comes from `work`, this rank's share of the edges. Collective. */
 shale_status graph_set_draft(graph_set *set, pool *work);

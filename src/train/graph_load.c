@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <strings.h>
 
 enum { MATRICES = 3 * PARTS + 1 };
 
@@ -121,8 +122,7 @@ static shale_status load_split_graph(data *data, graph_set *set) {
 
 /* `normalize: max` for sparse features; the mask is in the graph's order. */
 static shale_status normalize_sparse(data *data, const graph_set *set) {
-  const option *normalize = option_find(data->node, "normalize");
-  if (!set->sparse || !normalize || strcmp(normalize->text, "max") != 0) return SHALE_OK;
+  if (!set->sparse || strcasecmp(graph_data_normalization(data), "max") != 0) return SHALE_OK;
   const sparse_features *f = set->graph->features;
   double largest = 0, *figures = POOL_NEW(data->pool, double, 2 * f->width);
   TRY(comm_agree(&data->context->comm, figures ? SHALE_OK : SHALE_ERROR_MEMORY));

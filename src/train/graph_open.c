@@ -2,6 +2,7 @@
 #include "train/graph_data.h"
 
 #include <inttypes.h>
+#include <strings.h>
 
 static shale_status open_generated(data *data, graph_set *set, options *reader) {
   const bool mesh = set->generator == GENERATE_MESH;
@@ -16,6 +17,7 @@ static shale_status open_generated(data *data, graph_set *set, options *reader) 
     return OPTION_REFUSE(data->node, "generated snapshots have edge features, which cannot go with `undirected`");
   if ((double)nodes * (1 + set->degree) * (double)(1 + snapshots) > 0x1p50)
     return OPTION_REFUSE(data->node, "the generated graph would be past the limit of 2^50 nodes and edges");
+  json_put(data->pool, data->notes, "undirected", json_boolean(set->draft.undirected));
   data->widths[KIND_SAMPLE] = set->generation.features;
   data->widths[KIND_EDGE] = set->series ? MESH_DIMENSIONS : 0;
   for (int part = 0; part < PARTS; part++) {
@@ -28,14 +30,20 @@ static shale_status open_generated(data *data, graph_set *set, options *reader) 
 
 static shale_status open_graph(data *data, graph_set *set, const option *features) {
   const option *edge_features = option_find(data->node, "edge_features");
-  const char *paths[3] = {0};
-  TRY(data_path(data, option_find(data->node, "edges"), &paths[0]));
-  TRY(data_path(data, features, &paths[1]));
-  if (edge_features) TRY(data_path(data, edge_features, &paths[2]));
-  TRY(graph_set_open(set, paths[0], paths[1], NULL, paths[2]));
+  named_file files[3] = {0};
+  TRY(data_name_file(data, option_find(data->node, "edges"), &files[0]));
+  TRY(data_name_file(data, features, &files[1]));
+  if (edge_features) TRY(data_name_file(data, edge_features, &files[2]));
+  TRY(graph_set_open(set, files[0], files[1], files[2]));
   data->widths[KIND_SAMPLE] = set->features[0].file.source->columns / (set->series ? set->draft.nodes : 1);
   data->widths[KIND_EDGE] = set->edge_source ? set->edge_source->columns : 0;
   return SHALE_OK;
+}
+
+const char *graph_data_normalization(const data *data) {
+  options reader;
+  options_open(&reader, option_find(data->node, "normalize"));
+  return options_text(&reader, "type", reader.map ? "" : "none");
 }
 
 static shale_status open_split_graph(data *data, graph_set *set) {
@@ -44,8 +52,8 @@ static shale_status open_split_graph(data *data, graph_set *set) {
     return REFUSE("%s: it has three axes; give snapshots as `train: {features: FILE, targets: FILE}`",
                   set->features[0].file.source->name);
   /* Centring would fill in the zeros. */
-  const option *normalize = option_find(data->node, "normalize");
-  if (normalize && (normalize->kind != OPTION_SCALAR || strcmp(normalize->text, "standard") == 0)) set->sparse = false;
+  const char *method = graph_data_normalization(data);
+  if (!*method || strcasecmp(method, "standard") == 0) set->sparse = false;
   columns *targets = &set->targets[0].file;
   set->targets[0].snapshots = 1;
   TRY(data_open_source(data, option_find(data->node, "targets"), &(source_options){.expected_rows = set->draft.nodes},

@@ -28,7 +28,8 @@ static shale_status open_files(graph_set *set, const prediction *request) {
   options_open(&notes, request->model->metadata);
   graph_draft_begin(&set->draft, NULL, set->context, &notes);
   TRY(fault_report(&notes.fault));
-  TRY(graph_set_open(set, request->edges, request->features, &request->text, request->edge_features));
+  TRY(graph_set_open(set, (named_file){request->edges}, (named_file){request->features, request->text},
+                     (named_file){request->edge_features}));
   return check_widths(set, request);
 }
 

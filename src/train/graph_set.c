@@ -4,34 +4,34 @@
 #include <inttypes.h>
 #include <math.h>
 
-static shale_status open_features(graph_set *set, const char *path, const source_options *text, source **features) {
-  const char *suffix = strrchr(path, '.');
-  if (!suffix || strcmp(suffix, ".bin") != 0) return source_open(set->pool, set->context, path, text, features);
+static shale_status open_features(graph_set *set, const named_file *file, source **features) {
+  const char *suffix = strrchr(file->path, '.');
+  if (!suffix || strcmp(suffix, ".bin") != 0)
+    return source_open(set->pool, set->context, file->path, &file->text, features);
   if (set->edges.nodes >= 0)
-    return source_open_raw(set->pool, set->context, path, SHALE_F32, set->edges.nodes, features);
-  return REFUSE("%s: raw float32 rows need edges that state the node count, as a .lux file does", path);
+    return source_open_raw(set->pool, set->context, file->path, SHALE_F32, set->edges.nodes, features);
+  return REFUSE("%s: raw float32 rows need edges that state the node count, as a .lux file does", file->path);
 }
 
-shale_status graph_set_open(graph_set *set, const char *edges, const char *features, const source_options *text,
-                            const char *edge_features) {
-  if (edge_features && set->draft.undirected)
+shale_status graph_set_open(graph_set *set, named_file edges, named_file features, named_file edge_features) {
+  if (edge_features.path && set->draft.undirected)
     return REFUSE(
-        "%s: edge features cannot go with `undirected`, which adds and merges edges; list each edge both ways",
-        edge_features);
-  TRY(edge_file_open(set->pool, set->context, edges, &set->edges));
-  TRY(open_features(set, features, text, &set->features[0].file.source));
+        "%s: edge_features cannot go with `undirected`, which adds and merges edges; list each edge both ways",
+        edge_features.path);
+  TRY(edge_file_open(set->pool, set->context, edges.path, &edges.text, &set->edges));
+  TRY(open_features(set, &features, &set->features[0].file.source));
   const source *nodes = set->features[0].file.source;
   set->series = nodes->axes == 3;
   set->sparse = nodes->sparse;
   set->features[0].snapshots = set->series ? nodes->rows : 1;
   set->draft.nodes = nodes->shape[set->series];
   if (nodes->rows == 0 || nodes->columns == 0)
-    return REFUSE("%s: it holds no features; expected a row for each node", features);
-  if (!edge_features) return SHALE_OK;
-  TRY(source_open(set->pool, set->context, edge_features, NULL, &set->edge_source));
+    return REFUSE("%s: it holds no features; expected a row for each node", features.path);
+  if (!edge_features.path) return SHALE_OK;
+  TRY(source_open(set->pool, set->context, edge_features.path, &edge_features.text, &set->edge_source));
   if (set->edge_source->rows == set->edges.edges) return SHALE_OK;
-  return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " edges in %s", edge_features,
-                set->edge_source->rows, set->edges.edges, edges);
+  return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " edges in %s", edge_features.path,
+                set->edge_source->rows, set->edges.edges, edges.path);
 }
 
 shale_status graph_set_draft(graph_set *set, pool *work) {
