@@ -77,11 +77,11 @@ cudaError_t emulator::queue_launch(const launch &l, const void *argument, size_t
       l.grid.x > INT32_MAX || l.grid.y > 65535 || l.grid.z > 65535)
     return fail(cudaErrorInvalidConfiguration);
   if (l.shared_bytes > SHARED_BYTES || bytes > PARAMETER_LIMIT) return fail(cudaErrorInvalidValue);
-  check_pointers(argument, bytes); /* now, where a debugger shows the caller, and again when it runs */
+  if (l.scanned) check_pointers(argument, bytes); /* now, where a debugger shows the caller, and again when it runs */
   totals.launches += !is_capturing(stream);
   std::vector<char> copy((const char *)argument, (const char *)argument + bytes);
   return queue(stream, [l, copy] {
-    check_pointers(copy.data(), copy.size());
+    if (l.scanned) check_pointers(copy.data(), copy.size());
     run_grid(l, copy.data());
   });
 }

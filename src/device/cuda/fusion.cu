@@ -1,7 +1,7 @@
 /* Builds the interpreter's scripts. */
 #include "device/cuda/fusion.h"
 
-fusion::fusion(cuda_device *owner, block shape) : gpu(owner), like(shape) { memset(&work, 0, sizeof work); }
+fusion::fusion(cuda_device *owner, block shape) : gpu(owner), like(shape), work() {}
 
 bool fusion::make_room(int slots, int calls, int stores) {
   if (work.slots + slots > SLOT_LIMIT || work.call_count + calls > CALL_LIMIT ||
@@ -11,13 +11,7 @@ bool fusion::make_room(int slots, int calls, int stores) {
 }
 
 script::access fusion::access_of(block b, int slot) const {
-  script::access result;
-  memset(&result, 0, sizeof result);
-  result.address = b.address;
-  result.stride = b.columns == 1 ? 0 : b.stride;
-  result.slot = (int16_t)slot;
-  result.repeats_row = b.rows != like.rows;
-  return result;
+  return {b.address, b.columns == 1 ? 0 : b.stride, slot, b.rows != like.rows};
 }
 
 static script::access *find_access(script::access *list, int count, const script::access &wanted) {
@@ -41,13 +35,14 @@ int fusion::constant(double real, int64_t integer) {
     c.real = real;
   else
     c.integer = integer;
-  return c.slot = new_slot();
+  c.slot = new_slot();
+  return (int)c.slot;
 }
 
 void fusion::call(int formula, int result, const int *operands) {
   script::call &c = work.calls[work.call_count++];
   c.formula = (uint16_t)formula;
-  c.result = (uint8_t)result;
+  c.result = (uint16_t)result;
   for (int k = 0; k < SHALE_OPERANDS; k++) c.operands[k] = (uint8_t)operands[k];
 }
 
@@ -80,5 +75,5 @@ void fusion::flush() {
   work.columns = like.columns;
   merge_columns();
   cuda_interpret(gpu, like.dtype, work);
-  memset(&work, 0, sizeof work);
+  work = script();
 }

@@ -13,19 +13,18 @@ struct script {
   struct access {
     uintptr_t address;
     int64_t stride; /* 0 repeats one column */
-    int16_t slot;
-    bool repeats_row;
+    int slot, repeats_row;
   };
   struct constant {
     union {
       double real;
       int64_t integer;
     };
-    int slot;
+    int64_t slot;
   };
   struct call {
-    uint16_t formula;
-    uint8_t result, operands[SHALE_OPERANDS];
+    uint16_t formula, result;
+    uint8_t operands[SHALE_OPERANDS];
   };
 
   int64_t rows, columns;

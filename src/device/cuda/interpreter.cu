@@ -55,7 +55,7 @@ template <class T> __global__ void __launch_bounds__(256) interpret(const __grid
   pack<T> *const mine = (pack<T> *)shared_memory + threadIdx.y * blockDim.x + threadIdx.x;
   auto slot = [&](int number) -> pack<T> & { return mine[number * threads]; };
   for (const script::constant *c = s.constants; c < s.constants + s.constant_count; c++)
-    slot(c->slot) = repeat(std::is_integral_v<T> ? (T)c->integer : (T)c->real);
+    slot((int)c->slot) = repeat(std::is_integral_v<T> ? (T)c->integer : (T)c->real);
   walk(s.rows, s.columns, pack<T>::lanes, [&](int64_t i, int64_t j) {
   /* Two at a time, so that the second does not wait for the first. */
 #pragma unroll 1

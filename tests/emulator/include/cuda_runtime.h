@@ -97,6 +97,7 @@ struct launch {
   void (*kernel)();
   dim3 grid, block;
   size_t shared_bytes;
+  bool scanned; /* whether the parameter is searched for bad pointers, which takes padding that is cleared */
 };
 
 cudaError_t queue_launch(const launch &launch, const void *argument, size_t bytes, cudaStream_t stream);
@@ -120,7 +121,13 @@ template <class A>
 cudaError_t cudaLaunchKernel(void (*kernel)(A), dim3 grid, dim3 block, void **arguments, size_t shared_bytes,
                              cudaStream_t stream) {
   auto call = [](void (*untyped)(), const void *argument) { ((void (*)(A))untyped)(*(const A *)argument); };
-  return emulator::queue_launch({call, (void (*)())kernel, grid, block, shared_bytes}, arguments[0], sizeof(A), stream);
+  emulator::launch launch = {call, (void (*)())kernel, grid, block, shared_bytes, false};
+  A argument = *(const A *)arguments[0];
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&argument); /* g++ 12 gets this wrong for long arrays of padded structures */
+  launch.scanned = true;
+#endif
+  return emulator::queue_launch(launch, &argument, sizeof argument, stream);
 }
 
 template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
