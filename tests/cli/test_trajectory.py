@@ -4,8 +4,7 @@ import json
 
 import numpy as np
 import pytest
-
-from cli.jobs import part, read_metrics, read_tensors, write_job, write_tensors
+from jobs import part, read_metrics, read_tensors, write_job, write_tensors
 
 
 @pytest.mark.parametrize("ranks, layout", [(1, "column"), (3, "column"), (4, "element")])
