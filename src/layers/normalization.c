@@ -23,6 +23,8 @@ shale_status normalization_set(layer *layer, normalization_kind kind, const doub
   shale_model *model = layer->tensor.model;
   normalization *scaling = &layer->normalization;
   int64_t width = layer->width;
+  if (kind == NORMALIZE_L1 && layer->type)
+    return REFUSE("l1 cannot be undone, so it does not serve for targets; expected standard or max");
   if (kind == NORMALIZE_AFFINE) {
     for (int64_t i = 0; i < width; i++)
       if (!isfinite(mean[i]) || !isfinite(deviation[i]) || !(deviation[i] > 0))

@@ -130,7 +130,8 @@ static shale_status normalize(data *data, const option *node, layer *end, const 
   scaling wanted = {0};
   TRY(read_scaling(node, &wanted));
   if (!samples && method_needs_samples(wanted.method)) return SHALE_OK;
-  if (!wanted.figures[0] && !wanted.figures[1]) return normalization_fit(end, wanted.method, samples, weights);
+  if (!wanted.figures[0] && !wanted.figures[1])
+    return option_locate(node, normalization_fit(end, wanted.method, samples, weights));
   int64_t width = end->width;
   double *mean = POOL_NEW(data->pool, double, width), *deviation = POOL_NEW(data->pool, double, width);
   TRY(comm_agree(comm, mean && deviation ? SHALE_OK : SHALE_ERROR_MEMORY));

@@ -190,8 +190,10 @@ static void print_phases(buffer *page, const json_t *summary) {
     if (!(figure(spread, "max") > 0)) continue;
     buffer_print(page, "<tr><td>%s<td><div class='bar' style='width:%.0f%%'></div>", phase_name(p),
                  100 * figure(spread, "mean") / longest);
-    for (int i = 0; i < COUNT(statistics); i++)
-      buffer_print(page, "<td class='n'>%s", text_from_real(round(1000 * figure(spread, statistics[i])) / 1000).text);
+    for (int i = 0; i < COUNT(statistics); i++) {
+      long long milliseconds = llround(1000 * figure(spread, statistics[i]));
+      buffer_print(page, "<td class='n'>%lld.%03lld", milliseconds / 1000, milliseconds % 1000);
+    }
     buffer_print(page, "\n");
   }
   buffer_print(page, "</table></section>\n");

@@ -67,6 +67,10 @@ FILES = {"features": "train_x.npy", "targets": "train_y.npy"}
         ({"data": {"train": FILES, "normalize": "minmax"}}, ["job.yaml:2", "'minmax'", "standard"]),
         ({"data": {"train": FILES, "normalize": {"mean": "train_y.npy"}}}, ["40 values", "5 features"]),
         ({"data": {"train": FILES, "normalize_targets": "max"}}, ["job.yaml:2", "regression"]),
+        (
+            {"data": {"generate": "table", "size": 9, "classes": 3, "normalize_targets": "l1"}, "loss": "mse"},
+            ["undone"],
+        ),
         ({"data": {"generate": "tabel", "size": 9}}, ["'tabel'", "table"]),
         ({"data": {"generate": "table", "size": 9, "classes": 4}}, ["4 classes", "width of 3"]),
     ],
