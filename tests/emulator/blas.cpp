@@ -78,7 +78,8 @@ template <class T> static void multiply(T alpha, operand<T> a, operand<T> b, T b
   std::vector<T> sums(c.rows);
   for (int64_t j = 0; j < c.columns; j++) {
     std::fill(sums.begin(), sums.end(), 0);
-    for (int64_t k = 0; k < a.columns; k++) {
+    for (int64_t turn = 0; turn < a.columns; turn++) {
+      const int64_t k = (turn + c.rows + c.columns) % a.columns; /* as in cuBLAS, the order depends on the shape */
       const T factor = right[k + j * b.rows];
       for (int64_t i = 0; i < c.rows; i++) sums[i] += left[i + k * c.rows] * factor;
     }
