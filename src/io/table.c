@@ -73,10 +73,12 @@ static shale_status refuse_word(const table *self, int64_t column) {
   if (cell_classify(&self->cells[self->lead + column], &unused) == CELL_MISSING)
     return table_refuse(self, column, "is not a number; fill in the missing value, or remove its row");
   if (self->row > 1) return table_refuse(self, column, "is not a number; correct it, or leave out the column");
-  return table_refuse(self, column,
-                      self->source->names
-                          ? "is not a number; leave out a text column, or give 'skip: LINES' if the table starts later"
-                          : "is not a number; leave out a text column, or give 'header: true' or 'skip: LINES'");
+  return table_refuse(
+      self, column,
+      self->source->names
+          ? "is not a number; leave out a text column (in a job, with 'ignore'), or give 'skip: LINES' if "
+            "the table starts later"
+          : "is not a number; leave out a text column, or give 'header: true' or 'skip: LINES'");
 }
 
 shale_status table_number(table *table, int64_t column, number *result) {

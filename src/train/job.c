@@ -29,6 +29,17 @@ bool job_is_named(const char *path) {
          (strcasecmp(suffix, ".yaml") == 0 || strcasecmp(suffix, ".yml") == 0 || strcasecmp(suffix, ".json") == 0);
 }
 
+/* libyaml's words do not name what editors and web pages put in a file unseen. */
+static shale_status explain_syntax(const char *text, shale_status status) {
+  static const char *const causes[][2] = {{"\n\t", "the file is indented with tabs, and YAML needs spaces"},
+                                          {"\xC2\xA0", "the file has no-break spaces, and YAML needs plain ones"},
+                                          {"```", "the file has a Markdown fence, ```"}};
+  for (int i = 0; i < COUNT(causes) && status == SHALE_ERROR_INPUT; i++)
+    if (strstr(shale_error_message(), "not valid YAML") && strstr(text, causes[i][0]))
+      return REFUSE("%s; %s", shale_error_message(), causes[i][1]);
+  return status;
+}
+
 static shale_status read_job(shale_job *job, const char *path) {
   comm *comm = &job->context->comm;
   const char *slash = strrchr(path, '/');
@@ -39,7 +50,8 @@ static shale_status read_job(shale_job *job, const char *path) {
   int64_t bytes = 0;
   TRY(file_read(&job->pool, comm, path, JOB_FILE_LIMIT, &text, &bytes));
   /* libyaml knows UTF-16 by its byte order mark, and takes CRLF. */
-  TRY(comm_agree(comm, options_parse_document(&job->pool, text, (size_t)bytes, path, &job->root)));
+  TRY(comm_agree(comm,
+                 explain_syntax(text, options_parse_document(&job->pool, text, (size_t)bytes, path, &job->root))));
   if (job->root->kind == OPTION_MAP) return SHALE_OK;
   return OPTION_REFUSE(job->root, "not a job; expected keys such as data, model and loss");
 }

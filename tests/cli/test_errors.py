@@ -101,6 +101,14 @@ def test_bad_cell_is_named_by_its_line(shale, column, cell, words):
     shale.refuses("train", job, saying=["train.csv:39", *words], ranks=2)
 
 
+@pytest.mark.parametrize(
+    "text, words", [("data:\n\ttrain: x\n", "tabs"), ("seed:\u00a01\nloss: mse\n", "no-break"), ("```\n", "fence")]
+)
+def test_unseen_characters_are_named(shale, text, words):
+    Path("job.yaml").write_text(text, encoding="utf-8")
+    shale.refuses("train", "job.yaml", saying=["job.yaml:", words])
+
+
 def test_class_that_training_lacks(shale):
     x, y = samples()
     write_table("train.csv", [*"abcde", "kind"], *x.T, np.array(["ant", "bee", "cat"])[y])
