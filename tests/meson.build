@@ -52,6 +52,8 @@ foreach area : areas
   endif
 endforeach
 
+subdir('faults')
+
 # It needs more memory and time than the others, and is run by hand.
 if fs.exists('slow/huge_matrix.c')
   executable('huge_matrix', 'slow/huge_matrix.c', link_with: harness, dependencies: internals, build_by_default: false)

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 
+#include <errno.h>
 #include <math.h>
 #include <string.h>
 
@@ -17,6 +18,16 @@ json_t *json_own(pool *pool, json_t *value) {
   return value && pool_defer(pool, release, NULL, value) ? value : run_out(pool);
 }
 
+/* Jansson takes a lack of memory for bad syntax, and a sound checkpoint must not be thought damaged. */
+shale_status json_parse(pool *pool, const char *text, size_t length, json_t **value) {
+  json_error_t error;
+  errno = 0;
+  *value = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+  if (!*value && errno == ENOMEM) return FAIL(SHALE_ERROR_MEMORY, "out of memory while reading JSON");
+  if (!*value) return REFUSE("%s", error.text);
+  return json_own(pool, *value) ? SHALE_OK : SHALE_ERROR_MEMORY;
+}
+
 json_t *json_put(pool *pool, json_t *container, const char *key, json_t *value) {
   int failed = key ? json_object_set_new(container, key, value) : json_array_append_new(container, value);
   return failed ? run_out(pool) : value;
@@ -25,8 +36,9 @@ json_t *json_put(pool *pool, json_t *container, const char *key, json_t *value) 
 json_t *json_from_real(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
 json_t *json_from_text(const char *text) {
+  errno = 0;
   json_t *value = json_string(text);
-  unsigned char *encoded = value ? NULL : memory_allocate(2 * strlen(text) + 1);
+  unsigned char *encoded = value || errno == ENOMEM ? NULL : memory_allocate(2 * strlen(text) + 1);
   if (!encoded) return value;
   size_t length = 0;
   for (const unsigned char *at = (const unsigned char *)text; *at; at++) {

@@ -9,6 +9,9 @@
 /* Takes over a new value, which may be NULL for lack of memory, and returns it. */
 json_t *json_own(pool *pool, json_t *value);
 
+/* Reads a value for the pool to own. A refusal's message says what is wrong with the text. */
+shale_status json_parse(pool *pool, const char *text, size_t length, json_t **value);
+
 /* Hands a new value to an object, or with a NULL key to an array. Returns the value, which is now borrowed. */
 json_t *json_put(pool *pool, json_t *container, const char *key, json_t *value);
 

@@ -38,13 +38,19 @@ void memory_release(void *memory) { free(memory); }
 
 static pool_entry *entry_of(void *array) { return (pool_entry *)((char *)array - MEMORY_ALIGNMENT); }
 
+/* The smallest spare that is large enough, so that a small request never takes what a later large one needs. */
+static pool_entry **best_fit(pool_entry **link, size_t bytes) {
+  pool_entry **best = NULL;
+  for (; *link && !(best && (*best)->bytes == bytes); link = &(*link)->next)
+    if ((*link)->bytes >= bytes && (!best || (*link)->bytes < (*best)->bytes)) best = link;
+  return best;
+}
+
 void *pool_reserve(pool *pool, int64_t count, size_t size) {
   size_t bytes = 0;
   if (count < 0 || __builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX) bytes = PTRDIFF_MAX;
   pool_entry **link = pool->last_used ? &pool->last_used->next : &pool->first;
-  pool_entry **spare = link;
-  while (*spare && (*spare)->bytes < bytes) spare = &(*spare)->next;
-  pool_entry *entry = *spare;
+  pool_entry **spare = best_fit(link, bytes), *entry = spare ? *spare : NULL;
   if (entry) {
     *spare = entry->next;
   } else {
@@ -116,6 +122,17 @@ void pool_rewind(pool *pool) {
   pool->duties = NULL;
   pool->last_used = NULL;
   pool->status = SHALE_OK;
+}
+
+shale_status pool_stock(pool *to, const pool *like) {
+  pool_entry **link = to->last_used ? &to->last_used->next : &to->first;
+  for (const pool_entry *model = like->first; model; model = model->next, link = &(*link)->next) {
+    pool_entry *spare = memory_allocate(MEMORY_ALIGNMENT + model->bytes);
+    if (!spare) return SHALE_ERROR_MEMORY;
+    *spare = (pool_entry){*link, model->bytes};
+    *link = spare;
+  }
+  return SHALE_OK;
 }
 
 void pool_release(pool *pool) {

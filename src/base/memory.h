@@ -42,6 +42,9 @@ bool pool_defer(pool *pool, void (*release)(void *owner, void *resource), void *
 /* Ends every allocation but keeps the memory: the same requests again, or smaller ones, allocate nothing. */
 void pool_rewind(pool *pool);
 
+/* Gives a pool spare memory for the requests that another has served. */
+shale_status pool_stock(pool *to, const pool *like);
+
 /* Releases everything. The pool may itself lie in one of its allocations. */
 void pool_release(pool *pool);
 

@@ -77,7 +77,7 @@ shale_status comm_vote(comm *comm, shale_status status) {
 
 shale_status comm_check(comm *comm, const char *format, ...) {
   if (!comm->checking) return SHALE_OK;
-  char mine[400] = "", first[sizeof mine];
+  char mine[4096] = "", first[sizeof mine];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(mine, sizeof mine, format, arguments);
@@ -85,7 +85,7 @@ shale_status comm_check(comm *comm, const char *format, ...) {
   memcpy(first, mine, sizeof mine);
   comm_broadcast(comm, 0, first, sizeof first);
   if (strcmp(mine, first) == 0) return comm_vote(comm, SHALE_OK);
-  return comm_vote(comm, REFUSE("the ranks disagree: rank 0 calls %s, but rank %d calls %s", first, comm->rank, mine));
+  return comm_vote(comm, REFUSE("the ranks disagree: rank 0 calls %.450s, but rank %d calls %.450s", first, comm->rank, mine));
 }
 
 MPI_Datatype comm_datatype(shale_dtype dtype) {

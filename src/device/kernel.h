@@ -140,7 +140,7 @@ typedef struct {
  * There are always SEGMENT_INPUTS inputs, and an operation ignores those that it does not name. What is left out is
  * neutral: without STARTS list c is the one entry c, and without INDICES or POSITIONS they are e itself.
  * STARTS is int64, and the other lists int32. They, the scales and the bias are contiguous vectors.
- * With COLUMNS (int32, 2 x n, contiguous) only the n lists in its first row are done, and the rest of the output is
+ * With COLUMNS (int32, 2 x n, contiguous) only the n lists in its first row, which rises, are done, and the rest of the output is
  * left alone; its second row counts the entries of the lists before each, by which threads can share them out. */
 typedef enum { SEGMENT_SUM, SEGMENT_MAX, SEGMENT_TIES, SEGMENT_SHARE, SEGMENT_DOT } segment_operation;
 enum {

@@ -1,9 +1,10 @@
 /* safetensors: a JSON header that lists tensors, then their values. */
 #include "io/safetensors.h"
 
+#include "base/json.h"
 #include "io/array.h"
 
-#include <jansson.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,18 +31,20 @@ static const element *type_named(const char *name) {
 
 static bool recognises(const char *head, int64_t size) { return head[8] == '{' && little_endian(head + 5, 3) == 0; }
 
+static json_int_t extent_at(const json_t *list, int index) {
+  const json_t *entry = json_array_get(list, (size_t)index);
+  return json_is_integer(entry) ? json_integer_value(entry) : -1;
+}
+
 static shale_status parse_tensor(const archive *self, json_t *entry, int64_t start, archive_tensor *tensor) {
-  json_t *shape = NULL;
-  json_int_t begin = 0, end = 0;
-  bool valid = json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &tensor->type, "shape", &shape, "data_offsets",
-                           &begin, &end) == 0 &&
+  const json_t *shape = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
+  json_int_t begin = extent_at(offsets, 0), end = extent_at(offsets, 1);
+  tensor->type = json_string_value(json_object_get(entry, "dtype"));
+  bool valid = tensor->type && json_array_size(offsets) == 2 &&
                json_is_array(shape) && json_array_size(shape) <= SOURCE_AXIS_LIMIT && begin >= 0 && end >= begin &&
                end < INT64_MAX / 2;
   tensor->axes = valid ? (int)json_array_size(shape) : 0;
-  for (int i = 0; i < tensor->axes; i++) {
-    json_t *extent = json_array_get(shape, (size_t)i);
-    tensor->shape[i] = json_is_integer(extent) ? json_integer_value(extent) : -1;
-  }
+  for (int i = 0; i < tensor->axes; i++) tensor->shape[i] = extent_at(shape, i);
   tensor->count = shape_count(tensor->axes, tensor->shape);
   if (!valid || tensor->count < 0)
     return REFUSE("%s: tensor '%s' needs a dtype, a shape of up to %d axes and two data_offsets", self->name,
@@ -72,8 +75,6 @@ static shale_status check_tiling(const archive *self, int64_t end) {
                 self->input->size < end ? "truncated" : "longer than its header says", end, self->input->size);
 }
 
-static void release_json(void *owner, void *json) { json_decref(json); }
-
 static shale_status load_header(pool *pool, const archive *self, json_t **root, int64_t *start) {
   char prefix[8];
   TRY(input_read(self->input, 0, prefix, sizeof prefix));
@@ -85,11 +86,9 @@ static shale_status load_header(pool *pool, const archive *self, json_t **root, 
   char *text = pool_reserve(pool, (int64_t)length, 1);
   if (!text) return SHALE_ERROR_MEMORY;
   TRY(input_read(self->input, 8, text, (int64_t)length));
-  json_error_t error;
-  *root = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+  shale_status status = json_parse(pool, text, length, root);
   pool_drop(pool, text);
-  if (!*root) return REFUSE("%s: the header is damaged: %s", self->name, error.text);
-  return pool_defer(pool, release_json, NULL, *root) ? SHALE_OK : SHALE_ERROR_MEMORY;
+  return status == SHALE_ERROR_INPUT ? REFUSE("%s: the header is damaged: %s", self->name, shale_error_message()) : status;
 }
 
 shale_status safetensors_parse(pool *pool, archive *self) {
@@ -170,6 +169,7 @@ static int add_json(const char *text, size_t size, void *to) {
 }
 
 shale_status safetensors_header(const archive_content *content, buffer *to) {
+  errno = 0;
   json_t *root = json_object(), *metadata = json_object();
   bool built = root && metadata;
   if (content->checksum) built &= json_object_set_new(metadata, "checksum", json_string("crc32:00000000")) == 0;
@@ -184,6 +184,7 @@ shale_status safetensors_header(const archive_content *content, buffer *to) {
   json_decref(root);
   buffer_print(to, "%*s", (int)(-to->size & 7), "");
   TRY(to->pool->status);
+  if (!built && errno == ENOMEM) return FAIL(SHALE_ERROR_MEMORY, "out of memory while making a header");
   if (!built) return REFUSE("the names of tensors must differ, and names and metadata must be UTF-8");
   int64_t length = to->size - 8;
   if (length > HEADER_LIMIT) return REFUSE("the header needs %" PRId64 " bytes; the limit is %d", length, HEADER_LIMIT);

@@ -71,13 +71,29 @@ static shale_status allocate_weights(shale_model *model) {
   return SHALE_OK;
 }
 
+static shale_status check_same_options(comm *comm, const layer *l, const option *node) {
+  TRY(comm_check(comm, "shale_model_build, where '%s' has %s: %s (%d entries)", l->name, node->key ? node->key : "options",
+                 node->text ? node->text : "...", node->count));
+  for (const option *child = node->first; child; child = child->next) TRY(check_same_options(comm, l, child));
+  return SHALE_OK;
+}
+
+/* Only for a model that is sound on all ranks: one rank's failure in a builder is no disagreement. */
+static shale_status check_same_layers(comm *comm, const shale_model *model) {
+  TRY(comm_check(comm, "shale_model_build with %d layers and %d outputs", model->layer_count, model->output_count));
+  for (const layer *l = model->first; l; l = l->next) {
+    TRY(comm_check(comm, "shale_model_build, where '%s' is %s of width %lld", l->name, l->type ? l->type_name : "an input",
+                   (long long)l->width));
+    TRY(check_same_options(comm, l, l->options));
+  }
+  return SHALE_OK;
+}
+
 static shale_status build(shale_model *model) {
   comm *comm = &model->context->comm;
-  int64_t widths = 0;
-  for (const layer *l = model->first; l; l = l->next) widths += l->width;
-  TRY(comm_check(comm, "shale_model_build(%d layers of %lld features in all, seed %lld)", model->layer_count,
-                 (long long)widths, (long long)model->seed));
+  TRY(comm_check(comm, "shale_model_build"));
   TRY(comm_agree(comm, allocate_weights(model)));
+  if (comm->checking) TRY(check_same_layers(comm, model));
   plan *plan = context_plan(model->context, model->device);
   for (const weight *w = model->weights; w; w = w->next)
     initializer_record(plan, w->initializer, philox_key(model->seed, PURPOSE_WEIGHT, (uint64_t)w->index), &w->value);

@@ -194,6 +194,7 @@ shale_status shale_model_fit_normalization(shale_model *model, const char *name,
   comm *comm = &model->context->comm;
   layer *end = NULL;
   TRY(comm_check(comm, "shale_model_fit_normalization(%s, %s)", name ? name : "", options ? options : ""));
+  TRY(matrix_check_same(comm, "samples", &samples, 1));
   TRY(find_end(model, name, &end));
   pool pool = {0};
   normalization_method method = METHOD_NONE;

@@ -110,10 +110,9 @@ static shale_status parse_record(pool *pool, const archive *archive, json_t **re
     return REFUSE("%s: has weights but no layers; expected a file that Shale wrote, or else a job file with these as "
                   "its weights",
                   archive->name);
-  json_error_t error;
-  *record = json_loads(text, 0, &error);
-  if (!*record) return REFUSE("%s: the metadata are damaged: %s", archive->name, error.text);
-  if (!json_own(pool, *record)) return SHALE_ERROR_MEMORY;
+  shale_status status = json_parse(pool, text, strlen(text), record);
+  if (status == SHALE_ERROR_INPUT) return REFUSE("%s: the metadata are damaged: %s", archive->name, shale_error_message());
+  TRY(status);
   int64_t version = json_integer_value(json_object_get(*record, "format_version"));
   if (version < 1 || version > STORE_VERSION)
     return REFUSE("%s: has format version %" PRId64 "; this Shale reads versions 1 to %d", archive->name, version,

@@ -185,6 +185,7 @@ double shale_context_counter(const shale_context *context, const char *key) {
 
 shale_status shale_context_set_stream(shale_context *context, void *stream) {
   device *gpu = NULL;
+  TRY(comm_check(&context->comm, "shale_context_set_stream"));
   TRY(context_device(context, true, &gpu));
   gpu->gpu->set_stream(gpu, stream);
   return SHALE_OK;

@@ -84,6 +84,7 @@ static shale_status allocate_zeros(handle *made, shale_context *context, const s
 static shale_status make_named(shale_context *context, const char *options, settings s, distribution layout,
                                handle **made) {
   TRY(handle_open(context, options, SETS_LAYOUT | SETS_DTYPE, &s, made));
+  TRY(comm_check(&context->comm, "make a matrix of %lld x %lld", (long long)layout.rows.length, (long long)layout.columns.length));
   TRY(comm_agree(&context->comm, check_extents(layout.rows.length, layout.columns.length)));
   if (s.layout) TRY(distribution_named(&context->comm, s.layout, layout.rows.length, layout.columns.length, &layout));
   return allocate_zeros(*made, context, &s, layout);
@@ -129,6 +130,7 @@ static shale_status make_in_ranges(shale_context *context, shale_axis split, blo
                                    const char *options, handle **made) {
   settings s = {NULL, given.dtype, wraps ? &context->cpu : context->device};
   TRY(handle_open(context, options, wraps ? 0 : SETS_DTYPE, &s, made));
+  TRY(comm_check(&context->comm, "%s ranges of %s", wraps ? "wrap" : "make", split == SHALE_ROWS ? "rows" : "columns"));
   int64_t *starts = POOL_NEW(&(*made)->pool, int64_t, context->comm.ranks + 1);
   TRY(comm_agree(&context->comm, starts ? SHALE_OK : SHALE_ERROR_MEMORY));
   block part = block_of(NULL, s.dtype, given.rows, given.columns, given.rows);

@@ -36,6 +36,12 @@ matrix matrix_view(const matrix *whole, int64_t first_row, int64_t rows, int64_t
   return view;
 }
 
+shale_status matrix_check_same(comm *comm, const char *role, const matrix *const *list, int count) {
+  for (int i = 0; comm->checking && i < count; i++)
+    TRY(comm_check(comm, "with %s %d as %s", role, i, list && list[i] ? matrix_phrase(list[i]).text : "NULL"));
+  return SHALE_OK;
+}
+
 shale_status matrix_checked_view(const matrix *whole, int64_t first_row, int64_t rows, int64_t first_column,
                                  int64_t columns, matrix *view) {
   char part[128];

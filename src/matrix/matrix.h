@@ -52,6 +52,9 @@ shale_status block_adopt(block *b, const void *data, int64_t stride);
 /* For messages: "a 3 x 4 float32 matrix on cpu". */
 phrase matrix_phrase(const matrix *m);
 
+/* Follows comm_check, for a call's further operands. The list and its entries may be NULL. */
+shale_status matrix_check_same(comm *comm, const char *role, const matrix *const *list, int count);
+
 /* Whether two blocks are the very same entries, and whether they may share any. */
 bool block_is_same(block a, block b);
 bool block_overlaps(block a, block b);

@@ -119,6 +119,7 @@ shale_status shale_transfer_create(const shale_matrix *from, shale_matrix *to, c
   shale_context *context = from->context;
   bool set[2] = {false, false};
   *transfer = NULL;
+  TRY(comm_check(&context->comm, "shale_transfer_create(%s)", options ? options : ""));
   TRY(comm_agree(&context->comm, matrix_read_flags(options, "transpose", "accumulate", set)));
   unsigned flags = (set[0] ? MOVE_TRANSPOSE : 0) | (set[1] ? MOVE_ACCUMULATE : 0);
   TRY(check_move(from, to, flags));
@@ -155,10 +156,10 @@ void shale_transfer_destroy(shale_transfer *transfer) {
 }
 
 /* The caller's host array, as a matrix of m's shape that one rank holds, or all. */
-static shale_status describe_array(const matrix *m, int root, shale_dtype dtype, const void *data, int64_t stride,
+static shale_status describe_array(const char *call, const matrix *m, int root, shale_dtype dtype, const void *data, int64_t stride,
                                    matrix *array) {
   comm *comm = &m->context->comm;
-  TRY(comm_check(comm, "gather or scatter %s, root %d, dtype %d", matrix_phrase(m).text, root, (int)dtype));
+  TRY(comm_check(comm, "%s %s, root %d, dtype %d", call, matrix_phrase(m).text, root, (int)dtype));
   if (root < SHALE_ALL_RANKS || root >= comm->ranks)
     return REFUSE("the root is %d; expected a rank from 0 to %d, or SHALE_ALL_RANKS", root, comm->ranks - 1);
   TRY(dtype_check(dtype));
@@ -169,13 +170,13 @@ static shale_status describe_array(const matrix *m, int root, shale_dtype dtype,
 
 shale_status shale_matrix_gather(const shale_matrix *matrix, int root, shale_dtype dtype, void *data, int64_t stride) {
   shale_matrix array;
-  TRY(describe_array(matrix, root, dtype, data, stride, &array));
+  TRY(describe_array("gather", matrix, root, dtype, data, stride, &array));
   return matrix_move(matrix, &array, 0);
 }
 
 shale_status shale_matrix_scatter(shale_matrix *matrix, int root, shale_dtype dtype, const void *data, int64_t stride) {
   shale_matrix array;
-  TRY(describe_array(matrix, root, dtype, data, stride, &array));
+  TRY(describe_array("scatter", matrix, root, dtype, data, stride, &array));
   return matrix_move(&array, matrix, 0);
 }
 

@@ -75,7 +75,6 @@ shale_status shale_trainer_evaluate(shale_trainer *trainer, const shale_graph *g
   runner *runner = &trainer->runner;
   device *device = trainer->model->device;
   comm *comm = &trainer->model->context->comm;
-  if (!targets) return REFUSE("an evaluation needs targets");
   const shale_matrix *ids = trainer->ids;
   trainer->ids = NULL; /* nothing is drawn, and these may be other samples than the ids belong to */
   shale_status status = trainer_take(trainer, "evaluate", graph, inputs, targets);

@@ -77,6 +77,7 @@ shale_status graph_split_read(graph_set *set);
 
 /* Generated data depend on a node's or an edge's number alone. The last three fill what is allocated. All are local. */
 int64_t graph_generated_edges(const graph_set *set); /* about how many, over all ranks */
+int64_t graph_generated_share(int64_t nodes, part part);
 shale_status graph_generate_edges(graph_set *set);
 void graph_generate_edge_features(const graph_set *set);
 void graph_generate_nodes(const graph_set *set, bool class_ids);

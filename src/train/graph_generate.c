@@ -96,7 +96,16 @@ static int64_t first_given_node(const graph_set *set) {
   return given.starts[set->context->comm.rank];
 }
 
-/* A node's features are noise, raised where their number matches its class. Three nodes in five are for training. */
+/* Three nodes in five are for training, and one for each other part. */
+static int part_of(int64_t node) { return MAX((int)(node % 5) - 2, 0); }
+
+int64_t graph_generated_share(int64_t nodes, part part) {
+  int64_t count = 0;
+  for (int64_t node = 0; node < 5; node++) count += part_of(node) == (int)part ? (nodes + 4 - node) / 5 : 0;
+  return count;
+}
+
+/* A node's features are noise, raised where their number matches its class. */
 void graph_generate_nodes(const graph_set *set, bool class_ids) {
   const block features = set->features[0].values.local, targets = set->targets[0].values.local;
   const uint64_t noise = key_of(STREAM_NOISE), classes = key_of(STREAM_CLASSES);
@@ -112,7 +121,7 @@ void graph_generate_nodes(const graph_set *set, bool class_ids) {
     for (int64_t i = class; i < features.rows; i += count) block_set(features, i, j, block_get(features, i, j) + 1);
     for (int64_t i = 0; i < targets.rows; i++) block_set(targets, i, j, (double)(class_ids ? class : i == class));
     for (int part = 0; part < PARTS; part++)
-      block_set(set->masks[part].local, 0, j, part == MAX((int)(node % 5) - 2, 0));
+      block_set(set->masks[part].local, 0, j, part == part_of(first + j));
   }
 }
 

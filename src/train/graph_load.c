@@ -62,21 +62,6 @@ static shale_status load_series(data *data, graph_set *set, part part) {
   return SHALE_OK;
 }
 
-static shale_status count_parts(data *data, const graph_set *set) {
-  for (int part = 0; part < PARTS; part++) {
-    const block mask = set->masks[part].local;
-    data->samples[part] = 0;
-    for (int64_t j = 0; j < mask.columns; j++) data->samples[part] += block_get(mask, 0, j) != 0;
-    const char *name = pool_format(data->pool, "%s nodes", part_name(part));
-    TRY(comm_agree(&data->context->comm, data->pool->status));
-    TRY(data_fingerprint(data, name, &set->masks[part], NULL));
-  }
-  comm_allreduce(&data->context->comm, OVER_ALL, data->samples, PARTS, SHALE_I64, REDUCE_SUM);
-  const source *split = set->split ? set->split : set->split_lists[PART_TRAIN];
-  return data->samples[PART_TRAIN] > 0 ? SHALE_OK
-                                       : REFUSE("%s: no node is for training", split ? split->name : "the split");
-}
-
 static shale_status fingerprint_sparse(data *data, const shale_graph *graph) {
   const sparse_features *f = graph->features;
   uint64_t sum = 0, bits = 0;
@@ -114,7 +99,8 @@ static shale_status load_split_graph(data *data, graph_set *set) {
                            set->generation.classes, data->model->outputs[0]->width);
     graph_generate_nodes(set, class_ids);
   }
-  TRY(count_parts(data, set));
+  static const char *const names[] = {"train nodes", "valid nodes", "test nodes"};
+  for (int part = 0; part < PARTS; part++) TRY(data_fingerprint(data, names[part], &set->masks[part], NULL));
   TRY(set->sparse ? fingerprint_sparse(data, set->graph)
                   : data_fingerprint(data, "features", &set->features[0].values, NULL));
   return data_fingerprint(data, "targets", &set->targets[0].values, NULL);

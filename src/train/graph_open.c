@@ -23,7 +23,7 @@ static shale_status open_generated(data *data, graph_set *set, options *reader) 
   for (int part = 0; part < PARTS; part++) {
     int64_t count = !set->series ? part == PART_TRAIN : part == PART_TRAIN ? snapshots : (snapshots + 3) / 4;
     set->features[part].snapshots = set->targets[part].snapshots = count;
-    data->samples[part] = set->series ? count * nodes : nodes;
+    data->samples[part] = set->series ? count * nodes : graph_generated_share(nodes, part);
   }
   return SHALE_OK;
 }
@@ -62,7 +62,9 @@ static shale_status open_split_graph(data *data, graph_set *set) {
     return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " nodes in %s",
                   targets->source->name, targets->source->rows, set->draft.nodes, set->features[0].file.source->name);
   TRY(data_open_targets(data, targets));
-  return graph_split_open(data, set, option_find(data->node, "split"));
+  TRY(graph_split_open(data, set, option_find(data->node, "split")));
+  if (data->samples[PART_TRAIN] > 0) return SHALE_OK;
+  return REFUSE("%s: no node is for training", (set->split ? set->split : set->split_lists[PART_TRAIN])->name);
 }
 
 static shale_status check_series(const source *s, int64_t snapshots, int64_t nodes, const source *like) {

@@ -3,6 +3,24 @@
 
 #include <inttypes.h>
 
+static const char *const words[] = {"train", "valid", "test", "val", "none"};
+static const int parts[] = {PART_TRAIN, PART_VALID, PART_TEST, PART_VALID, PARTS};
+static const vocabulary names = {words, COUNT(words), true};
+static const selection as_words = {.words = &names};
+
+static shale_status count_words(source *split, int64_t *counts) {
+  enum { PIECE = 4096 };
+  const share mine = share_of(&split->context->comm, split->rows);
+  for (int64_t first = 0; first < mine.count; first += PIECE) {
+    int32_t codes[PIECE];
+    const int64_t count = MIN(PIECE, mine.count - first);
+    TRY(source_read_local(split, mine.first + first, count, &as_words, SHALE_I32, codes));
+    for (int64_t i = 0; i < count; i++)
+      if (parts[codes[i]] < PARTS) counts[parts[codes[i]]]++;
+  }
+  return SHALE_OK;
+}
+
 shale_status graph_split_open(data *data, graph_set *set, const option *node) {
   int64_t nodes = set->draft.nodes;
   if (node->kind != OPTION_MAP) {
@@ -12,7 +30,8 @@ shale_status graph_split_open(data *data, graph_set *set, const option *node) {
                     "; expected train, valid, test or none for each of the %" PRId64
                     " nodes, or lists of nodes as `split: {train: FILE, valid: FILE, test: FILE}`",
                     set->split->name, set->split->rows, set->split->columns, nodes);
-    for (int part = 0; part < PARTS; part++) data->samples[part] = nodes;
+    TRY(comm_agree(&data->context->comm, count_words(set->split, data->samples)));
+    comm_allreduce(&data->context->comm, OVER_ALL, data->samples, PARTS, SHALE_I64, REDUCE_SUM);
     return SHALE_OK;
   }
   options reader;
@@ -33,11 +52,8 @@ shale_status graph_split_open(data *data, graph_set *set, const option *node) {
 }
 
 static shale_status read_words(const graph_set *set) {
-  static const char *const words[] = {"train", "valid", "test", "val", "none"};
-  static const int parts[] = {PART_TRAIN, PART_VALID, PART_TEST, PART_VALID, PARTS};
   const block codes = set->masks[0].local;
-  TRY(source_read(set->split, 0, &(selection){.words = &(vocabulary){words, COUNT(words), true}}, &set->masks[0],
-                  true));
+  TRY(source_read(set->split, 0, &as_words, &set->masks[0], true));
   for (int64_t j = 0; j < codes.columns; j++) {
     int found = parts[(int)block_get(codes, 0, j)];
     for (int part = 0; part < PARTS; part++) block_set(set->masks[part].local, 0, j, part == found);

@@ -233,6 +233,15 @@ static shale_status take_batch(pass *p, int64_t batch) {
   return trainer_run_step(p->trainer, r);
 }
 
+/* A request that rode on a GPU's totals would be heard dozens of steps late, or after the epoch, so the hosts vote. */
+static shale_status agree_on_stop(shale_trainer *trainer) {
+  int32_t wanted = trainer->stop_wanted;
+  comm_allreduce(&trainer->model->context->comm, OVER_ALL, &wanted, 1, SHALE_I32, REDUCE_MAX);
+  if (wanted) TRY(trainer_settle(trainer));
+  trainer->stop_agreed = wanted;
+  return SHALE_OK;
+}
+
 static shale_status run(pass *p) {
   shale_trainer *trainer = p->trainer;
   int64_t *batch = &trainer->progress.batches;
@@ -250,6 +259,7 @@ static shale_status run(pass *p) {
     ++*batch;
     if (trainer->observer && trainer->observer(trainer->user, MIN(*batch * p->batch, p->total), p->total))
       trainer->stop_wanted = true;
+    if (!trainer->model->device->host) TRY(agree_on_stop(trainer));
   }
   return SHALE_OK;
 }
@@ -257,7 +267,6 @@ static shale_status run(pass *p) {
 shale_status shale_trainer_fit(shale_trainer *trainer, shale_matrix *const *inputs, shale_matrix *const *targets) {
   runner *runner = &trainer->runner;
   comm *comm = &trainer->model->context->comm;
-  if (!targets) return REFUSE("a fit needs targets");
   if (trainer->model->uses_graph) return REFUSE("a model with graph layers takes whole graphs: use shale_trainer_step");
   TRY(trainer_take(trainer, "fit", NULL, inputs, targets));
   TRY(runner_align(runner));

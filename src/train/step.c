@@ -194,16 +194,26 @@ shale_status trainer_run_step(shale_trainer *trainer, recording *recording) {
   return SHALE_OK;
 }
 
+/* A step with fewer samples is recorded afresh, in any of the runner's places, and must find its memory there. */
+static shale_status stock_recordings(shale_trainer *trainer, const recording *like) {
+  const int rank = trainer->model->context->comm.rank;
+  if (trainer->stocked || like->graph || like->starts[rank + 1] == like->starts[rank]) return SHALE_OK;
+  for (recording *r = trainer->runner.recordings; r < trainer->runner.recordings + RUNNER_RECORDINGS; r++)
+    if (r != like) TRY(pool_stock(&r->plan.pool, &like->plan.pool));
+  trainer->stocked = true;
+  return SHALE_OK;
+}
+
 static shale_status prepare(shale_trainer *trainer, int purpose, recording **r) {
   runner *runner = &trainer->runner;
   TRY(runner_prepare(runner, purpose, &runner->samples, r));
+  fault_keep(&trainer->model->context->comm.fault, stock_recordings(trainer, *r));
   return runner_feed(runner, *r, &runner->samples);
 }
 
 shale_status shale_trainer_step(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
                                 shale_matrix *const *targets) {
   recording *r = NULL;
-  if (!targets) return REFUSE("a step needs targets");
   TRY(trainer_take(trainer, "step", graph, inputs, targets));
   TRY(prepare(trainer, FOR_STEP, &r));
   return trainer_run_step(trainer, r);

@@ -135,9 +135,13 @@ shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph,
 shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_graph *graph,
                           shale_matrix *const *inputs, shale_matrix *const *targets) {
   const shale_model *model = trainer->model;
-  TRY(comm_check(&model->context->comm, "shale_trainer_%s(step %lld, %lld samples, rate %g)", call,
-                 (long long)trainer->progress.steps, (long long)(inputs && inputs[0] ? matrix_columns(inputs[0]) : 0),
+  comm *comm = &model->context->comm;
+  TRY(comm_check(comm, "shale_trainer_%s(step %lld, rate %g)", call, (long long)trainer->progress.steps,
                  trainer->progress.learning_rate));
+  TRY(matrix_check_same(comm, "input", (const matrix *const *)inputs, model->input_count));
+  TRY(matrix_check_same(comm, "target", (const matrix *const *)targets, model->output_count));
+  TRY(matrix_check_same(comm, "sample weights or ids", (const matrix *[]){trainer->sample_weights, trainer->ids}, 2));
+  if (!targets && strcmp(call, "forward") != 0) return REFUSE("shale_trainer_%s needs targets", call);
   trainer->open = NULL;
   if (targets && !trainer->losses[0].name) return REFUSE("the trainer has no loss; give it one, as in \"loss: mse\"");
   for (int i = 1; trainer->sample_weights && i < model->output_count; i++)

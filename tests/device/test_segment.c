@@ -107,7 +107,7 @@ static void check_kernel(trial *t, segment_operation operation, int64_t heads, i
     t->in[SEGMENT_COLUMNS] =
         block_reshape(row_mirror(t->device, &t->pool, listed, SHALE_I32, 2 * work.lists), 2, work.lists);
   const double *before = NULL;
-  block out = draw(t, dot ? heads : heads * head_rows, dot ? work.entries : LISTS, true, &before);
+  block out = draw(t, dot ? heads : heads * head_rows, dot ? work.entries : LISTS, test_below(&t->state, 2), &before);
   device_launch(t->device, &(kernel){KERNEL_SEGMENT, SEGMENT_INPUTS, 1, t->in, &out, accumulate, .segment = work});
   void *got = POOL_NEW(&t->pool, double, out.stride *out.columns);
   t->device->download(t->device, got, block_data(out), (size_t)(out.stride * out.columns) * dtype_size(t->dtype));

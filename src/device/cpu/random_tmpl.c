@@ -126,6 +126,32 @@ static void drop_runs(const task *t, generator *g, window w) {
   }
 }
 
+/* Dropout on a sparse matrix's entries, each with a counter of its own. */
+static void drop_entries(const task *t, generator *g, window w) {
+  enum { GROUP = RANDOM_DROPOUT_GROUP };
+  const int32_t threshold = t->threshold;
+  const real scale = t->scale;
+  for (int64_t j = w.column; j < w.column + w.columns; j += COUNTERS) {
+    const int64_t count = MIN(COUNTERS, w.column + w.columns - j), *ids = block_data(t->in[RANDOM_IDS]);
+    const uint32_t *rows = (const uint32_t *)block_data(t->in[RANDOM_ROWS]) + j;
+    memcpy(g->ids, ids + j, (size_t)count * sizeof *ids);
+#pragma omp simd
+    for (int64_t k = 0; k < count; k++) g->groups[k] = rows[k] / GROUP;
+    generate(g, count);
+    int32_t bits[COUNTERS];
+    for (int64_t k = 0; k < count; k++) bits[k] = g->bits.eighths[k * GROUP + rows[k] % GROUP];
+    const real *from = entry(t->in[RANDOM_INPUT], 0, j);
+    real *to = entry(t->out, 0, j);
+#pragma omp simd
+    for (int64_t k = 0; k < count; k++) {
+      real kept = from[k] * scale;
+      to[k] = bits[k] >= threshold ? kept : 0;
+    }
+  }
+}
+
+static bool is_dense_row(block b) { return block_is_given(b) && b.stride == 1; }
+
 ALWAYS_INLINE real draw(random_kind kind, const task *t, const generator *g, int slot, int64_t i, int64_t j) {
   if (kind == RANDOM_DROPOUT) {
     real kept = block_is_given(t->in[RANDOM_INPUT]) ? *entry(t->in[RANDOM_INPUT], i, j) * t->scale : t->scale;
@@ -181,6 +207,8 @@ void INSTANCE(cpu_random)(const device *device, const kernel *kernel, window win
   t.scale = (real)random_dropout_scale(t.work.first);
   if (t.work.rows.period == 0 && block_is_given(t.in[RANDOM_INPUT]) && !block_is_given(t.in[RANDOM_ROWS]))
     drop_runs(&t, &g, window);
+  else if (is_dense_row(t.in[RANDOM_INPUT]) && is_dense_row(t.in[RANDOM_IDS]) && is_dense_row(t.in[RANDOM_ROWS]) && is_dense_row(t.out))
+    drop_entries(&t, &g, window);
   else
     draw_window(RANDOM_DROPOUT, &t, &g, window);
 }

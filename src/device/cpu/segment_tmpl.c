@@ -58,7 +58,9 @@ static void resolve_columns(batch *b, int64_t first, int64_t end) {
   const int32_t *indices = operand(k, SEGMENT_INDICES);
   b->first = first;
   b->entries = MIN(end - first, BATCH_ENTRIES);
-  for (int64_t j = 0; j < b->lists; j++) b->ends[j] = (int32_t)MIN(start_of(k, b->column + j + 1) - first, b->entries);
+  const int64_t *starts = operand(k, SEGMENT_STARTS), column = b->column, lists = b->lists;
+  for (int64_t j = 0; j < lists; j++) b->ends[j] = (int32_t)(starts ? starts[column + j + 1] - first : j + 1);
+  b->ends[lists - 1] = (int32_t)b->entries;
   int64_t known = MIN(b->entries + AHEAD, (indices ? block_entries(k->in[SEGMENT_INDICES]) : end) - first);
   for (int64_t e = 0; !indices && e < known; e++) b->numbers[e] = (int32_t)(first + e);
   const int32_t *s = b->indices = indices ? indices + first : b->numbers;
@@ -86,6 +88,7 @@ static void resolve_factors(batch *b, int64_t head) {
   const int64_t first = b->first, count = b->entries;
   real *factors = b->factors;
   if (!w && scales) {
+#pragma GCC unroll 4
     for (int64_t e = 0; e < count; e++) factors[e] = scales[indices[e]];
     return;
   }
@@ -93,6 +96,7 @@ static void resolve_factors(batch *b, int64_t head) {
 #pragma omp simd
     for (int64_t e = 0; e < count; e++) factors[e] = 1;
   } else if (positions) {
+#pragma GCC unroll 4
     for (int64_t e = 0; e < count; e++) factors[e] = w[head + positions[first + e] * weights.stride];
   } else if (weights.stride == 1) {
     memcpy(factors, w + first, (size_t)count * sizeof(real));
@@ -211,26 +215,45 @@ static void compare_list(batch *b, int64_t j, bool resume) {
   }
 }
 
-static void store_panel(const batch *b) {
-  const kernel *k = b->kernel;
-  const bool sum = k->segment.operation == SEGMENT_SUM, accumulate = k->accumulate & 1;
-  const real *scales = sum ? operand(k, SEGMENT_TARGET_SCALES) : NULL, *bias = sum ? operand(k, SEGMENT_BIAS) : NULL;
-  const int64_t rows = b->rows, row = b->row;
-  for (int64_t j = 0; j < b->lists; j++) {
-    const real *tile = b->tile + j * b->height, scale = scales ? scales[b->column + j] : 1;
-    real *out = column_of(k->out[0], b->column + j) + row;
-    int64_t i = 0;
-    for (; i + LANES <= rows; i += LANES) {
+ALWAYS_INLINE void store_columns(const batch *b, const real *bias, const bool accumulate) {
+  const block out = b->kernel->out[0];
+  const real *scales = b->kernel->segment.operation == SEGMENT_SUM ? operand(b->kernel, SEGMENT_TARGET_SCALES) : NULL;
+  const int64_t rows = b->rows, whole = rows - rows % LANES, lists = b->lists, height = b->height, column = b->column;
+  const vector last_bias = bias && whole < rows ? vector_load_part(bias + whole, (int)(rows - whole)) : (vector){0};
+  /* A last, partial vector may run over into the next columns, where those are written afterwards. */
+  const int64_t overrunning = !accumulate && rows == out.stride ? lists - (LANES + rows - 1) / rows : 0;
+  const real *tile = b->tile;
+  real *to = column_of(out, column) + b->row;
+  for (int64_t j = 0; j < lists; j++, tile += height, to += out.stride) {
+    const real scale = scales ? scales[column + j] : 1;
+    for (int64_t i = 0; i < whole; i += LANES) {
       vector v = vector_load(tile + i) * scale;
-      if (bias) v += vector_load(bias + row + i);
-      if (accumulate) v += vector_load(out + i);
-      vector_store(out + i, v);
+      if (bias) v += vector_load(bias + i);
+      if (accumulate) v += vector_load(to + i);
+      vector_store(to + i, v);
     }
-    for (; i < rows; i++) {
-      real v = bias ? tile[i] * scale + bias[row + i] : tile[i] * scale;
-      out[i] = accumulate ? out[i] + v : v;
+    if (whole == rows) continue;
+    if (j < overrunning) {
+      vector v = vector_load(tile + whole) * scale;
+      if (bias) v += last_bias;
+      vector_store(to + whole, v);
+      continue;
+    }
+    for (int64_t i = whole; i < rows; i++) {
+      real v = bias ? tile[i] * scale + bias[i] : tile[i] * scale;
+      to[i] = accumulate ? to[i] + v : v;
     }
   }
+}
+
+static void store_panel(const batch *b) {
+  const real *bias = b->kernel->segment.operation == SEGMENT_SUM ? operand(b->kernel, SEGMENT_BIAS) : NULL;
+  if (b->kernel->accumulate & 1)
+    store_columns(b, bias ? bias + b->row : NULL, true);
+  else if (bias)
+    store_columns(b, bias + b->row, false);
+  else
+    store_columns(b, NULL, false);
 }
 
 static void reduce_batch(batch *b, int64_t head_rows) {
@@ -284,6 +307,21 @@ static void dot_batch(batch *b) {
   }
 }
 
+/* How many neighbouring lists from `column` on have room in a batch: at least 1. Both conditions hold up to some count
+ * and not beyond it, since listed columns rise. */
+static int64_t batch_length(const kernel *k, const int32_t *listed, int64_t column, int64_t most) {
+  const int64_t limit = start_of(k, column) + BATCH_ENTRIES;
+  int64_t least = 1;
+  while (least < most) {
+    int64_t count = (least + most + 1) / 2;
+    if ((!listed || listed[2 * (count - 1)] == column + count - 1) && start_of(k, column + count) <= limit)
+      least = count;
+    else
+      most = count - 1;
+  }
+  return least;
+}
+
 void INSTANCE(cpu_segment)(const device *device, const kernel *kernel, int thread, int threads) {
   const int32_t *listed = operand(kernel, SEGMENT_COLUMNS);
   const bool weighted = kernel->segment.operation == SEGMENT_SUM && operand(kernel, SEGMENT_WEIGHTS);
@@ -295,11 +333,7 @@ void INSTANCE(cpu_segment)(const device *device, const kernel *kernel, int threa
   const int64_t room = MIN(BATCH_LISTS, TILE_ENTRIES / b.height), last = first_list(kernel, thread + 1, threads);
   for (int64_t list = first_list(kernel, thread, threads); list < last; list += b.lists) {
     b.column = listed ? listed[2 * list] : list;
-    const int64_t most = MIN(room, last - list), limit = start_of(kernel, b.column) + BATCH_ENTRIES;
-    b.lists = 1;
-    while (b.lists < most && (!listed || listed[2 * (list + b.lists)] == b.column + b.lists) &&
-           start_of(kernel, b.column + b.lists + 1) <= limit)
-      b.lists++;
+    b.lists = batch_length(kernel, listed ? listed + 2 * list : NULL, b.column, MIN(room, last - list));
     if (kernel->segment.operation == SEGMENT_DOT)
       dot_batch(&b);
     else

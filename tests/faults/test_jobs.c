@@ -1,0 +1,83 @@
+/* Failed allocations in whole jobs. */
+#include "trials.h"
+
+#include <stdio.h>
+
+#define TRAINING                                                                                                       \
+  "loss: cross_entropy\n"                                                                                              \
+  "optimizer: adam\n"                                                                                                  \
+  "epochs: 1\n"                                                                                                        \
+  "evaluate: {keep: best}\n"
+
+static const char *prediction_options, *features;
+
+static void train(objects *made) {
+  CALL(shale_job_load(made->context, test_path("job.yaml"), NULL, &made->job));
+  CALL(shale_job_set(made->job, "optimizer.lr", "0.01"));
+  CALL(shale_job_train(made->job, test_path("run"), "force: true"));
+}
+
+static void resume(objects *made) {
+  CALL(shale_job_load(made->context, test_path("job.yaml"), NULL, &made->job));
+  CALL(shale_job_train(made->job, test_path("run"), "resume: true"));
+}
+
+static void describe(objects *made) {
+  CALL(shale_job_load(made->context, test_path("job.yaml"), NULL, &made->job));
+  CALL(shale_job_describe(made->job, "ranks: 5", &made->text));
+  CALL(shale_job_rehearse(made->job, "mode: predict"));
+}
+
+static void predict(objects *made) {
+  CALL(shale_predict_file(made->context, test_path("run/model.safetensors"), test_path(features),
+                          test_path("predicted.csv"), prediction_options));
+}
+
+static void partition(objects *made) {
+  CALL(shale_job_load(made->context, test_path("job.yaml"), NULL, &made->job));
+  CALL(shale_job_partition(made->job, 2, test_path("parts.txt"), NULL));
+}
+
+static void run_job(const char *text) {
+  write_text("job.yaml", text);
+  trials_run(train);
+  trials_run(resume);
+  trials_run(describe);
+  trials_run(predict);
+}
+
+TEST(memory_for_a_table_job) {
+  write_text("table.csv", "id,x,y,kind\na,1,2,cat\nb,2,1,dog\nc,3,5,cat\nd,4,4,dog\ne,0,1,cat\n");
+  features = "table.csv";
+  prediction_options = NULL;
+  run_job("data:\n"
+          "  train: &part {table: table.csv, target: kind, id: id}\n"
+          "  valid: *part\n"
+          "  normalize: standard\n"
+          "model: [{type: dense, units: 2}]\n"
+          "batch: 4\n" TRAINING);
+}
+
+TEST(memory_for_a_graph_job) {
+  char options[600];
+  write_text("edges.txt", "0 1\n1 2\n2 3\n3 0\n");
+  write_text("features.mtx", "%%MatrixMarket matrix coordinate real general\n4 40 3\n1 1 1\n2 7 1\n4 40 2\n");
+  write_text("labels.txt", "0\n1\n0\n1\n");
+  write_text("split.txt", "train\ntrain\nval\ntest\n");
+  snprintf(options, sizeof options, "edges: '%s'", test_path("edges.txt"));
+  features = "features.mtx";
+  prediction_options = options;
+  run_job("data: {edges: edges.txt, undirected: true, features: features.mtx, targets: labels.txt, split: split.txt,\n"
+          "       normalize: l1}\n"
+          "model: [{type: gcn, units: 2}]\n" TRAINING);
+  trials_run(partition);
+}
+
+TEST(memory_for_generated_data) {
+  write_text("job.yaml", "data: {generate: table, size: 20, features: 3, classes: 2}\n"
+                         "model: [{type: dense, units: 2}]\n" TRAINING);
+  trials_run(describe);
+  write_text("job.yaml", "data: {generate: mesh, size: 27, features: 3, classes: 2}\n"
+                         "model: [{type: gcn, units: 2}]\n" TRAINING);
+  trials_run(describe);
+}
