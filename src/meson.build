@@ -8,8 +8,8 @@ program_sources = files(run_command(find, '.', '-path', './cli/*.c', check: true
 variants = {'baseline': ['-DVECTOR_BYTES=16']}
 if host_machine.cpu_family() == 'x86_64'
   variants += {
-    'avx2': ['-DVECTOR_BYTES=32', '-mavx2', '-mfma'],
-    'avx512': ['-DVECTOR_BYTES=64', '-mavx512f', '-mavx512dq', '-mavx512vl', '-mavx512bw', '-mfma',
+    'avx2': ['-DVECTOR_BYTES=32', '-mavx2', '-mfma', '-mbmi', '-mprfchw'],
+    'avx512': ['-DVECTOR_BYTES=64', '-mavx512f', '-mavx512dq', '-mavx512vl', '-mavx512bw', '-mfma', '-mbmi', '-mprfchw',
                '-mprefer-vector-width=512'],
   }
 endif

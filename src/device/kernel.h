@@ -101,8 +101,8 @@ typedef struct {
   bool each_row;
 } reduce_work;
 
-/* GEMM: out[0] = op(in[0]) op(in[1]), plus the column in[2] if there are three inputs. On the CPU every entry is one
- * chain of multiply-adds in order, so its bits do not depend on the shape or the threads.
+/* GEMM: out[0] = op(in[0]) op(in[1]), plus the column in[2] if there are three inputs. On the CPU an entry's order of
+ * summation follows from the inner extent alone, so its bits do not depend on the other extents or the threads.
  * With `blas`, it is instead out[0] = alpha op(in[0]) op(in[1]) + beta out[0], by the BLAS; a beta of 0 does not read
  * the output, and any other must come with the `accumulate` bit. */
 typedef struct {
@@ -140,8 +140,9 @@ typedef struct {
  * There are always SEGMENT_INPUTS inputs, and an operation ignores those that it does not name. What is left out is
  * neutral: without STARTS list c is the one entry c, and without INDICES or POSITIONS they are e itself.
  * STARTS is int64, and the other lists int32. They, the scales and the bias are contiguous vectors.
- * With COLUMNS (int32, 2 x n, contiguous) only the n lists in its first row, which rises, are done, and the rest of the output is
- * left alone; its second row counts the entries of the lists before each, by which threads can share them out. */
+ * With COLUMNS (int32, 2 x n, contiguous) only the n lists in its first row, which rises, are done, and the rest of the
+ * output is left alone; its second row counts the entries of the lists before each, by which threads can share them
+ * out. */
 typedef enum { SEGMENT_SUM, SEGMENT_MAX, SEGMENT_TIES, SEGMENT_SHARE, SEGMENT_DOT } segment_operation;
 enum {
   SEGMENT_SOURCE,

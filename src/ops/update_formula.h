@@ -36,7 +36,7 @@ HOST_AND_DEVICE real update_settle(real x) {
 /* Returns the new weight. A rule touches only the moments that it has. */
 HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real weight, real gradient, real *first,
                                   real *second) {
-  real g = gradient * t->gradient + t->coupled_decay * weight, direction = g;
+  real g = gradient * t->gradient + t->coupled_decay * weight, direction = g, square = 0;
   switch (kind) {
   case UPDATE_SGD: break;
   case UPDATE_MOMENTUM:
@@ -44,9 +44,11 @@ HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real 
     direction = t->nesterov != 0 ? g + t->first_decay * *first : *first;
     break;
   case UPDATE_ADAM:
-    *first = update_settle(t->first_decay * *first + t->first_gain * g);
-    *second = update_settle(t->second_decay * *second + t->second_gain * g * g);
-    direction = *first / (update_root(*second) * t->correction + t->epsilon);
+    direction = update_settle(t->first_decay * *first + t->first_gain * g);
+    square = update_settle(t->second_decay * *second + t->second_gain * g * g);
+    *first = direction;
+    *second = square;
+    direction /= update_root(square) * t->correction + t->epsilon;
     break;
   case UPDATE_RMSPROP:
     *second = update_settle(t->second_decay * *second + t->second_gain * g * g);

@@ -13,12 +13,15 @@ enum { WINDOW_ENTRIES = 8192 };
 
 isa cpu_best_isa(void) {
 #ifdef __x86_64__
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi"))
+    return ISA_BASELINE;
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512bw"))
     return ISA_AVX512;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return ISA_AVX2;
-#endif
+  return ISA_AVX2;
+#else
   return ISA_BASELINE;
+#endif
 }
 
 const char *isa_name(isa isa) {

@@ -12,8 +12,10 @@
 
 #if REAL_BITS == 32
 typedef float real;
+typedef uint32_t real_bits;
 #else
 typedef double real;
+typedef uint64_t real_bits;
 #endif
 
 #define INSTANCE_JOIN(name, variant, bits) name##_##variant##_##bits
@@ -24,7 +26,22 @@ typedef double real;
 
 /* VECTOR_BYTES comes from the build. Vectors need no alignment. */
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
+typedef real_bits vector_bits __attribute__((vector_size(VECTOR_BYTES)));
 #define LANES (VECTOR_BYTES * 8 / REAL_BITS)
+
+/* The entries in a cache line. */
+enum { LINE = 64 / sizeof(real) };
+
+ALWAYS_INLINE void prefetch_entries(const real *start, const int64_t count) {
+#pragma GCC unroll 8
+  for (int64_t i = 0; i < count; i += LINE) __builtin_prefetch(start + i);
+}
+
+/* The same for writing, which takes the lines from other cores' caches. */
+ALWAYS_INLINE void claim_entries(const real *start, const int64_t count) {
+#pragma GCC unroll 8
+  for (int64_t i = 0; i < count; i += LINE) __builtin_prefetch(start + i, 1);
+}
 
 ALWAYS_INLINE vector vector_load(const real *from) { return *(const vector *)from; }
 
@@ -48,6 +65,23 @@ ALWAYS_INLINE vector vector_multiply_add(vector a, vector b, vector c) {
   return c;
 #else
   return a * b + c;
+#endif
+}
+
+/* A bit for each lane that is not zero; NaN is not. */
+ALWAYS_INLINE uint64_t vector_nonzeros(vector v) {
+#if defined(__AVX512F__) && REAL_BITS == 32
+  return _mm512_cmp_ps_mask(v, (vector){0}, _CMP_NEQ_UQ);
+#elif defined(__AVX512F__)
+  return _mm512_cmp_pd_mask(v, (vector){0}, _CMP_NEQ_UQ);
+#elif defined(__AVX2__) && REAL_BITS == 32
+  return (uint64_t)_mm256_movemask_ps((vector)(v != 0));
+#elif defined(__AVX2__)
+  return (uint64_t)_mm256_movemask_pd((vector)(v != 0));
+#else
+  uint64_t bits = 0;
+  for (int i = 0; i < LANES; i++) bits |= (uint64_t)(v[i] != 0) << i;
+  return bits;
 #endif
 }
 

@@ -1,0 +1,188 @@
+/* A block of the product that skips the zeros of B, of which rectifiers, dropout and many inputs have plenty.
+ *
+ * A word of bits marks a column's nonzeros in a run of 64 rows. Each of them scales a column of a tall panel of A,
+ * which stays in the level 1 cache. That takes a load for every multiply-add, but no more than a core can do. */
+#include "device/cpu/gemm.h"
+
+enum {
+  STRIP_VECTORS = 8, /* as many as keep two units of latency 4 busy */
+  STRIP_ROWS = STRIP_VECTORS * LANES,
+  RUN = 64,
+  RUNS = DEPTH / RUN,
+  GROUPED_COLUMNS = (BLOCK_COLUMNS + LINE - 1) / LINE * LINE,
+  LEAST_COLUMNS = 12, /* that repay packing a panel */
+  SAMPLED_COLUMNS = 8,
+  RUN_COST = 6,   /* of starting on a word, in nonzeros */
+  SLOWER_BY = 20, /* percent, than the dense kernel, for each multiply-add */
+  AHEAD = 4       /* columns between a prefetch and its use */
+};
+
+typedef uint64_t marks[RUNS][GROUPED_COLUMNS];
+
+static uint64_t all_of(int64_t count) { return count >= RUN ? UINT64_MAX : ((uint64_t)1 << count) - 1; }
+
+ALWAYS_INLINE uint64_t mark_run(const real *entries, int64_t count) {
+  uint64_t bits = 0;
+  int64_t k = 0;
+  if (count >= RUN) {
+#pragma GCC unroll 16
+    for (; k < RUN; k += LANES) bits |= vector_nonzeros(vector_load(entries + k)) << k;
+    return bits;
+  }
+  for (; k + LANES <= count; k += LANES) bits |= vector_nonzeros(vector_load(entries + k)) << k;
+  for (; k < count; k++) bits |= (uint64_t)(entries[k] != 0) << k;
+  return bits;
+}
+
+/* Judges by a few of B's columns, or of its rows if it is transposed. */
+static bool pays(const product *p) {
+  if (p->columns < LEAST_COLUMNS || p->depth == 0) return false;
+  const int64_t lines = p->b.down == 1 ? p->columns : p->depth, length = p->b.down == 1 ? p->depth : p->columns;
+  int64_t nonzeros = 0;
+  for (int64_t sample = 0; sample < SAMPLED_COLUMNS; sample++) {
+    const real *line = p->b.data + sample * lines / SAMPLED_COLUMNS * p->b.down * p->b.across;
+    for (int64_t k = 0; k < length; k += RUN) nonzeros += __builtin_popcountll(mark_run(line + k, length - k));
+  }
+  const int64_t steps = nonzeros * p->depth / (SAMPLED_COLUMNS * length) + RUN_COST * divide_up(p->depth, RUN);
+  return steps * divide_up(p->rows, STRIP_ROWS) * STRIP_VECTORS * (100 + SLOWER_BY) <
+         p->depth * divide_up(p->rows, LANES) * 100;
+}
+
+/* Copies a transposed B in groups of LINE columns, whose rows would otherwise collide in the cache, and marks it. */
+static void pack_and_mark(const product *p, real *restrict packed, marks marks) {
+  const int64_t whole = p->columns - p->columns % LINE, depth = p->depth;
+  for (int64_t k = 0; k < depth; k++) {
+    const real *row = p->b.data + k * p->b.down;
+    for (int64_t j = 0; j < whole; j += LINE) {
+      __builtin_prefetch(row + AHEAD * p->b.down + j);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < LINE; i += LANES)
+        vector_store(packed + j * depth + k * LINE + i, vector_load(row + j + i));
+    }
+    for (int64_t j = 0; whole < p->columns && j < LINE; j++)
+      packed[whole * depth + k * LINE + j] = whole + j < p->columns ? row[whole + j] : 0;
+  }
+  for (int64_t j = 0; j < p->columns; j += LANES)
+    for (int64_t first = 0; first < depth; first += RUN / 2) {
+      const real *rows = packed + j / LINE * LINE * depth + j % LINE;
+      vector_bits bits = {0};
+#pragma GCC unroll 4
+      for (int64_t k = MIN(first + RUN / 2, depth); k-- > first;)
+        bits = (bits << 1) - (vector_bits)(vector_load(rows + k * LINE) != 0);
+      for (int i = 0; i < LANES; i++) {
+        uint64_t *word = &marks[first / RUN][j + i], half = (uint32_t)bits[i];
+        *word = first % RUN ? *word | half << RUN / 2 : half;
+      }
+    }
+}
+
+/* Zero times anything else than a finite number must still give NaN. */
+static bool is_finite(const real *panel, int64_t depth) {
+  vector sums[STRIP_VECTORS] = {0};
+  for (int64_t k = 0; k < depth; k++) {
+#pragma GCC unroll 8
+    for (int64_t v = 0; v < STRIP_VECTORS; v++)
+      sums[v] = vector_multiply_add(vector_load(panel + k * STRIP_ROWS + v * LANES), (vector){0}, sums[v]);
+  }
+  uint64_t spoilt = 0;
+#pragma GCC unroll 8
+  for (int v = 0; v < STRIP_VECTORS; v++) spoilt |= vector_nonzeros(sums[v]);
+  return spoilt == 0;
+}
+
+typedef struct {
+  real *data;
+  int64_t stride;
+} strip;
+
+/* One panel's pass over the columns. A column's sums go on from `from`, and end in `to`, added to any `onto`. */
+typedef struct {
+  const real *panel, *b;
+  int64_t b_stride, columns, depth;
+  uint64_t *marks, always;
+  strip from, onto, to;
+  strided next; /* the panel to prefetch */
+} pass;
+
+typedef enum { B_UNMARKED, B_MARKED, B_GROUPED } b_state;
+
+ALWAYS_INLINE void sweep(const pass s, const b_state state) {
+  if (state == B_UNMARKED) s.marks[0] = mark_run(s.b, s.depth);
+  for (int64_t j = 0; j < s.columns; j++) {
+    const real *b = s.b + (state == B_GROUPED ? (j & -LINE) * s.b_stride + (j & (LINE - 1)) : j * s.b_stride);
+    real *to = s.to.data + j * s.to.stride;
+    vector sums[STRIP_VECTORS];
+#pragma GCC unroll 8
+    for (int64_t v = 0; v < STRIP_VECTORS; v++) sums[v] = vector_load(s.from.data + j * s.from.stride + v * LANES);
+    prefetch_panel(s.next, STRIP_ROWS, RUN, j, 1);
+    if (state != B_GROUPED) prefetch_entries(b + AHEAD * s.b_stride, RUN);
+    if (s.onto.data) claim_entries(to + AHEAD * s.to.stride, STRIP_ROWS);
+    /* A column ahead, so that the end of the loop below is known early. */
+    if (state == B_UNMARKED && j + 1 < s.columns) s.marks[j + 1] = mark_run(b + s.b_stride, s.depth);
+    for (uint64_t bits = s.marks[j] | s.always; bits; bits &= bits - 1) {
+      const uint64_t k = (uint64_t)__builtin_ctzll(bits);
+      const vector factor = vector_of(b[state == B_GROUPED ? k * LINE : k]);
+      const real *column = s.panel + k * STRIP_ROWS;
+#pragma GCC unroll 8
+      for (int64_t v = 0; v < STRIP_VECTORS; v++)
+        sums[v] = vector_multiply_add(vector_load(column + v * LANES), factor, sums[v]);
+    }
+    if (s.onto.data) {
+#pragma GCC unroll 8
+      for (int64_t v = 0; v < STRIP_VECTORS; v++) sums[v] += vector_load(s.onto.data + j * s.onto.stride + v * LANES);
+    }
+#pragma GCC unroll 8
+    for (int64_t v = 0; v < STRIP_VECTORS; v++) vector_store(to + v * LANES, sums[v]);
+  }
+}
+
+static __attribute__((noinline)) void run_pass(const pass *s, b_state state) {
+  switch (state) {
+  case B_UNMARKED: sweep(*s, B_UNMARKED); break;
+  case B_MARKED: sweep(*s, B_MARKED); break;
+  case B_GROUPED: sweep(*s, B_GROUPED); break;
+  }
+}
+
+static __attribute__((noinline)) void multiply_strips(const product *p) {
+  _Alignas(64) real panel[RUN * STRIP_ROWS], partial[BLOCK_COLUMNS * STRIP_ROWS], packed[PACKED_B];
+  _Alignas(64) real bias[STRIP_ROWS] = {0}, zeros[STRIP_ROWS] = {0};
+  marks marks;
+  const bool grouped = p->b.down != 1;
+  if (grouped) pack_and_mark(p, packed, marks);
+  for (int64_t i = 0; i < p->rows; i += STRIP_ROWS) {
+    const int64_t rows = MIN(STRIP_ROWS, p->rows - i);
+    const strip c = {p->c + i, p->c_stride}, held = {partial, STRIP_ROWS}, none = {zeros, 0};
+    if (p->bias) memcpy(bias, p->bias + i, (size_t)rows * sizeof(real));
+    for (int64_t k = 0; k < p->depth; k += RUN) {
+      const int64_t depth = MIN(RUN, p->depth - k);
+      const bool last = k + depth == p->depth, direct = last && rows == STRIP_ROWS;
+      const strided below = i + rows < p->rows ? strided_at(p->a, i + rows, 0) : strided_at(p->a, 0, p->depth);
+      pack_panel(panel, STRIP_ROWS, strided_at(p->a, i, k), rows, depth);
+      const pass s = {.panel = panel,
+                      .b = grouped ? packed + k * LINE : p->b.data + k,
+                      .b_stride = grouped ? p->depth : p->b.across,
+                      .columns = p->columns,
+                      .depth = depth,
+                      .marks = marks[k / RUN],
+                      .always = is_finite(panel, depth) ? 0 : all_of(depth),
+                      .from = k == 0 ? (strip){bias, 0} : held,
+                      .onto = direct ? (p->add ? c : none) : (strip){0},
+                      .to = direct ? c : held,
+                      .next = last ? below : strided_at(p->a, i, k + RUN)};
+      run_pass(&s, grouped ? B_GROUPED : i == 0 ? B_UNMARKED : B_MARKED);
+    }
+    for (int64_t j = 0; rows < STRIP_ROWS && j < p->columns; j++) {
+      real *to = c.data + j * c.stride;
+      const real *sums = partial + j * STRIP_ROWS, *onto = p->add ? to : zeros;
+#pragma omp simd
+      for (int64_t r = 0; r < rows; r++) to[r] = sums[r] + onto[r];
+    }
+  }
+}
+
+bool INSTANCE(gemm_sparse)(const product *p) {
+  if (!pays(p)) return false;
+  multiply_strips(p);
+  return true;
+}
