@@ -3,7 +3,6 @@ peak memory on a skewed random graph of ogbn-arxiv's size, and 200 epochs on Cor
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import warnings
@@ -86,7 +85,6 @@ def race_skewed(race: Race, nodes: int) -> None:
             "optimizer": {"type": "adam", "lr": 0.01},
         }
     )
-    # A child inherits its parent's peak, so memory is measured before this process holds the graph.
     ours = race.bench("train", job, "--warmup", 1, "--repeats", 1)["peak_memory"]["max"]
     theirs = pyg_peak_memory(race)
     epoch = pyg_skewed(race.folder)
@@ -127,4 +125,4 @@ def run(race: Race) -> None:
 
 if __name__ == "__main__":
     pyg_skewed(Path(sys.argv[1]))()
-    print(1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    print(1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]))

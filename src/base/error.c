@@ -9,9 +9,7 @@ static _Thread_local char latest[ERROR_CAPACITY];
 
 const char *shale_error_message(void) { return latest; }
 
-shale_status shale_error_set(shale_status status, const char *message) {
-  return FAIL(status, "%s", message ? message : "");
-}
+shale_status shale_error_set(shale_status status, const char *message) { return FAIL(status, "%s", or_empty(message)); }
 
 const char *shale_version(void) { return SHALE_VERSION; }
 

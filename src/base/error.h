@@ -37,4 +37,7 @@ void fault_keep(fault *fault, shale_status status);
 /* Returns the kept status and makes its message the present one. */
 shale_status fault_report(const fault *fault);
 
+/* For printing an argument that may be NULL. */
+static inline const char *or_empty(const char *text) { return text ? text : ""; }
+
 #endif

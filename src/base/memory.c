@@ -1,6 +1,7 @@
 /* Host memory and pools. */
 #include "base/memory.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,7 +26,10 @@ void *memory_allocate(size_t bytes) {
   void *memory = NULL;
   bool huge = bytes >= HUGE_PAGE;
   if (bytes > PTRDIFF_MAX / 2 || posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, MAX(bytes, 1)) != 0) {
-    error_set("out of memory: %zu more bytes are needed", bytes);
+    if (bytes > PTRDIFF_MAX / 2)
+      error_set("out of memory: more is needed than can be addressed");
+    else
+      error_set("out of memory: %zu more bytes are needed", bytes);
     return NULL;
   }
 #ifdef MADV_HUGEPAGE
@@ -35,6 +39,17 @@ void *memory_allocate(size_t bytes) {
 }
 
 void memory_release(void *memory) { free(memory); }
+
+/* getrusage would report the peak of the parent that started this process, if that is larger. */
+double memory_peak(void) {
+  double kibibytes = NAN;
+  char line[256];
+  FILE *status = fopen("/proc/self/status", "re");
+  while (status && fgets(line, sizeof line, status))
+    if (strncmp(line, "VmHWM:", 6) == 0) kibibytes = (double)strtoll(line + 6, NULL, 10);
+  if (status) fclose(status);
+  return 1024 * kibibytes;
+}
 
 static pool_entry *entry_of(void *array) { return (pool_entry *)((char *)array - MEMORY_ALIGNMENT); }
 

@@ -12,6 +12,9 @@ enum { MEMORY_ALIGNMENT = 64 };
 void *memory_allocate(size_t bytes);
 void memory_release(void *memory);
 
+/* The most bytes that this process has had resident, or NaN if the system does not say. */
+double memory_peak(void);
+
 /* Starts as {0}. A failure sticks in `status`, so a run of allocations needs one test, or one agreement. */
 typedef struct {
   struct pool_entry *first, *last_used;

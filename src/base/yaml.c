@@ -32,7 +32,7 @@ static shale_status advance(builder *b) {
   if (b->parser.error == YAML_MEMORY_ERROR) return FAIL(SHALE_ERROR_MEMORY, "out of memory while reading YAML");
   const char *context = b->parser.context;
   return refuse_at(b, b->parser.problem_mark.line,
-                   REFUSE("not valid YAML: %s%s%s", b->parser.problem, context ? " " : "", context ? context : ""));
+                   REFUSE("not valid YAML: %s%s%s", b->parser.problem, context ? " " : "", or_empty(context)));
 }
 
 /* Counts what an alias expands to, so that nested aliases cannot multiply beyond the limits. */

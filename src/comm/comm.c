@@ -85,7 +85,8 @@ shale_status comm_check(comm *comm, const char *format, ...) {
   memcpy(first, mine, sizeof mine);
   comm_broadcast(comm, 0, first, sizeof first);
   if (strcmp(mine, first) == 0) return comm_vote(comm, SHALE_OK);
-  return comm_vote(comm, REFUSE("the ranks disagree: rank 0 calls %.450s, but rank %d calls %.450s", first, comm->rank, mine));
+  return comm_vote(
+      comm, REFUSE("the ranks disagree: rank 0 calls %.450s, but rank %d calls %.450s", first, comm->rank, mine));
 }
 
 MPI_Datatype comm_datatype(shale_dtype dtype) {
@@ -212,6 +213,12 @@ void comm_barrier(comm *comm) { MPI_Barrier(comm->groups[OVER_ALL]); }
 
 void comm_node_sum(comm *comm, int32_t *values, int count) {
   MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT32_T, MPI_SUM, comm->node);
+}
+
+bool comm_has_same_ranks(const comm *a, const comm *b) {
+  int relation = MPI_UNEQUAL;
+  MPI_Comm_compare(a->groups[OVER_ALL], b->groups[OVER_ALL], &relation);
+  return relation == MPI_IDENT || relation == MPI_CONGRUENT;
 }
 
 bool comm_allows_threads(void) {

@@ -84,6 +84,9 @@ void comm_barrier(comm *comm);
 /* Adds up `count` int32 values over the ranks of this node, in place. */
 void comm_node_sum(comm *comm, int32_t *values, int count);
 
+/* Whether two grids have the same processes, with the same numbers. Local. */
+bool comm_has_same_ranks(const comm *a, const comm *b);
+
 /* Whether MPI lets the process have threads. */
 bool comm_allows_threads(void);
 

@@ -69,7 +69,7 @@ static shale_status take_ids(graph_draft *draft, int64_t count, const int64_t *i
 shale_status shale_graph_create(shale_context *context, int64_t nodes, int64_t local_edges, const int64_t *sources,
                                 const int64_t *targets, const char *options, shale_graph **graph) {
   *graph = NULL;
-  TRY(comm_check(&context->comm, "shale_graph_create(%lld, %s)", (long long)nodes, options ? options : ""));
+  TRY(comm_check(&context->comm, "shale_graph_create(%lld, %s)", (long long)nodes, or_empty(options)));
   pool pool = {0};
   graph_draft draft = {0};
   shale_status status = graph_draft_parse(&draft, &pool, context, options, true);
@@ -84,7 +84,7 @@ shale_status shale_graph_create_partitioned(shale_context *context, int64_t loca
                                             int64_t local_edges, const int64_t *sources, const int64_t *targets,
                                             const char *options, shale_graph **graph) {
   *graph = NULL;
-  TRY(comm_check(&context->comm, "shale_graph_create_partitioned(%s)", options ? options : ""));
+  TRY(comm_check(&context->comm, "shale_graph_create_partitioned(%s)", or_empty(options)));
   pool pool = {0};
   graph_draft draft = {0};
   shale_status status = graph_draft_parse(&draft, &pool, context, options, false);

@@ -197,8 +197,7 @@ static shale_status read_graph(pool *pool, shale_context *context, const char *p
 shale_status shale_graph_read(shale_context *context, const char *path, int64_t nodes, const char *options,
                               shale_graph **graph) {
   *graph = NULL;
-  TRY(comm_check(&context->comm, "shale_graph_read(%s, %" PRId64 ", %s)", path ? path : "", nodes,
-                 options ? options : ""));
+  TRY(comm_check(&context->comm, "shale_graph_read(%s, %" PRId64 ", %s)", or_empty(path), nodes, or_empty(options)));
   pool pool = {0};
   shale_status status = read_graph(&pool, context, path, nodes, options, graph);
   pool_release(&pool);

@@ -79,9 +79,9 @@ static shale_status read_matrix(pool *pool, shale_context *context, const char *
 
 shale_status shale_matrix_read(shale_context *context, const char *path, const char *options, shale_matrix **matrix) {
   if (matrix) *matrix = NULL;
-  if (!context || !path || !matrix)
-    return REFUSE("shale_matrix_read needs a context, a path and a place for the result");
-  TRY(comm_check(&context->comm, "shale_matrix_read(%s, %s)", path, options ? options : ""));
+  if (!context) return REFUSE("the context is NULL");
+  TRY(comm_check(&context->comm, "shale_matrix_read(%s, %s)", or_empty(path), or_empty(options)));
+  if (!path || !matrix) return REFUSE("shale_matrix_read needs a path and a place for the result");
   pool pool = {0};
   shale_status status = read_matrix(&pool, context, path, options, matrix);
   pool_release(&pool);
@@ -119,9 +119,10 @@ static shale_status write_matrix(pool *pool, const matrix *from, const char *pat
 }
 
 shale_status shale_matrix_write(const shale_matrix *matrix, const char *path, const char *options) {
-  if (!matrix || !path) return REFUSE("shale_matrix_write needs a matrix and a path");
+  if (!matrix) return REFUSE("the matrix is NULL");
   TRY(comm_check(&matrix->context->comm, "shale_matrix_write(%" PRId64 " x %" PRId64 ", %s, %s)", matrix_rows(matrix),
-                 matrix_columns(matrix), path, options ? options : ""));
+                 matrix_columns(matrix), or_empty(path), or_empty(options)));
+  if (!path) return REFUSE("shale_matrix_write needs a path");
   pool pool = {0};
   shale_status status = write_matrix(&pool, matrix, path, options);
   pool_release(&pool);
@@ -164,9 +165,9 @@ static shale_status copy_printable(const buffer *from, char **to) {
 
 shale_status shale_file_describe(shale_context *context, const char *path, const char *options, char **text) {
   if (text) *text = NULL;
-  if (!context || !path || !text)
-    return REFUSE("shale_file_describe needs a context, a path and a place for the result");
-  TRY(comm_check(&context->comm, "shale_file_describe(%s, %s)", path, options ? options : ""));
+  if (!context) return REFUSE("the context is NULL");
+  TRY(comm_check(&context->comm, "shale_file_describe(%s, %s)", or_empty(path), or_empty(options)));
+  if (!path || !text) return REFUSE("shale_file_describe needs a path and a place for the result");
   pool pool = {0};
   buffer lines = {&pool};
   shale_status status = describe(context, path, options, &lines);

@@ -86,8 +86,8 @@ static value *record(tape *tape, const layer *layer, value *const *inputs) {
 
 shale_status shale_layer_register(shale_context *context, const char *type, shale_layer_setup *setup,
                                   shale_layer_forward *forward, shale_layer_backward *backward, void *user) {
+  TRY(comm_check(&context->comm, "shale_layer_register(%s)", or_empty(type)));
   if (!type || !setup || !forward) return REFUSE("a layer type needs a name, a setup and a forward function");
-  TRY(comm_check(&context->comm, "shale_layer_register(%s)", type));
   /* A built-in name may be taken over, so that a later release's new layers break no program. */
   registered_layer own = {
       {pool_format(&context->pool, "%s", type), 1, OPERAND_LIMIT, .configure = configure, .record = record},

@@ -23,7 +23,7 @@ shale_status model_create(shale_context *context, options *reader, shale_model *
 static shale_status create(shale_context *context, pool *scratch, const char *text, shale_model **model) {
   option *map = NULL;
   options reader;
-  TRY(comm_check(&context->comm, "shale_model_create(%s)", text ? text : ""));
+  TRY(comm_check(&context->comm, "shale_model_create(%s)", or_empty(text)));
   TRY(comm_agree(&context->comm, options_parse(scratch, text, &map)));
   options_open(&reader, map);
   shale_status status = model_create(context, &reader, model);
@@ -72,8 +72,8 @@ static shale_status allocate_weights(shale_model *model) {
 }
 
 static shale_status check_same_options(comm *comm, const layer *l, const option *node) {
-  TRY(comm_check(comm, "shale_model_build, where '%s' has %s: %s (%d entries)", l->name, node->key ? node->key : "options",
-                 node->text ? node->text : "...", node->count));
+  TRY(comm_check(comm, "shale_model_build, where '%s' has %s: %s (%d entries)", l->name,
+                 node->key ? node->key : "options", node->text ? node->text : "...", node->count));
   for (const option *child = node->first; child; child = child->next) TRY(check_same_options(comm, l, child));
   return SHALE_OK;
 }
@@ -82,8 +82,8 @@ static shale_status check_same_options(comm *comm, const layer *l, const option 
 static shale_status check_same_layers(comm *comm, const shale_model *model) {
   TRY(comm_check(comm, "shale_model_build with %d layers and %d outputs", model->layer_count, model->output_count));
   for (const layer *l = model->first; l; l = l->next) {
-    TRY(comm_check(comm, "shale_model_build, where '%s' is %s of width %lld", l->name, l->type ? l->type_name : "an input",
-                   (long long)l->width));
+    TRY(comm_check(comm, "shale_model_build, where '%s' is %s of width %lld", l->name,
+                   l->type ? l->type_name : "an input", (long long)l->width));
     TRY(check_same_options(comm, l, l->options));
   }
   return SHALE_OK;

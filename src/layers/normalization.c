@@ -174,7 +174,7 @@ shale_status shale_model_set_normalization(shale_model *model, const char *name,
                                            const double *deviation) {
   comm *comm = &model->context->comm;
   layer *end = NULL;
-  TRY(comm_check(comm, "shale_model_set_normalization(%s)", name ? name : ""));
+  TRY(comm_check(comm, "shale_model_set_normalization(%s)", or_empty(name)));
   TRY(find_end(model, name, &end));
   return comm_agree(comm, mean && deviation ? normalization_set(end, NORMALIZE_AFFINE, mean, deviation)
                                             : REFUSE("the mean or the deviation is missing"));
@@ -193,7 +193,7 @@ shale_status shale_model_fit_normalization(shale_model *model, const char *name,
                                            const char *options) {
   comm *comm = &model->context->comm;
   layer *end = NULL;
-  TRY(comm_check(comm, "shale_model_fit_normalization(%s, %s)", name ? name : "", options ? options : ""));
+  TRY(comm_check(comm, "shale_model_fit_normalization(%s, %s)", or_empty(name), or_empty(options)));
   TRY(matrix_check_same(comm, "samples", &samples, 1));
   TRY(find_end(model, name, &end));
   pool pool = {0};

@@ -94,7 +94,7 @@ shale_status store_write(store *store, shale_context *context, const char *path,
 }
 
 shale_status shale_model_save(shale_model *model, const char *path) {
-  TRY(comm_check(&model->context->comm, "shale_model_save(%s)", path ? path : ""));
+  TRY(comm_check(&model->context->comm, "shale_model_save(%s)", or_empty(path)));
   if (!path) return REFUSE("the path to save the model at is missing");
   TRY(shale_model_build(model));
   pool pool = {0};
@@ -111,7 +111,8 @@ static shale_status parse_record(pool *pool, const archive *archive, json_t **re
                   "its weights",
                   archive->name);
   shale_status status = json_parse(pool, text, strlen(text), record);
-  if (status == SHALE_ERROR_INPUT) return REFUSE("%s: the metadata are damaged: %s", archive->name, shale_error_message());
+  if (status == SHALE_ERROR_INPUT)
+    return REFUSE("%s: the metadata are damaged: %s", archive->name, shale_error_message());
   TRY(status);
   int64_t version = json_integer_value(json_object_get(*record, "format_version"));
   if (version < 1 || version > STORE_VERSION)

@@ -94,7 +94,7 @@ shale_status model_load_layer_files(shale_model *model) {
 }
 
 shale_status shale_model_load_weights(shale_model *model, const char *path) {
-  TRY(comm_check(&model->context->comm, "shale_model_load_weights(%s)", path ? path : ""));
+  TRY(comm_check(&model->context->comm, "shale_model_load_weights(%s)", or_empty(path)));
   if (!path) return REFUSE("the path of the weights is missing");
   TRY(shale_model_build(model));
   return load(model, path, NULL);

@@ -34,7 +34,8 @@ static block operand_for(plan *plan, const matrix *input, const matrix *output) 
 
 shale_status shale_matrix_apply(const char *expression, shale_matrix *const *inputs, int count, shale_matrix *output) {
   shale_context *context = output->context;
-  TRY(comm_check(&context->comm, "apply '%s' to %d inputs, into %s", expression ? expression : "", count, matrix_phrase(output).text));
+  TRY(comm_check(&context->comm, "apply '%s' to %d inputs, into %s", or_empty(expression), count,
+                 matrix_phrase(output).text));
   if (!expression) return REFUSE("the expression is NULL");
   if (count < 0 || count > PROGRAM_INPUT_LIMIT)
     return REFUSE("%d inputs were given; expected from 0 to %d", count, PROGRAM_INPUT_LIMIT);

@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 
 enum { THREAD_LIMIT = 4096 };
 
@@ -178,9 +177,7 @@ double shale_context_counter(const shale_context *context, const char *key) {
   if (strcmp(key, "bytes") == 0) return (double)context->comm.bytes;
   for (phase p = 0; p < PHASES; p++)
     if (strcmp(key, phase_name(p)) == 0) return context->comm.seconds[p];
-  struct rusage usage;
-  if (strcmp(key, "peak_memory") == 0 && getrusage(RUSAGE_SELF, &usage) == 0) return 1024 * (double)usage.ru_maxrss;
-  return NAN;
+  return strcmp(key, "peak_memory") == 0 ? memory_peak() : NAN;
 }
 
 shale_status shale_context_set_stream(shale_context *context, void *stream) {

@@ -33,7 +33,7 @@ static shale_status read_settings(pool *pool, const char *text, unsigned allowed
 static shale_status handle_open(shale_context *context, const char *text, unsigned allowed, settings *s,
                                 handle **made) {
   bool gpu = false;
-  TRY(comm_check(&context->comm, "make a matrix of dtype %d with options '%s'", (int)s->dtype, text ? text : ""));
+  TRY(comm_check(&context->comm, "make a matrix of dtype %d with options '%s'", (int)s->dtype, or_empty(text)));
   *made = pool_create_owner(sizeof **made);
   TRY(comm_agree(&context->comm, *made ? read_settings(&(*made)->pool, text, allowed, s, &gpu) : SHALE_ERROR_MEMORY));
   return context_device(context, gpu, &s->device);
@@ -84,7 +84,8 @@ static shale_status allocate_zeros(handle *made, shale_context *context, const s
 static shale_status make_named(shale_context *context, const char *options, settings s, distribution layout,
                                handle **made) {
   TRY(handle_open(context, options, SETS_LAYOUT | SETS_DTYPE, &s, made));
-  TRY(comm_check(&context->comm, "make a matrix of %lld x %lld", (long long)layout.rows.length, (long long)layout.columns.length));
+  TRY(comm_check(&context->comm, "make a matrix of %lld x %lld", (long long)layout.rows.length,
+                 (long long)layout.columns.length));
   TRY(comm_agree(&context->comm, check_extents(layout.rows.length, layout.columns.length)));
   if (s.layout) TRY(distribution_named(&context->comm, s.layout, layout.rows.length, layout.columns.length, &layout));
   return allocate_zeros(*made, context, &s, layout);

@@ -111,7 +111,7 @@ shale_status shale_matrix_gemm(double alpha, const shale_matrix *a, const shale_
   shale_context *context = c->context;
   bool transposed[2] = {false, false};
   TRY(comm_check(&context->comm, "multiply %s by %s into %s, alpha %a, beta %a, options '%s'", matrix_phrase(a).text,
-                 matrix_phrase(b).text, matrix_phrase(c).text, alpha, beta, options ? options : ""));
+                 matrix_phrase(b).text, matrix_phrase(c).text, alpha, beta, or_empty(options)));
   TRY(comm_agree(&context->comm, matrix_read_flags(options, "transpose_a", "transpose_b", transposed)));
   factor left = {*a, transposed[0]}, right = {*b, transposed[1]}, product = {*c, false};
   TRY(check_factors(left, right, c));

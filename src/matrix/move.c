@@ -1,5 +1,4 @@
 /* Moving entries at once or by a kept plan: between layouts, devices, and the caller's arrays. */
-#include "comm/compare.h"
 #include "matrix/matrix.h"
 
 /* Entries of the whole matrix that cross between devices at a time. */
@@ -119,7 +118,7 @@ shale_status shale_transfer_create(const shale_matrix *from, shale_matrix *to, c
   shale_context *context = from->context;
   bool set[2] = {false, false};
   *transfer = NULL;
-  TRY(comm_check(&context->comm, "shale_transfer_create(%s)", options ? options : ""));
+  TRY(comm_check(&context->comm, "shale_transfer_create(%s)", or_empty(options)));
   TRY(comm_agree(&context->comm, matrix_read_flags(options, "transpose", "accumulate", set)));
   unsigned flags = (set[0] ? MOVE_TRANSPOSE : 0) | (set[1] ? MOVE_ACCUMULATE : 0);
   TRY(check_move(from, to, flags));
@@ -156,8 +155,8 @@ void shale_transfer_destroy(shale_transfer *transfer) {
 }
 
 /* The caller's host array, as a matrix of m's shape that one rank holds, or all. */
-static shale_status describe_array(const char *call, const matrix *m, int root, shale_dtype dtype, const void *data, int64_t stride,
-                                   matrix *array) {
+static shale_status describe_array(const char *call, const matrix *m, int root, shale_dtype dtype, const void *data,
+                                   int64_t stride, matrix *array) {
   comm *comm = &m->context->comm;
   TRY(comm_check(comm, "%s %s, root %d, dtype %d", call, matrix_phrase(m).text, root, (int)dtype));
   if (root < SHALE_ALL_RANKS || root >= comm->ranks)

@@ -148,7 +148,7 @@ shale_status checkpoint_restore(pool *pool, shale_trainer *trainer, const archiv
 
 shale_status shale_trainer_save(shale_trainer *trainer, const char *path) {
   shale_context *context = trainer->model->context;
-  TRY(comm_check(&context->comm, "shale_trainer_save(%s)", path ? path : ""));
+  TRY(comm_check(&context->comm, "shale_trainer_save(%s)", or_empty(path)));
   if (!path) return REFUSE("the path of the checkpoint is missing");
   pool pool = {0};
   store file;
@@ -168,7 +168,7 @@ static shale_status load(pool *pool, shale_trainer *trainer, const char *path) {
 }
 
 shale_status shale_trainer_load(shale_trainer *trainer, const char *path) {
-  TRY(comm_check(&trainer->model->context->comm, "shale_trainer_load(%s)", path ? path : ""));
+  TRY(comm_check(&trainer->model->context->comm, "shale_trainer_load(%s)", or_empty(path)));
   if (!path) return REFUSE("the path of the checkpoint is missing");
   pool pool = {0};
   shale_status status = load(&pool, trainer, path);

@@ -115,6 +115,7 @@ shale_status folder_rename(folder *folder, run_file from, run_file to) {
 shale_status folder_start_metrics(folder *folder, const char *text, int64_t bytes) {
   const char *path = folder->paths[FILE_METRICS];
   TRY(file_write(folder->comm, path, text, bytes));
+  if (folder->metrics >= 0) close(folder->metrics);
   if (folder->comm->rank == 0) folder->metrics = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
   return comm_agree(folder->comm, folder->comm->rank != 0 || folder->metrics >= 0 ? SHALE_OK : failed(path, "write"));
 }

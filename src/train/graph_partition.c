@@ -41,8 +41,7 @@ static shale_status write_partition(pool *pool, shale_job *job, int parts, const
 }
 
 shale_status shale_job_partition(shale_job *job, int parts, const char *path, const char *options) {
-  TRY(comm_check(&job->context->comm, "shale_job_partition(%d, %s, %s)", parts, path ? path : "",
-                 options ? options : ""));
+  TRY(comm_check(&job->context->comm, "shale_job_partition(%d, %s, %s)", parts, or_empty(path), or_empty(options)));
   pool pool = {0};
   shale_status status = write_partition(&pool, job, parts, path, options);
   pool_release(&pool);

@@ -65,7 +65,7 @@ static void forget_figures(shale_job *job) {
 
 shale_status shale_job_load(shale_context *context, const char *path, const char *text, shale_job **result) {
   *result = NULL;
-  TRY(comm_check(&context->comm, "shale_job_load(%s)", path ? path : ""));
+  TRY(comm_check(&context->comm, "shale_job_load(%s)", or_empty(path)));
   if (!path) return REFUSE("the path of the job file is missing");
   shale_job *job = pool_create_owner(sizeof *job);
   option *map = NULL;
@@ -101,9 +101,10 @@ void shale_job_destroy(shale_job *job) {
 }
 
 shale_status shale_job_set(shale_job *job, const char *key, const char *value) {
-  TRY(comm_check(&job->context->comm, "shale_job_set(%s, %s)", key ? key : "", value ? value : ""));
+  TRY(comm_check(&job->context->comm, "shale_job_set(%s, %s)", or_empty(key), or_empty(value)));
   if (!key || !value) return REFUSE("the key or the value to set is missing");
   job_close(job);
+  job->pool.status = SHALE_OK;                          /* an earlier call's failure has been reported */
   option *changed = option_copy(&job->pool, job->root); /* so that a failure leaves the job as it was */
   TRY(comm_agree(&job->context->comm, changed ? options_set(&job->pool, changed, key, value) : SHALE_ERROR_MEMORY));
   job->root = changed;
@@ -233,7 +234,7 @@ static shale_status read_mode(const char *text, int *mode) {
 shale_status shale_job_rehearse(shale_job *job, const char *options) {
   comm *comm = &job->context->comm;
   int mode = MODE_TRAIN;
-  TRY(comm_check(comm, "shale_job_rehearse(%s)", options ? options : ""));
+  TRY(comm_check(comm, "shale_job_rehearse(%s)", or_empty(options)));
   TRY(comm_agree(comm, read_mode(options, &mode)));
   if (!job->loaded) {
     TRY(job_open(job, job->context));

@@ -100,7 +100,7 @@ static shale_status describe(pool *pool, shale_job *job, shale_context *launch, 
 
 shale_status shale_job_describe(shale_job *job, const char *options, char **text) {
   *text = NULL;
-  TRY(comm_check(&job->context->comm, "shale_job_describe(%s)", options ? options : ""));
+  TRY(comm_check(&job->context->comm, "shale_job_describe(%s)", or_empty(options)));
   const option *device_key = option_find(job->root, "device");
   device *opened = NULL; /* by the real context, which will close it */
   if (device_key && device_key->text && strcasecmp(device_key->text, "cuda") == 0)

@@ -164,7 +164,7 @@ shale_status model_open(pool *pool, shale_context *context, const char *path, op
 
 shale_status shale_model_load(shale_context *context, const char *path, const char *text, shale_model **model) {
   *model = NULL;
-  TRY(comm_check(&context->comm, "shale_model_load(%s, %s)", path ? path : "", text ? text : ""));
+  TRY(comm_check(&context->comm, "shale_model_load(%s, %s)", or_empty(path), or_empty(text)));
   if (!path) return REFUSE("the path of the model is missing");
   pool pool = {0};
   option *map = NULL;

@@ -145,9 +145,9 @@ static shale_status predict(pool *pool, shale_context *context, const char *path
 
 shale_status shale_predict_file(shale_context *context, const char *model, const char *features, const char *output,
                                 const char *options) {
+  TRY(comm_check(&context->comm, "shale_predict_file(%s, %s, %s, %s)", or_empty(model), or_empty(features),
+                 or_empty(output), or_empty(options)));
   if (!model || !features || !output) return REFUSE("the path of the model, the features or the output is missing");
-  TRY(comm_check(&context->comm, "shale_predict_file(%s, %s, %s, %s)", model, features, output,
-                 options ? options : ""));
   pool pool = {0};
   prediction request = {.features = features, .output = output};
   shale_status status = predict(&pool, context, model, options, &request);

@@ -236,6 +236,6 @@ void report_print(buffer *page, const run *run, const json_t *summary) {
   print_layers(page, job);
   buffer_print(page, "</div>\n<div class='row'><details><summary>The job as it ran</summary><pre>");
   const char *keys = json_format(page->pool, json_object_get(summary, "job"), JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-  print_text(page, keys ? keys : "");
+  print_text(page, or_empty(keys));
   buffer_print(page, "</pre></details></div>\n</main></body></html>\n");
 }

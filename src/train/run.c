@@ -212,7 +212,7 @@ static shale_status train(run *run) {
 
 shale_status shale_job_train(shale_job *job, const char *folder, const char *options) {
   comm *comm = &job->context->comm;
-  TRY(comm_check(comm, "shale_job_train(%s, %s)", folder ? folder : "", options ? options : ""));
+  TRY(comm_check(comm, "shale_job_train(%s, %s)", or_empty(folder), or_empty(options)));
   run run = {.job = job,
              .comm = comm,
              .launch = booking_begin(comm),

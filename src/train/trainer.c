@@ -81,7 +81,7 @@ shale_status shale_trainer_create(shale_model *model, const char *options, shale
   *trainer = NULL;
   TRY(shale_model_build(model));
   comm *comm = &model->context->comm;
-  TRY(comm_check(comm, "shale_trainer_create(%s)", options ? options : ""));
+  TRY(comm_check(comm, "shale_trainer_create(%s)", or_empty(options)));
   pool scratch = {0};
   shale_trainer *made = NULL;
   shale_status status = comm_agree(comm, configure(model, &scratch, options, &made));

@@ -25,6 +25,7 @@ def prefix(tmp_path_factory):
         run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PKG_CONFIG_PATH", str(next(folder.rglob("shale.pc")).parent), prepend=":")
+        patch.delenv("LD_LIBRARY_PATH", raising=False)  # Meson points it at the build
         yield next(folder.rglob("bin/shale")).parents[1]
 
 
