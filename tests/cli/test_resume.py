@@ -1,8 +1,12 @@
 """Checkpoints: a run that is stopped, killed or damaged goes on to the model of an undisturbed one."""
 
 import random
+import re
 import resource
+import shlex
+import shutil
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -10,6 +14,8 @@ import numpy as np
 import pytest
 from jobs import dense, part, read_metrics, read_record, read_summary, read_tensors, samples, write_job
 from numpy.testing import assert_allclose
+
+from support.built import BUILD, LAUNCH
 
 LATEST, PREVIOUS = Path("run/checkpoint.safetensors"), Path("run/checkpoint.previous.safetensors")
 
@@ -94,16 +100,18 @@ def test_signal_stops_at_a_checkpoint(shale, number):
 
 
 def test_kills_at_any_moment_lose_nothing(shale):
-    job, moments = noisy_job(epochs=8, checkpoint={"minutes": 0}), random.Random(1)  # most of it is checkpoints
+    job, moments = noisy_job(epochs=150, checkpoint={"minutes": 0}), random.Random(1)  # most of it is checkpoints
     shale("train", job, "--out", "whole", "--set", "checkpoint=null")
-    for _ in range(12):
+    endings = []
+    for _ in range(50):
         process = shale.start("train", job, "--out", "run", "--resume")
         process.stdout.readline()
         time.sleep(moments.uniform(0, 0.015))
         process.kill()
         process.communicate()
-        assert process.returncode in (0, -signal.SIGKILL)
-    shale("train", job, "--out", "run", "--resume")
+        endings.append(process.returncode)
+    assert -signal.SIGKILL in endings and set(endings) <= {0, -signal.SIGKILL}
+    shale("train", job, "--out", "run", "--resume", "--set", "checkpoint=null")
     assert_same_run()
 
 
@@ -173,6 +181,33 @@ def test_failed_write_keeps_the_last_checkpoint(shale):
     assert read_record(LATEST)["progress"]["epochs"] == 1
     shale("train", job, "--out", "run", "--resume")
     assert_same_run()
+
+
+def on_a_small_disk(options, script):
+    """Runs shell commands with a file system at `disk` that only they can see."""
+    Path("disk").mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c"]
+    mount = f"mount -t tmpfs -o {options} none disk"
+    if not shutil.which("unshare") or subprocess.run([*private, mount], capture_output=True).returncode != 0:
+        pytest.skip("no private mounts here")
+    train = shlex.join(map(str, [LAUNCH, 2, BUILD / "shale", "train", "job.yaml", "--out", "disk/run", "--resume"]))
+    command = [*private, f"{mount}; train() {{ {train}; echo exit $?; }}; {script}"]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+
+
+def test_full_disk_keeps_the_last_checkpoint(shale):
+    job = noisy_job(model=[dense(2000, "relu"), dense(3)], evaluate=None)  # 440 kB a checkpoint
+    shale("train", job, "--out", "whole", "--device", "cpu", ranks=2)
+    done = on_a_small_disk("size=700k", "train; mount -o remount,size=9m disk; train; cp -r disk/run run")
+    assert re.findall(r"exit \d+|resuming after step \d+", done.stdout) == ["exit 1", "resuming after step 6", "exit 0"]
+    assert done.stderr.count("No space left on device") == 1
+    assert_same_run()
+
+
+def test_read_only_folder_is_found_before_training(shale):
+    noisy_job()
+    done = on_a_small_disk("ro", "train")
+    assert done.stdout == "exit 2\n" and done.stderr.count("shale: disk/run: cannot write") == 1
 
 
 def test_loss_that_overflows_stops_and_keeps_a_good_checkpoint(shale):

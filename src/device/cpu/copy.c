@@ -1,5 +1,6 @@
 /* The COPY kernel. Row selectors are turned once into evenly spaced runs, which are then applied to every column. */
 #include "device/cpu/copy.h"
+#include "device/cpu/stream.h"
 
 enum {
   RUN_LIMIT = 512,
@@ -7,7 +8,8 @@ enum {
   TILE_COLUMNS = 128,           /* of the source, and so rows of the destination */
   TILE_BYTES = 512,             /* of one of them */
   TILE_PITCH = TILE_BYTES + 64, /* not a power of two, which would crowd the cache's sets */
-  STRIP_COLUMNS = 16
+  STRIP_COLUMNS = 16,
+  STREAMED_RUN = 32 /* entries, on average, for it to pay */
 };
 
 static const selector identity = {0};
@@ -83,6 +85,12 @@ static void copy_straight(const copy_work *work, block from, block to, copy_loop
   }
 }
 
+static bool suits_streaming(const copy_sheet *sheet, int64_t entries) {
+  for (int i = 0; i < sheet->run_count; i++)
+    if (sheet->runs[i].to_step != 1) return false;
+  return entries >= (int64_t)STREAMED_RUN * sheet->run_count;
+}
+
 /* Memory is read and written only in runs: a tile is gathered, turned strip by strip in the cache, and scattered. */
 static void copy_tile(const copy_work *work, block from, block to, copy_loop *loop, window w) {
   _Alignas(64) char tile[TILE_COLUMNS * TILE_PITCH], strip[STRIP_COLUMNS * (TILE_COLUMNS + 16) * 8];
@@ -98,12 +106,14 @@ static void copy_tile(const copy_work *work, block from, block to, copy_loop *lo
 
   sheet = (copy_sheet){strip, block_data(to), runs, inner, outer};
   sheet.run_count = find_runs(identity, 0, work->to_rows, w.row, &w.rows, runs);
+  const bool streams = loop == copy_loop_for(from.dtype, from.dtype, false) && block_entries(to) * size >= STREAMED_BYTES &&
+                       suits_streaming(&sheet, w.rows);
   list_offsets(identity, 0, STRIP_COLUMNS, strip_stride, inner);
   for (int64_t j = 0; j < w.columns; j += STRIP_COLUMNS) {
     sheet.columns = (int)MIN(STRIP_COLUMNS, w.columns - j);
     copy_transpose(tile + j * size, tile_stride, sheet.columns, (int)w.rows, (size_t)size, strip, strip_stride);
     list_offsets(work->to_columns, w.column + j, sheet.columns, to.stride, outer);
-    loop(&sheet);
+    if (streams) copy_streaming(&sheet, to.dtype); else loop(&sheet);
   }
 }
 
@@ -113,6 +123,7 @@ static void copy_transposed(const copy_work *work, block from, block to, copy_lo
     for (int64_t i = 0; i < w.rows; i += TILE_COLUMNS)
       copy_tile(work, from, to, loop,
                 (window){w.row + i, MIN(TILE_COLUMNS, w.rows - i), w.column + j, MIN(width, w.columns - j)});
+  stream_finish();
 }
 
 /* Whether the chosen entries follow one another in memory. */

@@ -22,6 +22,9 @@ typedef void copy_loop(const copy_sheet *sheet);
 
 copy_loop *copy_loop_for(shale_dtype from, shale_dtype to, bool accumulate);
 
+/* A plain copy of runs without gaps, past the cache. stream_finish must follow. */
+void copy_streaming(const copy_sheet *sheet, shale_dtype dtype);
+
 /* to(j, i) = from(i, j) for entries of `size` bytes. Both extents are rounded up to a multiple of 4. */
 void copy_transpose(const void *from, int from_stride, int rows, int columns, size_t size, void *to, int to_stride);
 

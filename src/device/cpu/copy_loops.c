@@ -1,9 +1,8 @@
 /* Runs of entries from any dtype to any other, and the transpose of a tile. Memory bounds them all, so the baseline's
  * vectors serve every instruction set. */
 #include "device/cpu/copy.h"
+#include "device/cpu/stream.h"
 #include "ops/cast_formula.h"
-
-#include <string.h>
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
@@ -108,6 +107,20 @@ EACH_PAIR(DEFINE_LOOPS)
 copy_loop *copy_loop_for(shale_dtype from, shale_dtype to, bool accumulate) {
   static copy_loop *const loops[4][4][2] = {EACH_PAIR(LIST_LOOPS)};
   return loops[from][to][accumulate];
+}
+
+void copy_streaming(const copy_sheet *sheet, shale_dtype dtype) {
+  const int64_t size = (int64_t)dtype_size(dtype);
+  for (int j = 0; j < sheet->columns; j++)
+    for (const copy_run *r = sheet->runs; r < sheet->runs + sheet->run_count; r++) {
+      const char *from = (const char *)sheet->from + (sheet->from_columns[j] + r->from) * size;
+      char *to = (char *)sheet->to + (sheet->to_columns[j] + r->to) * size;
+      const int64_t bytes = r->length * size, head = MIN(bytes, (int64_t)(-(uintptr_t)to % LINE_BYTES));
+      const int64_t end = head + ((bytes - head) & -LINE_BYTES);
+      memcpy(to, from, (size_t)head);
+      stream_lines(to + head, from + head, end - head);
+      memcpy(to + end, from + end, (size_t)(bytes - end));
+    }
 }
 
 typedef uint32_t quad __attribute__((vector_size(16), aligned(4), may_alias));

@@ -3,16 +3,12 @@
  * An operator's loop takes strided columns of whole granules. So the body of a window is worked on where it lies, and
  * only its rim, the rows that make no whole granule, is packed into slots. */
 #include "device/cpu/cpu.h"
+#include "device/cpu/stream.h"
 #include "ops/cast_formula.h"
-
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
 
 enum {
   TILE_BYTES = 2048,
   STREAMED_TILE_BYTES = 1024, /* small, so that reading, arithmetic and writing overlap */
-  STREAMED_BYTES = 32 << 20,  /* an output this large would leave nothing useful in the cache */
   PREFETCH_BYTES = 2048,
   SCRATCH_BYTES = (PROGRAM_PLACE_LIMIT + 1) * SHALE_GRANULE,
   OPERAND_LIMIT = 2 * PROGRAM_INPUT_LIMIT + 2
@@ -132,16 +128,6 @@ static void combine(const mapper *m, bool add, shale_strip to, shale_strip from,
 
 static bool accumulates(const mapper *m, int output) { return m->kernel->accumulate >> output & 1; }
 
-/* Stores that pass the cache by save reading the output first: a third of a copy's traffic. */
-static void stream(char *to, const char *from, int64_t bytes) {
-#ifdef __x86_64__
-#pragma GCC unroll 4
-  for (int64_t at = 0; at < bytes; at += 16) _mm_stream_si128((void *)(to + at), _mm_load_si128((void *)(from + at)));
-#else
-  memcpy(to, from, (size_t)bytes);
-#endif
-}
-
 static void prefetch(const char *from, int64_t bytes) {
 #pragma GCC unroll 4
   for (int64_t at = 0; at < bytes; at += SHALE_GRANULE) __builtin_prefetch(from + at);
@@ -163,7 +149,7 @@ static void run_body_tile(mapper *m, window tile, int64_t rows_left) {
     if (!(m->staged >> k & 1)) continue;
     shale_strip to = {entry(m, &m->operands[place], tile.row, tile.column), m->operands[place].stride};
     if (m->streamed)
-      stream(to.data, slot(m, place), tile.rows * m->size);
+      stream_lines(to.data, slot(m, place), tile.rows * m->size);
     else
       combine(m, accumulates(m, k), to, m->places[place], tile.rows, tile.columns);
   }
@@ -290,7 +276,5 @@ void cpu_map(const device *device, const kernel *kernel, window w) {
   if (head > 0) run_rim(&m, (window){0, head, 0, w.columns});
   if (body > 0) run_body(&m, (window){head, body, 0, w.columns});
   if (head + body < w.rows) run_rim(&m, (window){head + body, w.rows - head - body, 0, w.columns});
-#ifdef __x86_64__
-  if (m.streamed) _mm_sfence();
-#endif
+  if (m.streamed) stream_finish();
 }
