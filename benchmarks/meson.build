@@ -1,4 +1,4 @@
-if scalapack.found() and fs.exists('scalapack.c')
+if scalapack.found()
   executable('scalapack', 'scalapack.c', dependencies: [shale_dep, scalapack])
 endif
 executable('inference', 'inference.c', dependencies: shale_dep)

@@ -25,11 +25,12 @@ if not with_fortran
   subdir_done()
 endif
 
-# The source is installed too, since a compiled module serves only one compiler.
+# The source is installed too, since a compiled module serves only one compiler. The reference stands for the headers,
+# which it follows.
 module_folder = get_option('includedir') / 'shale/fortran'
 generator = [import('python').find_installation(), '-B', files('../scripts/api/fortran.py')]
 module_source = custom_target(input: 'shale.f90.in', output: 'shale.f90', command: [generator, '@INPUT@', '@OUTPUT@'],
-                              depend_files: [files('../scripts/api/headers.py'), header_files],
+                              depend_files: files('../scripts/api/headers.py', '../docs/api.md'),
                               install: true, install_dir: module_folder)
 
 # Recursive procedures keep their arrays on the stack, so that threads can call them.

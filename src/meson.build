@@ -1,9 +1,37 @@
-find = find_program('find')
-sources = files(run_command(find, '.', '-name', '*.c', '!', '-name', '*_tmpl.c', '!', '-path', './cli/*',
-                            '!', '-path', './device/cuda/*', check: true).stdout().split())
-templates = files(run_command(find, '.', '-name', '*_tmpl.c', check: true).stdout().split())
-header_files = files(run_command(find, '../include', '-name', '*.h', check: true).stdout().split())
-program_sources = files(run_command(find, '.', '-path', './cli/*.c', check: true).stdout().split())
+# The operators come first, since they take longest to compile.
+library_files = {
+  'ops': ['builtin', 'check', 'differentiate', 'integer', 'parse', 'registry', 'schedule', 'tree'],
+  'base': ['error', 'json', 'memory', 'options', 'text', 'yaml'],
+  'device': ['device', 'gpu'],
+  'device/cpu': ['blas', 'copy', 'copy_loops', 'cpu', 'map', 'reduce'],
+  'comm': ['comm', 'exchange', 'exchange_mpi', 'nccl'],
+  'plan': ['compile', 'record', 'replay', 'run'],
+  'matrix': ['apply', 'context', 'create', 'distribution', 'fill', 'gemm', 'intersection', 'matrix', 'move',
+             'operators', 'pack', 'redistribute', 'reduce', 'threads'],
+  'graph': ['build', 'features', 'graph', 'halo', 'lists', 'partition', 'route', 'steps'],
+  'io': ['archive', 'array', 'buffer', 'decode', 'element', 'entries', 'file', 'format', 'graph_file', 'idx', 'input',
+         'lines', 'market', 'matrix_file', 'npy', 'npz', 'number', 'safetensors', 'sample', 'sink', 'slab', 'source',
+         'table', 'table_detect', 'table_index', 'table_words', 'table_write'],
+  'layers': ['aggregate', 'builder', 'custom', 'dense', 'dropout', 'entrywise', 'gat', 'gcn', 'initializer', 'linear',
+             'map', 'messages', 'model', 'norm', 'normalization', 'predict', 'record', 'runner', 'sage', 'samples',
+             'shapes', 'softmax', 'sparse', 'spread', 'store', 'store_weights', 'tape', 'types', 'workspace'],
+  'train': ['checkpoint', 'data', 'evaluate', 'folder', 'graph_data', 'graph_generate', 'graph_load', 'graph_open',
+            'graph_partition', 'graph_predict', 'graph_set', 'graph_split', 'job', 'job_describe', 'job_memory',
+            'job_model', 'loss', 'optimizer', 'pass', 'predict', 'report', 'run', 'run_checkpoint', 'run_record',
+            'shuffle', 'step', 'table_columns', 'table_data', 'table_generate', 'targets', 'trainer', 'update'],
+}
+sources = []
+foreach folder, names : library_files
+  foreach name : names
+    sources += files(folder / name + '.c')
+  endforeach
+endforeach
+templates = files('device/cpu/gemm_dense_tmpl.c', 'device/cpu/gemm_sparse_tmpl.c', 'device/cpu/gemm_tmpl.c',
+                  'device/cpu/random_tmpl.c', 'device/cpu/reduce_tmpl.c', 'device/cpu/segment_tmpl.c',
+                  'device/cpu/update_tmpl.c')
+program_sources = files('cli/apply.c', 'cli/bench.c', 'cli/bench_job.c', 'cli/bench_matrix.c', 'cli/bench_timing.c',
+                        'cli/cli.c', 'cli/info.c', 'cli/job.c', 'cli/main.c', 'cli/matmul.c', 'cli/operands.c',
+                        'cli/partition.c', 'cli/predict.c', 'cli/train.c')
 
 variants = {'baseline': ['-DVECTOR_BYTES=16']}
 if host_machine.cpu_family() == 'x86_64'

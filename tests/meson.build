@@ -1,4 +1,4 @@
-# Suites: ranks1 to ranks6, isa, emulator, fortran, cli, project and install.
+# Suites: ranks1 to ranks6, isa, emulator, faults, fortran, cli, install, project and scaling.
 launch = find_program('support/launch')
 harness = static_library('harness', 'support/test.c', dependencies: internals)
 time_limit = 300
@@ -21,15 +21,26 @@ if host_machine.cpu_family() == 'x86_64' and meson.can_run_host_binaries()
   endforeach
 endif
 
-areas = ['base', 'ops', 'device', 'comm', 'plan', 'matrix', 'graph', 'io', 'layers', 'train']
+areas = {
+  'base': ['base'],
+  'ops': ['accuracy', 'map', 'program', 'registry'],
+  'device': ['blas', 'copy', 'gemm', 'gpu', 'gpu_kernels', 'random', 'reduce', 'segment'],
+  'comm': ['comm', 'exchange'],
+  'plan': ['plan'],
+  'matrix': ['compute', 'create', 'distribution', 'move', 'sample'],
+  'graph': ['build'],
+  'io': ['arrays', 'files', 'findings', 'number', 'table'],
+  'layers': ['gradients', 'graph_training', 'graph_values', 'model'],
+  'train': ['guest', 'store', 'trainer'],
+}
 if scalapack.found()
-  areas += 'scalapack'
+  areas += {'scalapack': ['scalapack']}
 endif
-foreach area : areas
-  found = run_command(find, '.', '-path', './' + area + '/test_*.c', check: true).stdout().split()
-  if found.length() == 0
-    continue
-  endif
+foreach area, names : areas
+  found = []
+  foreach name : names
+    found += area / 'test_' + name + '.c'
+  endforeach
   tests = executable('test_' + area, found, sanitizer_aids, link_with: harness,
                      dependencies: area == 'scalapack' ? [internals, scalapack] : internals)
   foreach ranks : area == 'matrix' ? ['1', '2', '3', '4', '6'] : ['1', '2', '3', '4']
@@ -55,9 +66,7 @@ endforeach
 subdir('faults')
 
 # It needs more memory and time than the others, and is run by hand.
-if fs.exists('slow/huge_matrix.c')
-  executable('huge_matrix', 'slow/huge_matrix.c', link_with: harness, dependencies: internals, build_by_default: false)
-endif
+executable('huge_matrix', 'slow/huge_matrix.c', link_with: harness, dependencies: internals, build_by_default: false)
 
 if with_fortran
   tests = executable('test_fortran', 'fortran/test_module.f90', dependencies: shale_fortran_dep,
@@ -78,12 +87,21 @@ foreach name : ['python3', '/usr/bin/python3']
   endif
 endforeach
 if not has_pytest
-  warning('No Python has pytest and NumPy, so the suites cli, project and install are left out')
+  warning('No Python has pytest and NumPy, so the suites cli, install, project and scaling are left out')
   subdir_done()
 endif
 
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
-foreach path : run_command(find, '.', '-name', 'test_*.py', check: true).stdout().split()
-  test(fs.stem(path).substring(5), python, args: ['-B', '-m', 'pytest', '-q', files(path)], env: pytest_environment,
-       depends: program, suite: fs.name(fs.parent(path)), timeout: time_limit, priority: 1)
+suites = {
+  'cli': ['apply', 'bench', 'errors', 'files', 'graph', 'matmul', 'predict', 'resume', 'train', 'trajectory',
+          'version1'],
+  'install': ['install'],
+  'project': ['project'],
+  'scaling': ['scaling'],
+}
+foreach suite, names : suites
+  foreach name : names
+    test(name, python, args: ['-B', '-m', 'pytest', '-q', files(suite / 'test_' + name + '.py')], env: pytest_environment,
+         depends: program, suite: suite, timeout: time_limit, priority: 1)
+  endforeach
 endforeach

@@ -39,6 +39,14 @@ def test_folders_include_only_from_those_below():
     assert upward == []
 
 
+def test_no_test_file_is_left_out_of_the_build():
+    listed = "".join(path.read_text() for path in (ROOT / "tests").rglob("meson.build"))
+    lists = dict(re.findall(r"'(\w+)': (\[.*?\])", listed, re.DOTALL))
+    files = [path for path in (ROOT / "tests").glob("*/test_*.*") if path.name not in listed]
+    assert files
+    assert [path for path in files if f"'{path.stem[5:]}'" not in lists.get(path.parent.name, "")] == []
+
+
 def test_only_comm_and_main_call_mpi():
     callers = {path for path in SOURCES if re.search(r"\bMPIX?_[A-Z][a-z_0-9]+\s*\(", code(path))}
     assert {path for path in callers if folder(path) != "comm"} == {ROOT / "src/cli/main.c"}
