@@ -9,6 +9,8 @@ fs = import('fs')
 kernel_flags = ['-fno-math-errno', '-fno-trapping-math', '-ffp-contract=off']
 add_project_arguments(kernel_flags, '-D_GNU_SOURCE', '-DSHALE_VERSION="@0@"'.format(meson.project_version()),
                       '-Wno-unused-parameter', '-Wno-missing-field-initializers', '-Wvla', language: 'c')
+# Kernels keep large arrays on the stack, which must not reach past its end unnoticed.
+add_project_arguments(cc.get_supported_arguments('-fstack-clash-protection'), language: 'c')
 
 # Meson knows Open MPI by itself. MPICH has a pkg-config file, and a wrapper such as mpicc needs no flags.
 if get_option('mpi') != ''

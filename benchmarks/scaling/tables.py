@@ -32,7 +32,7 @@ def result_row(result: Result) -> Row:
     for name in QUANTITIES:
         row |= {f"{name}_formula": result.expected(name), f"{name}_growth": result.growth.get(name)}
     row["departures"] = "; ".join(result.departures())
-    row |= {name: report[name] for name in ("version", "grid", "device", "isa", "blas", "mpi", "binding")}
+    row |= {name: report[name] for name in ("shale_version", "grid", "device", "isa", "blas", "mpi", "binding")}
     return row | {name: report["machine"].get(name) for name in ("host", "nodes", "cpu", "system", "date")}
 
 

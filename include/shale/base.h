@@ -5,6 +5,8 @@
  *   Uniform.     Every rank makes the same call; no messages are sent.
  *   Collective.  Every rank makes the same call; all return the same status and message.
  *
+ * A thread that calls Shale, like each of its OpenMP threads, needs 512 kB of stack.
+ *
  * An `options` argument is NULL or text in the job file's syntax, such as "layout: row, dtype: float64". */
 #ifndef SHALE_BASE_H
 #define SHALE_BASE_H

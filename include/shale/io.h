@@ -21,7 +21,7 @@ SHALE_API shale_status shale_matrix_read(shale_context *context, const char *pat
 /* Writes a matrix in the format that the path ends in: .npy, .safetensors, .mtx, .csv, .tsv, .txt or .dat; the text
  * formats also with .gz. The file appears whole or not at all. Options:
  *   transpose: true            a column of the matrix becomes a row of the file
- *   header: [a, b]             a table's column names
+ *   names: [a, b]              a table's column names
  *   name: NAME                 of the tensor in a safetensors file (default: matrix)
  * Collective. */
 SHALE_API shale_status shale_matrix_write(const shale_matrix *matrix, const char *path, const char *options);

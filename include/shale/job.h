@@ -44,7 +44,7 @@ SHALE_API shale_status shale_job_train(shale_job *job, const char *folder, const
 SHALE_API shale_status shale_job_rehearse(shale_job *job, const char *options);
 
 /* A figure of the latest training or rehearsal, or NaN if there is none:
- *   "epochs" (to do), "samples" and "steps" (in an epoch), "parameters", "samples_done" (in the present epoch)
+ *   "planned_epochs", "steps_per_epoch", "samples" (for training), "parameters", "samples_done" (in the present epoch)
  *   the fields of the latest line of metrics.jsonl, such as "epoch" and "train_loss"
  *   "test_loss", "test_accuracy", "test_rmse" and "test_r2"
  *   "output_norm", the 2-norm of what a rehearsal predicted

@@ -1,4 +1,5 @@
-/* Layers of the caller's own. Such a layer runs in `column` layout, and sees each rank's samples as plain arrays. */
+/* Layers of the caller's own. Such a layer runs in `column` layout, and sees each rank's samples as plain arrays.
+ * Its functions can give the reason for a failure with shale_error_set. */
 #ifndef SHALE_LAYER_H
 #define SHALE_LAYER_H
 
@@ -29,12 +30,21 @@ SHALE_API shale_status shale_layer_register(shale_context *context, const char *
 SHALE_API int64_t shale_layer_input_width(const shale_layer *layer, int index);
 SHALE_API int64_t shale_layer_width(const shale_layer *layer);
 
+/* What its arrays hold, and where they lie: "cpu" or "cuda". Setup should refuse what it cannot serve. Local. */
+SHALE_API shale_dtype shale_layer_dtype(const shale_layer *layer);
+SHALE_API const char *shale_layer_device(const shale_layer *layer);
+
 /* A number among the layer's options. A key that setup did not ask for is refused as unknown. Local. */
 SHALE_API double shale_layer_option(const shale_layer *layer, const char *key, double fallback);
 
-/* For setup: the output's width (default: the first input's), and a weight stored as "<layer's name>.<key>". Unless the
- * layer's `init` says otherwise, a weight starts uniform within 1 / sqrt(the first input's width). Local. */
+/* For setup: the output's width (default: the first input's). Local. */
 SHALE_API void shale_layer_set_width(shale_layer *layer, int64_t width);
-SHALE_API void shale_layer_add_weight(shale_layer *layer, const char *key, int64_t rows, int64_t columns);
+
+/* For setup: a weight stored as "<layer's name>.<key>"; one of a single column is a vector. Options:
+ *   init: I        as in a job file (default: the layer's `init`, or uniform within 1 / sqrt(the first input's width))
+ *   frozen: true   it is not trained, and its gradient is NULL
+ * Local. */
+SHALE_API void shale_layer_add_weight(shale_layer *layer, const char *key, int64_t rows, int64_t columns,
+                                      const char *options);
 
 #endif

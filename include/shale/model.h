@@ -20,7 +20,7 @@ SHALE_API shale_status shale_model_load(shale_context *context, const char *path
 SHALE_API void shale_model_destroy(shale_model *model);
 
 /* The builders never return NULL for a model that exists. After a failure they return a poisoned tensor, and the
- * model's first use says what went wrong. */
+ * model's first use says what went wrong. On a model that is already built they do nothing but return one. */
 
 /* An input whose samples have this shape. Options: name (default: "input", or "edge_input"), kind (sample, or edge
  * for a column per edge of a graph), constant (true if a graph always comes with the same matrix, unchanged). Uniform.
@@ -53,9 +53,9 @@ SHALE_API const char *shale_model_weight_name(const shale_model *model, int inde
  * Collective. */
 SHALE_API shale_status shale_model_weight(shale_model *model, const char *name, shale_matrix **result);
 
-/* Takes every weight from a safetensors state_dict. A missing, unexpected or misshapen tensor is an error. Collective.
- */
-SHALE_API shale_status shale_model_load_weights(shale_model *model, const char *path);
+/* Takes every weight from a safetensors state_dict. A misshapen tensor is an error, and so is a missing or unexpected
+ * one unless the options say `strict: false`. Collective. */
+SHALE_API shale_status shale_model_load_weights(shale_model *model, const char *path, const char *options);
 
 /* Writes the weights, with the layers and the normalisation as metadata. The file appears whole or not at all.
  * Collective. */
@@ -72,8 +72,8 @@ SHALE_API shale_status shale_model_fit_normalization(shale_model *model, const c
                                                      const char *options);
 
 /* Fills the caller's output matrices from the inputs, in inference mode. They may have any layout, dtype and device;
- * columns that a rank holds whole, alike in all of them, do not move. `graph` is NULL for a model without graph
- * layers. Collective. */
+ * columns that a rank holds whole, alike in all of them, do not move. An output may be an input. `graph` is NULL for a
+ * model without graph layers. Collective. */
 SHALE_API shale_status shale_model_predict(shale_model *model, const shale_graph *graph, shale_matrix *const *inputs,
                                            shale_matrix *const *outputs);
 
@@ -91,8 +91,9 @@ SHALE_API void shale_workspace_destroy(shale_workspace *workspace);
 SHALE_API const shale_model *shale_workspace_model(const shale_workspace *workspace);
 SHALE_API shale_dtype shale_workspace_dtype(const shale_workspace *workspace);
 
-/* Predicts `count` samples; each array holds one input's or output's samples one after another. It neither allocates
- * nor starts threads, and may run beside other workspaces while nothing changes the model. Local. */
+/* Predicts `count` samples; each array holds one input's or output's samples one after another. It starts no
+ * threads, and may run beside other workspaces while nothing changes the model. It allocates nothing, unless the model
+ * has gained a normalisation since the workspace was made. Local. */
 SHALE_API shale_status shale_workspace_predict(shale_workspace *workspace, int64_t count, const void *const *inputs,
                                                void *const *outputs);
 

@@ -26,7 +26,7 @@ SHALE_API void shale_trainer_set_sample_weights(shale_trainer *trainer, const sh
 /* Sets the rate that the schedule scales. Uniform. */
 SHALE_API shale_status shale_trainer_set_learning_rate(shale_trainer *trainer, double rate);
 
-/* One update from all the samples. On the CPU a loss that is not finite fails the call and leaves the weights alone; a
+/* One update from all the samples. On the CPU a loss that is not finite fails the call, and trains nothing; a
  * GPU is not waited for, so there a later call reports it. Collective. */
 SHALE_API shale_status shale_trainer_step(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
                                           shale_matrix *const *targets);
@@ -55,7 +55,8 @@ SHALE_API shale_status shale_trainer_evaluate(shale_trainer *trainer, const shal
  * is NaN. Collective. */
 SHALE_API shale_status shale_trainer_metric(shale_trainer *trainer, const char *key, double *value);
 
-/* A step in three parts, with no other step, fit or evaluation between the first two.
+/* A step in three parts, with no other step, fit or evaluation between them; the graph and any constant inputs must
+ * last until backward.
  * Forward runs in training mode, and fills `outputs` unless that is NULL. With `targets` it also takes the loss.
  * Backward starts from that loss, or, if forward had no targets, from the caller's gradients of the outputs.
  * Update clips the gradients and applies the optimizer. All are Collective. */

@@ -61,6 +61,16 @@ static pool_entry **best_fit(pool_entry **link, size_t bytes) {
   return best;
 }
 
+/* Makes way for a request that no spare could serve, or rising sizes would pile up. */
+static void drop_largest(pool_entry **link) {
+  pool_entry **largest = link;
+  for (; *link; link = &(*link)->next)
+    if ((*link)->bytes > (*largest)->bytes) largest = link;
+  pool_entry *outgrown = *largest;
+  if (outgrown) *largest = outgrown->next;
+  memory_release(outgrown);
+}
+
 void *pool_reserve(pool *pool, int64_t count, size_t size) {
   size_t bytes = 0;
   if (count < 0 || __builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX) bytes = PTRDIFF_MAX;
@@ -69,6 +79,7 @@ void *pool_reserve(pool *pool, int64_t count, size_t size) {
   if (entry) {
     *spare = entry->next;
   } else {
+    drop_largest(link);
     entry = memory_allocate(MEMORY_ALIGNMENT + bytes);
     if (!entry) {
       pool->status = SHALE_ERROR_MEMORY;

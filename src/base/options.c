@@ -86,6 +86,13 @@ static bool was_asked(const options *reader, const char *key) {
   return false;
 }
 
+shale_status options_open_text(options *reader, pool *pool, const char *text) {
+  option *map = NULL;
+  shale_status status = options_parse(pool, text, &map);
+  options_open(reader, status == SHALE_OK ? map : NULL);
+  return status;
+}
+
 const option *options_node(options *reader, const char *key) {
   if (!was_asked(reader, key) && reader->asked_count < OPTIONS_KEY_LIMIT) reader->asked[reader->asked_count++] = key;
   if (reader->map && reader->map->kind == OPTION_SCALAR && strcmp(key, "type") == 0) return reader->map;

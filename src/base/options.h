@@ -53,6 +53,7 @@ typedef struct options {
 } options;
 
 void options_open(options *reader, const option *map);
+shale_status options_open_text(options *reader, pool *pool, const char *text); /* options_parse, and then that */
 const option *options_node(options *reader, const char *key);
 const char *options_text(options *reader, const char *key, const char *fallback);
 int64_t options_integer(options *reader, const char *key, int64_t fallback, int64_t least, int64_t most);

@@ -25,7 +25,7 @@ static void divide(json_t *value, double divisor) {
 /* Training is timed by the epoch, so that the shuffle counts, and is reported by the step. */
 static void report_job(const invocation *call, const shale_job *job, bool trains, json_t *report) {
   static const char *const totals[] = {"seconds", "repeats", "phases", "messages", "bytes"};
-  double steps = trains ? shale_job_metric(job, "steps") : 1, samples = shale_job_metric(job, "samples");
+  double steps = trains ? shale_job_metric(job, "steps_per_epoch") : 1, samples = shale_job_metric(job, "samples");
   double seconds = json_real_value(json_object_get(report, "seconds"));
   for (size_t i = 0; i < sizeof totals / sizeof totals[0]; i++) divide(json_object_get(report, totals[i]), steps);
   json_object_set_new(report, "job", json_string(call->operands[1]));

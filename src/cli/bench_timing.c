@@ -49,7 +49,8 @@ static void report_setup(const invocation *call, json_t *report) {
   int rows = 0, columns = 0;
   shale_context_grid(call->context, &rows, &columns, NULL, NULL);
   json_object_set_new(report, "case", json_string(call->operands[0]));
-  json_object_set_new(report, "version", json_string(shale_version()));
+  json_object_set_new(report, "format_version", json_integer(1));
+  json_object_set_new(report, "shale_version", json_string(shale_version()));
   json_object_set_new(report, "ranks", json_integer(shale_context_ranks(call->context)));
   json_object_set_new(report, "threads", json_integer(shale_context_threads(call->context)));
   json_object_set_new(report, "grid", json_sprintf("%dx%d", rows, columns));

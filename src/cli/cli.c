@@ -201,3 +201,12 @@ void cli_pass_flag(option_text *options, const invocation *call, const char *nam
   const char *value = cli_flag(call, name);
   cli_option(options, name, value && !*value ? "true" : value);
 }
+
+shale_status cli_pass_read(option_text *options, invocation *call) {
+  const char *more = cli_flag(call, "read");
+  size_t room = sizeof options->text - options->length;
+  if (!more ||
+      (size_t)snprintf(options->text + options->length, room, "%s%s", options->length ? ", " : "", more) < room)
+    return SHALE_OK;
+  return cli_refuse(call, "--read is %zu characters long; expected a few options", strlen(more));
+}

@@ -82,6 +82,12 @@ void cli_option(option_text *options, const char *key, const char *value);
 /* The same for a flag's value, under its name with underscores for dashes; a switch gives true. */
 void cli_pass_flag(option_text *options, const invocation *call, const char *name);
 
+#define CLI_READ_FLAG                                                                                                  \
+  { "read", "OPTIONS", "how to read a text table, such as 'header: false, skip: 2'" }
+
+/* Adds that flag's options. */
+shale_status cli_pass_read(option_text *options, invocation *call);
+
 extern const command train_command, predict_command, apply_command, matmul_command, partition_command, bench_command,
     info_command;
 

@@ -43,8 +43,8 @@ static shale_status run(invocation *call) {
     return SHALE_OK;
   }
   char *text = NULL;
-  shale_status status =
-      job ? describe_job(call, &text) : shale_file_describe(call->context, call->operands[0], NULL, &text);
+  shale_status status = job ? describe_job(call, &text)
+                            : shale_file_describe(call->context, call->operands[0], cli_flag(call, "read"), &text);
   if (status == SHALE_OK) cli_print(call, "%s", text);
   shale_text_destroy(text);
   return status;
@@ -53,6 +53,7 @@ static shale_status run(invocation *call) {
 static const flag flags[] = {
     {"ranks", "P", "describe the job on this many ranks, without starting them; --grid does so too"},
     CLI_SET_FLAG,
+    CLI_READ_FLAG,
     {0},
 };
 

@@ -3,8 +3,7 @@
 
 #include <shale/io.h>
 
-#include <stdio.h>
-#include <string.h>
+#include <stddef.h>
 
 const flag operand_flags[] = {
     {"out", "FILE", "the result: .npy, .safetensors, .mtx, .csv, .tsv, .txt or .dat", .required = true},
@@ -31,11 +30,8 @@ shale_status operands_make_result(invocation *call, const shale_matrix *like, in
 static shale_status read_operand(invocation *call, const char *path, shale_matrix **matrix) {
   option_text options = {0};
   add_layout(&options, call);
-  const char *more = cli_flag(call, "read");
-  size_t room = sizeof options.text - options.length;
-  if (more && (size_t)snprintf(options.text + options.length, room, ", %s", more) >= room)
-    return cli_refuse(call, "--read is %zu characters long; expected a few options", strlen(more));
-  return shale_matrix_read(call->context, path, options.text, matrix);
+  shale_status status = cli_pass_read(&options, call);
+  return status == SHALE_OK ? shale_matrix_read(call->context, path, options.text, matrix) : status;
 }
 
 shale_status operands_run(invocation *call, int first, operand_function *compute) {

@@ -10,18 +10,17 @@ static const flag flags[] = {
     {"id", "COLUMN", "a column of the table to carry along (default: the one named in training)"},
     {"layout", "L", "column (default), or element for a model too large for one rank"},
     {"dtype", "T", "float32 or float64 (default: the model's)"},
-    {"separator", "C", "of a text table's columns, in place of what is detected"},
-    {"decimal", "point|comma", "likewise, its decimal mark"},
-    {"header", "true|false", "likewise, whether it has a header"},
-    {"skip", "LINES", "lines before the table"},
+    CLI_READ_FLAG,
     {0},
 };
 
-enum { FIRST_OPTION = 2 };
+enum { FIRST_OPTION = 2 }; /* from there up to --read, a flag is the library's option of that name */
 
 static shale_status run(invocation *call) {
   option_text options = {0};
-  for (const flag *known = flags + FIRST_OPTION; known->name; known++) cli_pass_flag(&options, call, known->name);
+  for (const flag *known = flags + FIRST_OPTION; known[1].name; known++) cli_pass_flag(&options, call, known->name);
+  shale_status status = cli_pass_read(&options, call);
+  if (status != SHALE_OK) return status;
   return shale_predict_file(call->context, call->operands[0], cli_flag(call, "features"), cli_flag(call, "out"),
                             options.text);
 }

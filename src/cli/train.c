@@ -65,7 +65,7 @@ static double samples_done(const shale_job *job) {
 
 static void show_progress(watch *w, bool whole_epoch, double now) {
   const shale_job *job = w->job;
-  double epochs = shale_job_metric(job, "epochs"), samples = shale_job_metric(job, "samples");
+  double epochs = shale_job_metric(job, "planned_epochs"), samples = shale_job_metric(job, "samples");
   double pace = (samples_done(job) - w->first_samples) / (now - w->first_at); /* with evaluations and checkpoints */
   double rate = whole_epoch ? shale_job_metric(job, "samples_per_second") : pace;
   double left = (epochs * samples - samples_done(job)) / (pace > 0 ? pace : rate);
@@ -91,7 +91,7 @@ static void show_start(watch *w, double now) {
 }
 
 static bool is_worth_showing(const watch *w, double now) {
-  double epochs = shale_job_metric(w->job, "epochs");
+  double epochs = shale_job_metric(w->job, "planned_epochs");
   return epochs <= EPOCHS_ALL_SHOWN || !w->epoch_shown || epochs_done(w->job) == epochs ||
          now - w->shown_at >= SECONDS_BETWEEN_EPOCHS;
 }

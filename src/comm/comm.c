@@ -209,8 +209,6 @@ void comm_alltoallv(comm *comm, const void *to_each, const int64_t *to_counts, v
   }
 }
 
-void comm_barrier(comm *comm) { MPI_Barrier(comm->groups[OVER_ALL]); }
-
 void comm_node_sum(comm *comm, int32_t *values, int count) {
   MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT32_T, MPI_SUM, comm->node);
 }

@@ -79,8 +79,6 @@ void comm_alltoall(comm *comm, const void *to_each, void *from_each, int bytes);
 void comm_alltoallv(comm *comm, const void *to_each, const int64_t *to_counts, void *from_each,
                     const int64_t *from_counts, size_t size);
 
-void comm_barrier(comm *comm);
-
 /* Adds up `count` int32 values over the ranks of this node, in place. */
 void comm_node_sum(comm *comm, int32_t *values, int count);
 

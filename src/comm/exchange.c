@@ -61,11 +61,6 @@ void exchange_close_transport(comm *comm) {
   comm->transport = NULL;
 }
 
-const char *exchange_transport_name(const comm *comm) {
-  const transport *t = comm->transport;
-  return t && t->nccl ? "NCCL" : t && t->aware ? "CUDA-aware MPI" : "pinned host memory";
-}
-
 /* NCCL's maximum may drop a NaN, and MPI reduces on the host in any case. */
 static route choose_route(const comm *comm, const device *device, const exchange *e) {
   const transport *t = comm->transport;

@@ -30,9 +30,6 @@ shale_status exchange_open_transport(comm *comm, device *gpu);
 /* Call it before the GPU is destroyed. Collective. */
 void exchange_close_transport(comm *comm);
 
-/* "NCCL", "CUDA-aware MPI" or "pinned host memory". */
-const char *exchange_transport_name(const comm *comm);
-
 /* Allocates all that the exchange will need. Local. */
 shale_status exchange_prepare(comm *comm, device *device, pool *pool, exchange *exchange);
 

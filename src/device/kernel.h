@@ -47,6 +47,19 @@ static inline block block_reshape(block b, int64_t rows, int64_t columns) {
   return b;
 }
 
+/* An entry of a real host block. */
+static inline void block_set(block b, int64_t row, int64_t column, double value) {
+  if (b.dtype == SHALE_F32)
+    ((float *)block_data(b))[row + column * b.stride] = (float)value;
+  else
+    ((double *)block_data(b))[row + column * b.stride] = value;
+}
+
+static inline double block_get(block b, int64_t row, int64_t column) {
+  int64_t at = row + column * b.stride;
+  return b.dtype == SHALE_F32 ? ((float *)block_data(b))[at] : ((double *)block_data(b))[at];
+}
+
 /* A sequence of indices. With no period it is first, first + 1...; {0} is the identity. Otherwise a pattern of `period`
  * indices (the table, in device memory, or else 0, 1...) repeats, `advance` further on each time. So one type holds a
  * range, a list, and a block-cyclic set of any length. */
@@ -57,6 +70,7 @@ typedef struct {
 
 HOST_AND_DEVICE int64_t selector_at(selector s, int64_t i) {
   if (s.period == 0) return s.first + i;
+  if (s.period == 1 && !s.table) return s.first + i * s.advance; /* a GPU divides slowly */
   int64_t turn = i < s.period ? 0 : i / s.period, within = i - turn * s.period;
   return s.first + turn * s.advance + (s.table ? s.table[within] : within);
 }
@@ -220,5 +234,9 @@ static inline double kernel_cost(const kernel *k) {
 /* Operand lists for a kernel's initializer: (kernel){KERNEL_COPY, READS(x), WRITES(y), ...}. */
 #define READS(...) .in = (block[]){__VA_ARGS__}, .inputs = (int)(sizeof((block[]){__VA_ARGS__}) / sizeof(block))
 #define WRITES(...) .out = (block[]){__VA_ARGS__}, .outputs = (int)(sizeof((block[]){__VA_ARGS__}) / sizeof(block))
+
+/* A plain copy of one block into another of its shape. */
+#define COPY_KERNEL(from, to, adds)                                                                                    \
+  ((kernel){KERNEL_COPY, READS(from), WRITES(to), .accumulate = (adds), .copy = {(to).rows, (to).columns}})
 
 #endif

@@ -226,9 +226,3 @@ void cell_unquote(const cell *cell, char *to) {
   }
   *to = '\0';
 }
-
-char *cell_copy(pool *pool, const cell *cell) {
-  char *text = pool_reserve(pool, 2 * (cell->end - cell->begin) + 1, 1);
-  if (text) cell_unquote(cell, text);
-  return text;
-}

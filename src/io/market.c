@@ -51,6 +51,7 @@ static shale_status parse_banner(source *source, market *self) {
   source->sparse = layout;
   self->field = (field)type;
   self->symmetry = (symmetry)mirror;
+  source->mirrored = self->symmetry != GENERAL;
   return SHALE_OK;
 }
 

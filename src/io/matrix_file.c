@@ -98,14 +98,14 @@ static shale_status parse_write(pool *pool, const matrix *from, const char *text
   *file = (sink_options){from->local.dtype, 2, .tensor = options_text(&reader, "name", NULL)};
   file->shape[*transpose] = matrix_rows(from);
   file->shape[!*transpose] = matrix_columns(from);
-  const option *header = options_node(&reader, "header");
+  const option *header = options_node(&reader, "names");
   TRY(options_close(&reader));
   const char **names = NULL;
   int64_t count = file->shape[1];
   TRY(list_names(pool, header, &names, &count));
   file->names = names;
   if (count == file->shape[1]) return SHALE_OK;
-  return REFUSE("the header has %" PRId64 " names; expected %" PRId64 ", one for each column", count, file->shape[1]);
+  return REFUSE("there are %" PRId64 " names; expected %" PRId64 ", one for each column", count, file->shape[1]);
 }
 
 static shale_status write_matrix(pool *pool, const matrix *from, const char *path, const char *text) {

@@ -36,6 +36,7 @@ typedef struct source {
   const char **names;    /* of the columns, or NULL if there is no header */
   bool table, has_index; /* a text table, whose cells may be words; one with a SOURCE_INDEX_COLUMN */
   bool sparse;           /* a Matrix Market coordinate file */
+  bool mirrored;         /* a symmetric one, whose entries stand for two */
   int64_t entries;       /* that a Matrix Market file lists */
 
   /* For the formats. */
@@ -99,10 +100,6 @@ const char *source_place(source *source, int64_t row);
 /* The distinct words of a column, sorted by their bytes, in the source's pool. The count is 0 if the column holds
  * numbers, as it does in every format but a text table. Collective. */
 shale_status source_vocabulary(source *source, int64_t column, vocabulary *words);
-
-/* A text table's cells as strings in `pool`: `cells` has room for `rows` pointers. Local. */
-shale_status source_read_text(source *source, int64_t first_row, int64_t rows, int64_t column, pool *pool,
-                              const char **cells);
 
 /* Such as "[3, 4]". */
 phrase shape_phrase(int axes, const int64_t *shape);

@@ -39,19 +39,6 @@ shale_status table_look_up(table *table, int64_t column, const vocabulary *words
   return table_refuse(table, column, complaint);
 }
 
-shale_status source_read_text(source *source, int64_t first_row, int64_t rows, int64_t column, pool *pool,
-                              const char **cells) {
-  if (!source->table) return REFUSE("%s: only a text table has columns of text", source->name);
-  TRY(source_check_range(source, first_row, rows, &(selection){&column, 1}));
-  table *self = source->state;
-  for (int64_t i = 0; i < rows; i++) {
-    TRY(table_go_to(self, first_row + i));
-    cells[i] = cell_copy(pool, &self->cells[self->lead + column]);
-    if (!cells[i]) return SHALE_ERROR_MEMORY;
-  }
-  return SHALE_OK;
-}
-
 typedef struct {
   source *source;
   int64_t column, first_row, end_row; /* this rank's share */

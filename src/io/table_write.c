@@ -43,12 +43,6 @@ shale_status table_write_header(const sink_options *options, const char *suffix,
 
 static shale_status put_id(const sink_options *options, int64_t row, char separator, buffer *to) {
   TRY(source_check_range(options->ids, row, 1, &(selection){&options->id_column, 1}));
-  if (!options->ids->table) {
-    int64_t id = 0;
-    TRY(source_read_range(options->ids, row, 1, options->id_column, 1, SHALE_I64, &id));
-    buffer_print(to, "%" PRId64 "%c", id, separator);
-    return SHALE_OK;
-  }
   const char *id = NULL;
   TRY(table_go_to(options->ids->state, row));
   TRY(table_word(options->ids->state, options->id_column, &id));

@@ -17,6 +17,14 @@ weight *model_find_weight(const shale_model *model, const char *name) {
   return found;
 }
 
+int64_t layer_parameters(const layer *layer) {
+  int64_t count = 0;
+  const weight *w = layer->weights;
+  for (int i = 0; i < layer->weight_count; i++, w = w->next)
+    if (w->trained) count += matrix_rows(&w->value) * matrix_columns(&w->value);
+  return count;
+}
+
 void layer_set_width(layer *layer, int64_t width) {
   layer->shape = (shape){1, {width}};
   layer->width = width;
@@ -80,7 +88,7 @@ static shale_status connect(layer *layer, shale_tensor *const *tensors, int coun
       TRY(find_input(model, name, &layer->inputs[i]));
       name = name->next;
     } else {
-      layer->inputs[i] = model->layer_count > model->input_count ? model->last : model->first;
+      layer->inputs[i] = model->last_layer ? model->last_layer : model->first;
     }
     if (!layer->inputs[i]) return OPTION_REFUSE(layer->options, "layer '%s' has no input before it", layer->name);
   }
@@ -141,15 +149,25 @@ static shale_status append(layer *layer) {
   layer->width = (int64_t)width;
   *(model->last ? &model->last->next : &model->first) = layer;
   model->last = layer;
+  if (layer->type) model->last_layer = layer;
   model->layer_count++;
   model->input_count += !layer->type;
   return SHALE_OK;
 }
 
+/* A late call harms nothing that was built. */
+static bool is_open(const shale_model *model) {
+  if (model->sealed) error_set("the model is already built, and takes no more layers or outputs");
+  return !model->sealed && model->fault.status == SHALE_OK;
+}
+
+static void spoil(shale_model *model, shale_status status) {
+  if (!model->sealed) fault_keep(&model->fault, status);
+}
+
 /* A blank layer with its own copy of the options, or NULL if the model takes no more. */
 static layer *begin(shale_model *model, const option *given, options *reader) {
-  if (model->sealed) fault_keep(&model->fault, REFUSE("a layer was added to a model that is already built"));
-  if (model->fault.status != SHALE_OK) return NULL;
+  if (!is_open(model)) return NULL;
   layer *made = POOL_NEW(&model->pool, layer, 1);
   const option *copy = option_copy(&model->pool, given ? given : &(option){.kind = OPTION_MAP});
   fault_keep(&model->fault, model->pool.status);
@@ -194,7 +212,7 @@ shale_tensor *model_add_layer(shale_model *model, const char *type, shale_tensor
 /* Parses a builder's options into the model's pool, and keeps any failure. */
 static option *parse(shale_model *model, const char *text) {
   option *map = NULL;
-  fault_keep(&model->fault, options_parse(&model->pool, text, &map));
+  spoil(model, options_parse(&model->pool, text, &map));
   return model->fault.status == SHALE_OK ? map : NULL;
 }
 
@@ -202,7 +220,7 @@ shale_tensor *shale_input(shale_model *model, int dimensions, const int64_t *ext
   if (!model) return NULL;
   shape shape = {0};
   if (dimensions < 0 || dimensions > SHAPE_LIMIT || (dimensions > 0 && !extents))
-    fault_keep(&model->fault, REFUSE("an input has %d dimensions; expected 0 to %d", dimensions, SHAPE_LIMIT));
+    spoil(model, REFUSE("an input has %d dimensions; expected 0 to %d", dimensions, SHAPE_LIMIT));
   else
     for (; shape.dimensions < dimensions; shape.dimensions++)
       shape.extents[shape.dimensions] = extents[shape.dimensions];
@@ -219,15 +237,14 @@ shale_tensor *shale_dense(shale_tensor *input, int64_t units, const char *option
   shale_model *model = input->model;
   option *map = parse(model, options);
   const char *text = pool_format(&model->pool, "%lld", (long long)units);
-  if (map && text) fault_keep(&model->fault, options_set(&model->pool, map, "units", text));
+  if (map && text) spoil(model, options_set(&model->pool, map, "units", text));
   return model_add_layer(model, "dense", &input, 1, map);
 }
 
 shale_tensor *shale_output(shale_tensor *tensor) {
   if (!tensor || !tensor->layer) return tensor;
   shale_model *model = tensor->model;
-  if (model->sealed) fault_keep(&model->fault, REFUSE("an output was added to a model that is already built"));
-  if (model->fault.status != SHALE_OK) return &model->poison;
+  if (!is_open(model)) return &model->poison;
   layer **outputs = pool_resize(&model->pool, model->outputs, model->output_count + 1, sizeof(layer *));
   fault_keep(&model->fault, model->pool.status);
   if (!outputs) return &model->poison;

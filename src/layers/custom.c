@@ -7,16 +7,24 @@ enum { OPERAND_LIMIT = 32 }; /* inputs and weights together */
 
 static const registered_layer *functions_of(const layer *layer) { return (const registered_layer *)layer->type; }
 
+/* The caller's functions start with no message, so that any after a failure is theirs. */
+static const registered_layer *enter(const layer *layer) {
+  shale_error_set(SHALE_OK, "");
+  return functions_of(layer);
+}
+
 static shale_status blame(const layer *layer, const char *function, shale_status status) {
   if (status == SHALE_OK) return status;
-  return FAIL(status, "layer '%s': the %s function of '%s' failed", layer->name, function, layer->type_name);
+  const char *reason = shale_error_message();
+  return FAIL(status, "layer '%s': the %s function of '%s' failed%s%s", layer->name, function, layer->type_name,
+              *reason ? ": " : "", reason);
 }
 
 static shale_status configure(layer *layer, options *reader) {
   layer_read_activation(layer, reader);
   layer->element = false;
   layer->tensor.model->calls_host = true;
-  TRY(blame(layer, "setup", functions_of(layer)->setup(layer, functions_of(layer)->user)));
+  TRY(blame(layer, "setup", enter(layer)->setup(layer, functions_of(layer)->user)));
   if (layer->input_count + layer->weight_count <= OPERAND_LIMIT) return SHALE_OK;
   return REFUSE("layer '%s' has more than %d inputs and weights", layer->name, OPERAND_LIMIT);
 }
@@ -31,8 +39,8 @@ static shale_status call_forward(void *argument, const kernel *k) {
   addresses(k->in, k->inputs, in);
   const void *const *inputs = (const void *const *)in;
   return blame(layer, "forward",
-               functions_of(layer)->forward(layer, functions_of(layer)->user, k->out[0].columns, inputs,
-                                            inputs + layer->input_count, block_data(k->out[0])));
+               enter(layer)->forward(layer, functions_of(layer)->user, k->out[0].columns, inputs,
+                                     inputs + layer->input_count, block_data(k->out[0])));
 }
 
 static shale_status call_backward(void *argument, const kernel *k) {
@@ -42,9 +50,8 @@ static shale_status call_backward(void *argument, const kernel *k) {
   addresses(k->out, k->outputs, out);
   const void *const *inputs = (const void *const *)in;
   return blame(layer, "backward",
-               functions_of(layer)->backward(layer, functions_of(layer)->user, k->in[0].columns, inputs,
-                                             inputs + layer->input_count, in[k->outputs], out,
-                                             out + layer->input_count));
+               enter(layer)->backward(layer, functions_of(layer)->user, k->in[0].columns, inputs,
+                                      inputs + layer->input_count, in[k->outputs], out, out + layer->input_count));
 }
 
 static void backward(tape *tape, const node *node) {
@@ -108,6 +115,10 @@ int64_t shale_layer_input_width(const shale_layer *layer, int index) {
 
 int64_t shale_layer_width(const shale_layer *layer) { return layer->width; }
 
+shale_dtype shale_layer_dtype(const shale_layer *layer) { return layer->tensor.model->dtype; }
+
+const char *shale_layer_device(const shale_layer *layer) { return layer->tensor.model->device->name; }
+
 double shale_layer_option(const shale_layer *layer, const char *key, double fallback) {
   const option *node = option_find(layer->options, key);
   if (node && layer->reader) return options_real(layer->reader, node->key, fallback, -INFINITY, INFINITY);
@@ -119,12 +130,24 @@ void shale_layer_set_width(shale_layer *layer, int64_t width) {
   if (layer->reader) layer_set_width(layer, width);
 }
 
-void shale_layer_add_weight(shale_layer *layer, const char *key, int64_t rows, int64_t columns) {
-  if (!layer->reader) return;
-  if (rows < 1 || columns < 1 || rows > WIDTH_LIMIT || columns > WIDTH_LIMIT)
-    fault_keep(&layer->reader->fault,
-               REFUSE("layer '%s': a weight cannot be %lld x %lld", layer->name, (long long)rows, (long long)columns));
-  else
-    layer_add_weight(layer, key, rows, columns == 1 ? 0 : columns,
-                     initializer_within(1 / sqrt((double)layer->inputs[0]->width)));
+static shale_status add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, const char *text) {
+  if (!key || rows < 1 || columns < 1 || rows > WIDTH_LIMIT || columns > WIDTH_LIMIT)
+    return REFUSE("layer '%s': a weight needs a key, and cannot be %lld x %lld", layer->name, (long long)rows,
+                  (long long)columns);
+  options own;
+  TRY(options_open_text(&own, &layer->tensor.model->pool, text));
+  const option *usual = options_node(&own, "init"), *given = options_node(layer->reader, "init");
+  const bool frozen = options_flag(&own, "frozen", false);
+  TRY(options_close(&own));
+  initializer start = initializer_within(1 / sqrt((double)layer->inputs[0]->width));
+  if (usual || given) TRY(initializer_read(usual ? usual : given, columns, rows, &start));
+  weight *made = layer_add_weight(layer, key, rows, columns == 1 ? 0 : columns, start);
+  if (!made) return SHALE_OK; /* the layer's reader has the failure */
+  made->initializer = start;
+  made->trained &= !frozen;
+  return SHALE_OK;
+}
+
+void shale_layer_add_weight(shale_layer *layer, const char *key, int64_t rows, int64_t columns, const char *options) {
+  if (layer->reader) fault_keep(&layer->reader->fault, add_weight(layer, key, rows, columns, options));
 }

@@ -48,7 +48,7 @@ void shale_model_destroy(shale_model *model) {
 static shale_status seal(shale_model *model) {
   TRY(model->pool.status);
   if (model->layer_count == model->input_count) return REFUSE("the model has no layers");
-  if (model->output_count == 0) shale_output(&model->last->tensor);
+  if (model->output_count == 0) shale_output(&model->last_layer->tensor);
   model->inputs = POOL_NEW(&model->pool, layer *, model->input_count);
   if (!model->inputs) return SHALE_ERROR_MEMORY;
   for (layer *l = model->first; l; l = l->next)

@@ -84,6 +84,7 @@ struct shale_model {
   bool element; /* the layers' default layout */
 
   layer *first, *last, **inputs, **outputs;
+  layer *last_layer; /* that is no input */
   weight *weights;
   int layer_count, input_count, output_count, weight_count; /* layer_count includes the inputs */
   bool sealed, built, uses_graph, calls_host;
@@ -111,6 +112,12 @@ shale_status model_seal(shale_model *model);
 /* NULL if there is none of that name. */
 layer *model_find_layer(const shale_model *model, const char *name);
 weight *model_find_weight(const shale_model *model, const char *name);
+
+/* The entries of its trained weights. */
+int64_t layer_parameters(const layer *layer);
+
+/* Builds the model, and fills from a state_dict the layers that name no file of their own. Collective. */
+shale_status model_load_other_weights(shale_model *model, const char *path);
 
 /* Loads the weights of every layer that names a file of its own; building calls it. Collective. */
 shale_status model_load_layer_files(shale_model *model);

@@ -60,9 +60,12 @@ static value *record_layer_norm(tape *tape, const layer *layer, value *const *in
   return rescale(tape, layer, m.centred, m.variance);
 }
 
-static void track(tape *tape, const value *running, const value *latest, double momentum, double factor) {
-  PLAN_MAP(tape->plan, "a * $0 + b * $1", READS(running->matrix.local, latest->matrix.local),
-           WRITES(running->matrix.local), .map.scalars = {1 - momentum, momentum * factor});
+/* A batch whose variance is not finite fails its step, and must not spoil the model. */
+static void track(tape *tape, const value *running, const value *latest, const value *variance, double momentum,
+                  double factor) {
+  PLAN_MAP(tape->plan, "where(c - c == 0, a * $0 + b * $1, a)",
+           READS(running->matrix.local, latest->matrix.local, variance->matrix.local), WRITES(running->matrix.local),
+           .map.scalars = {1 - momentum, momentum * factor});
 }
 
 static value *record_batch_norm(tape *tape, const layer *layer, value *const *inputs) {
@@ -71,8 +74,8 @@ static value *record_batch_norm(tape *tape, const layer *layer, value *const *in
   moments m = moments_of(tape, inputs[0], true);
   if (m.count > 1) { /* one sample says nothing of the variance */
     double momentum = ((settings *)layer->settings)->momentum;
-    track(tape, mean, m.mean, momentum, 1);
-    track(tape, variance, m.variance, momentum, m.count / (m.count - 1));
+    track(tape, mean, m.mean, m.variance, momentum, 1);
+    track(tape, variance, m.variance, m.variance, momentum, m.count / (m.count - 1));
     block counter = layer_weight(tape, layer, "num_batches_tracked")->matrix.local;
     block one = plan_buffer(tape->plan, SHALE_I64, counter.rows, counter.columns);
     plan_fill(tape->plan, one, 1);

@@ -181,10 +181,8 @@ shale_status shale_model_set_normalization(shale_model *model, const char *name,
 }
 
 static shale_status read_method(pool *pool, const char *text, normalization_method *method) {
-  option *map = NULL;
   options reader;
-  TRY(options_parse(pool, text, &map));
-  options_open(&reader, map);
+  TRY(options_open_text(&reader, pool, text));
   *method = options_choice(&reader, "type", METHOD_STANDARD, NORMALIZATION_METHODS);
   return options_close(&reader);
 }
@@ -196,6 +194,8 @@ shale_status shale_model_fit_normalization(shale_model *model, const char *name,
   TRY(comm_check(comm, "shale_model_fit_normalization(%s, %s)", or_empty(name), or_empty(options)));
   TRY(matrix_check_same(comm, "samples", &samples, 1));
   TRY(find_end(model, name, &end));
+  if (samples && samples->context != model->context)
+    return REFUSE("the samples belong to another context than the model");
   pool pool = {0};
   normalization_method method = METHOD_NONE;
   shale_status status = comm_agree(comm, read_method(&pool, options, &method));

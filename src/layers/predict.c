@@ -86,6 +86,17 @@ static shale_status predict_in_chunks(predictor *p, const shale_model *model) {
   return SHALE_OK;
 }
 
+/* Samples go through in tiles, so only the very same entries can be both read and written. */
+static shale_status check_apart(const runner *runner, shale_matrix *const *outputs) {
+  for (int i = 0; i < runner->model->input_count; i++)
+    for (int k = 0; k < runner->model->output_count; k++) {
+      const block in = runner->samples.streams[i].local, out = outputs[k]->local;
+      if (runner->samples.streams[i].context && block_overlaps(in, out) && !block_is_same(in, out))
+        return REFUSE("output %d overlaps input %d in memory; expected separate matrices, or the same one", k, i);
+    }
+  return SHALE_OK;
+}
+
 /* Chooses where each output is computed: in the caller's matrix if that holds the samples as the inputs do. */
 static shale_status take_outputs(predictor *p, shale_model *model, shale_matrix *const *outputs, bool *direct) {
   runner *runner = &p->runner;
@@ -100,7 +111,7 @@ static shale_status take_outputs(predictor *p, shale_model *model, shale_matrix 
     *direct = *direct && (runner->samples.graph ||
                           (outputs[i]->device == device && distribution_equal(comm, &outputs[i]->layout, &layout)));
   }
-  if (*direct) return SHALE_OK;
+  if (*direct) return comm_agree(comm, check_apart(runner, outputs));
   for (int i = 0; i < model->output_count; i++)
     p->outputs[i] = matrix_allocate(&runner->call, model->context, device, model->dtype,
                                     samples_layout(&runner->samples, comm, KIND_SAMPLE, model->outputs[i]->width));

@@ -158,8 +158,7 @@ shale_status runner_transfer(const matrix *from, const matrix *to) {
   if (from->device != to->device || !distribution_equal(&to->context->comm, &from->layout, &to->layout))
     return matrix_move(from, to, 0);
   if (block_entries(to->local) > 0 && !block_is_same(from->local, to->local))
-    device_launch(to->device, &(kernel){KERNEL_COPY, READS(from->local), WRITES(to->local),
-                                        .copy = {.rows = to->local.rows, .columns = to->local.columns}});
+    device_launch(to->device, &COPY_KERNEL(from->local, to->local, false));
   return SHALE_OK;
 }
 

@@ -35,15 +35,17 @@ shale_status store_read_items(const store *list, const archive *archive) {
   return SHALE_OK;
 }
 
-/* Which weights a file is to fill: those of one layer, or (with NULL) of all that name no file of their own. Its names
- * lack the first `skipped` characters of theirs. */
+/* Which weights a file is to fill: those of one layer, or (with NULL) of all. Its names lack the first `skipped`
+ * characters of theirs. */
 typedef struct {
   const layer *layer;
   size_t skipped;
+  bool spares_own_files; /* layers that name one keep its weights */
+  bool lenient;          /* passes over missing and unexpected tensors */
 } scope;
 
 static bool covers(scope scope, const weight *w) {
-  return scope.layer ? w->layer == scope.layer : !w->layer->weights_file;
+  return scope.layer ? w->layer == scope.layer : !(scope.spares_own_files && w->layer->weights_file);
 }
 
 static bool is_expected(const shale_model *model, scope scope, const char *name) {
@@ -56,28 +58,33 @@ static bool is_expected(const shale_model *model, scope scope, const char *name)
   return false;
 }
 
+static bool takes(const archive *file, scope scope, const weight *w) {
+  return covers(scope, w) && (!scope.lenient || archive_find(file, w->name));
+}
+
 /* Checks everything first, so that a refused file changes nothing. */
 static shale_status fill(shale_model *model, const archive *file, scope scope) {
   for (const weight *w = model->weights; w; w = w->next)
-    if (covers(scope, w)) TRY(store_check_tensor(file, w->name + scope.skipped, w->shape));
-  for (int i = 0; i < file->tensor_count; i++)
+    if (takes(file, scope, w)) TRY(store_check_tensor(file, w->name + scope.skipped, w->shape));
+  for (int i = 0; i < file->tensor_count && !scope.lenient; i++)
     if (!is_expected(model, scope, file->tensors[i].name))
       return REFUSE("%s: the tensor '%s' is unexpected: the %s has no such weight", file->name, file->tensors[i].name,
                     scope.layer ? "layer" : "model");
   model->version++;
   for (const weight *w = model->weights; w; w = w->next)
-    if (covers(scope, w)) TRY(archive_read(file, archive_find(file, w->name + scope.skipped), &w->value, false));
+    if (takes(file, scope, w)) TRY(archive_read(file, archive_find(file, w->name + scope.skipped), &w->value, false));
   return SHALE_OK;
 }
 
 /* A layer's file is a whole model's state_dict, or the module's own, whose keys lack the layer's name. */
-static shale_status load(shale_model *model, const char *path, const layer *layer) {
+static shale_status load(shale_model *model, const char *path, scope scope) {
+  const layer *layer = scope.layer;
   pool pool = {0};
   archive *file = NULL;
   shale_status status = archive_open(&pool, model->context, path, false, &file);
   if (status == SHALE_OK) {
-    bool bare = layer && !archive_find(file, layer->weights->name);
-    status = fill(model, file, (scope){layer, bare ? strlen(layer->name) + 1 : 0});
+    if (layer && !archive_find(file, layer->weights->name)) scope.skipped = strlen(layer->name) + 1;
+    status = fill(model, file, scope);
   }
   pool_release(&pool);
   return status;
@@ -88,14 +95,31 @@ shale_status model_load_layer_files(shale_model *model) {
     const option *node = layer->weights_file;
     if (!node || layer->weight_count == 0) continue;
     if (node->kind != OPTION_SCALAR) return OPTION_REFUSE(node, "weights is not text; expected a file's path");
-    TRY(load(model, node->text, layer));
+    TRY(load(model, node->text, (scope){layer}));
   }
   return SHALE_OK;
 }
 
-shale_status shale_model_load_weights(shale_model *model, const char *path) {
-  TRY(comm_check(&model->context->comm, "shale_model_load_weights(%s)", or_empty(path)));
+shale_status model_load_other_weights(shale_model *model, const char *path) {
+  TRY(shale_model_build(model));
+  return load(model, path, (scope){.spares_own_files = true});
+}
+
+static shale_status read_strictness(pool *pool, const char *text, scope *scope) {
+  options reader;
+  TRY(options_open_text(&reader, pool, text));
+  scope->lenient = !options_flag(&reader, "strict", true);
+  return options_close(&reader);
+}
+
+shale_status shale_model_load_weights(shale_model *model, const char *path, const char *options) {
+  comm *comm = &model->context->comm;
+  TRY(comm_check(comm, "shale_model_load_weights(%s, %s)", or_empty(path), or_empty(options)));
   if (!path) return REFUSE("the path of the weights is missing");
   TRY(shale_model_build(model));
-  return load(model, path, NULL);
+  pool pool = {0};
+  scope all = {0};
+  shale_status status = comm_agree(comm, read_strictness(&pool, options, &all));
+  pool_release(&pool);
+  return status == SHALE_OK ? load(model, path, all) : status;
 }

@@ -51,10 +51,7 @@ static shale_status record(shale_workspace *workspace, tiling *t, int64_t count)
   return SHALE_OK;
 }
 
-static void copy(device *device, block from, block to) {
-  device->run(device, &(kernel){KERNEL_COPY, READS(from), WRITES(to), .copy = {.rows = to.rows, .columns = to.columns}},
-              0, 1);
-}
+static void copy(device *device, block from, block to) { device->run(device, &COPY_KERNEL(from, to, false), 0, 1); }
 
 shale_status workspace_run(shale_workspace *workspace, const block *blocks, int64_t first, int64_t end) {
   const shale_model *model = workspace->model;
@@ -83,10 +80,8 @@ static int64_t choose_tile(const shale_model *model) {
 }
 
 static shale_status set_up(shale_workspace *workspace, const shale_model *model, const char *text) {
-  option *map = NULL;
   options reader;
-  TRY(options_parse(&workspace->pool, text, &map));
-  options_open(&reader, map);
+  TRY(options_open_text(&reader, &workspace->pool, text));
   workspace->dtype = (shale_dtype)options_choice(&reader, "dtype", (int)model->dtype, "float32|float64");
   TRY(options_close(&reader));
   workspace->model = model;

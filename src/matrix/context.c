@@ -45,10 +45,8 @@ static shale_status read_isa(settings *s) {
 }
 
 static shale_status read_settings(pool *pool, const char *text, settings *s) {
-  option *map = NULL;
   options reader;
-  TRY(options_parse(pool, text, &map));
-  options_open(&reader, map);
+  TRY(options_open_text(&reader, pool, text));
   const char *grid = options_text(&reader, "grid", NULL);
   s->column_major = options_choice(&reader, "grid_order", 0, "row|column");
   s->threads = (int)options_integer(&reader, "threads", 0, 1, THREAD_LIMIT);

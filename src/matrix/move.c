@@ -6,14 +6,12 @@ enum { STAGED_ENTRIES = 1 << 22 };
 
 static void launch_copy(device *device, block from, block to, bool accumulate) {
   if (block_entries(to) == 0) return;
-  device_launch(
-      device, &(kernel){KERNEL_COPY, READS(from), WRITES(to), .accumulate = accumulate, .copy = {to.rows, to.columns}});
+  device_launch(device, &COPY_KERNEL(from, to, accumulate));
 }
 
 /* Two contexts queue GPU work on two streams, so each waits for the other. */
 static void wait_if_shared(const matrix *from, const matrix *to, device *device) {
-  const char *failure = from->device != to->device ? device->finish(device) : NULL;
-  if (failure) fault_keep(&from->context->comm.fault, FAIL(SHALE_ERROR_DEVICE, "%s", failure));
+  if (from->device != to->device) fault_keep(&from->context->comm.fault, device_finish(device));
 }
 
 static void record_move(plan *plan, const matrix *from, const matrix *to, unsigned flags) {
@@ -70,8 +68,7 @@ static shale_status move_staged(pool *pool, const matrix *from, const matrix *to
           flags & MOVE_TRANSPOSE ? matrix_view(to, j, across, i, down) : matrix_view(to, i, down, j, across);
       TRY(move_staged_panel(&source, &target, flags, on_host, on_gpu));
     }
-  const char *failure = remote->device->finish(remote->device);
-  return comm_agree(comm, failure ? FAIL(SHALE_ERROR_DEVICE, "%s", failure) : SHALE_OK);
+  return comm_agree(comm, device_finish(remote->device));
 }
 
 shale_status matrix_move(const matrix *from, const matrix *to, unsigned flags) {

@@ -29,10 +29,8 @@ static void run_check(void *argument, int thread, int threads) {
 }
 
 static shale_status read_check(pool *pool, const char *text, gradient_check *check) {
-  option *map = NULL;
   options reader;
-  TRY(options_parse(pool, text, &map));
-  options_open(&reader, map);
+  TRY(options_open_text(&reader, pool, text));
   check->low = options_real(&reader, "low", -3, -DBL_MAX, DBL_MAX);
   check->high = options_real(&reader, "high", 3, -DBL_MAX, DBL_MAX);
   check->tolerance = options_real(&reader, "tolerance", 1e-6, 0, 1);

@@ -58,8 +58,8 @@ static bool reduce_lines(tally *t, bool each_row, block x, block y) {
 }
 
 static shale_status tally_agree(tally *t) {
-  const char *failure = t->x->device->finish(t->x->device);
-  return comm_agree(&t->x->context->comm, failure ? FAIL(SHALE_ERROR_DEVICE, "%s", failure) : t->pool.status);
+  shale_status status = device_finish(t->x->device);
+  return comm_agree(&t->x->context->comm, status != SHALE_OK ? status : t->pool.status);
 }
 
 /* An integer in the order of the numbers, in which NaN is largest and the zeros are equal. */

@@ -4,7 +4,14 @@
 
 #include <stdbool.h>
 
-typedef enum { UPDATE_SGD, UPDATE_MOMENTUM, UPDATE_ADAM, UPDATE_RMSPROP, UPDATE_ADAGRAD } update_kind;
+typedef enum {
+  UPDATE_SGD,
+  UPDATE_MOMENTUM,
+  UPDATE_ADAM,
+  UPDATE_RMSPROP,
+  UPDATE_ADAGRAD,
+  UPDATE_RMSPROP_MOMENTUM
+} update_kind;
 
 /* What stays the same from step to step. */
 typedef struct {

@@ -51,8 +51,10 @@ HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real 
     direction /= update_root(square) * t->correction + t->epsilon;
     break;
   case UPDATE_RMSPROP:
-    *second = update_settle(t->second_decay * *second + t->second_gain * g * g);
-    direction = *first = update_settle(t->first_decay * *first + g / (update_root(*second) + t->epsilon));
+  case UPDATE_RMSPROP_MOMENTUM:
+    *first = update_settle(t->second_decay * *first + t->second_gain * g * g);
+    direction = g / (update_root(*first) + t->epsilon);
+    if (kind == UPDATE_RMSPROP_MOMENTUM) direction = *second = update_settle(t->first_decay * *second + direction);
     break;
   case UPDATE_ADAGRAD:
     *first += g * g;

@@ -10,7 +10,7 @@ static uintptr_t block_end(block b) {
   return b.address + (uintptr_t)((b.columns - 1) * b.stride + b.rows) * dtype_size(b.dtype);
 }
 
-static bool blocks_overlap(block a, block b) {
+static bool spans_meet(block a, block b) {
   return a.buffer == b.buffer && block_entries(a) > 0 && block_entries(b) > 0 && a.address < block_end(b) &&
          b.address < block_end(a);
 }
@@ -36,7 +36,7 @@ static bool can_follow(const kernel *head, const kernel *next) {
     for (int i = 0; i < operand_count(k); i++)
       for (int j = 0; j < operand_count(next); j++) {
         block a = *operand(k, i), b = *operand(next, j);
-        if ((i < k->inputs && j < next->inputs) || !blocks_overlap(a, b)) continue;
+        if ((i < k->inputs && j < next->inputs) || !spans_meet(a, b)) continue;
         if (!follows_tile(k, i) || !same_place(a, b)) return false;
         connected = true;
       }

@@ -124,8 +124,7 @@ void plan_map(plan *plan, const char *expression, kernel operands) {
 }
 
 void plan_copy(plan *plan, block from, block to, bool accumulate) {
-  plan_kernel(plan, (kernel){KERNEL_COPY, READS(from), WRITES(to), .accumulate = accumulate,
-                             .copy = {.rows = to.rows, .columns = to.columns}});
+  plan_kernel(plan, COPY_KERNEL(from, to, accumulate));
 }
 
 void plan_fill(plan *plan, block to, double value) { PLAN_MAP(plan, "$0", WRITES(to), .map.scalars = {value}); }

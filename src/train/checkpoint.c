@@ -9,10 +9,17 @@
 /* The batch and the shuffle matter only to a place within an epoch. */
 static json_t *describe_training(pool *pool, const shale_trainer *trainer, bool within_epoch) {
   json_t *description = json_own(pool, json_object());
-  json_put(pool, description, "optimizer", json_string(trainer->optimizer.name));
+  json_t *optimizer = json_put(pool, description, "optimizer", json_object());
+  json_put(pool, optimizer, "type", json_string(trainer->optimizer.name));
+  json_t *state = json_put(pool, optimizer, "state", json_array());
+  for (int i = 0; i < trainer->optimizer.moment_count; i++)
+    json_put(pool, state, NULL, json_string(trainer->optimizer.moment_names[i]));
   json_t *losses = json_put(pool, description, "loss", json_array());
-  for (int i = 0; i < trainer->model->output_count; i++)
-    json_put(pool, losses, NULL, json_string(trainer->losses[i].name));
+  for (const loss *l = trainer->losses; l < trainer->losses + trainer->model->output_count; l++) {
+    json_t *entry = json_put(pool, losses, NULL, json_object());
+    json_put(pool, entry, "type", json_string(l->name ? l->name : "none"));
+    if (l->delta > 0) json_put(pool, entry, "delta", json_real(l->delta));
+  }
   if (within_epoch) {
     json_put(pool, description, "batch", json_integer(trainer->batch));
     json_put(pool, description, "shuffle", json_boolean(trainer->shuffle));

@@ -37,10 +37,8 @@ bool data_needs_samples(const option *node) {
   return false;
 }
 
-/* Keeps with the model what the job says of how to read its inputs. */
-static void note_keys(data *data) {
-  static const char *const keys[] = {"undirected", "first_node", "id", "target"};
-  for (int i = 0; i < COUNT(keys); i++) {
+void data_note_keys(data *data, const char *const *keys, int count) {
+  for (int i = 0; i < count; i++) {
     const option *node = option_find(data->node, keys[i]);
     if (!node) node = option_find(option_find(data->node, "train"), keys[i]);
     if (node) json_put(data->pool, data->notes, keys[i], option_to_json(node));
@@ -54,7 +52,7 @@ shale_status data_begin(data *data, options *reader) {
   data->kind = graph ? &graph_data : &table_data;
   data->notes = json_own(data->pool, json_object());
   data->fingerprint = json_own(data->pool, json_object());
-  note_keys(data);
+  data_note_keys(data, (const char *[]){"undirected", "first_node", "id"}, 3);
   options_open(reader, data->node);
   if (generate) options_choice(reader, "generate", 0, "table|mesh|skewed");
   if (reader->bad_choice) return options_close(reader);
@@ -89,8 +87,13 @@ shale_status data_name_file(const data *data, const option *node, named_file *fi
 shale_status data_open_source(data *data, const option *node, const source_options *text, source **result) {
   named_file file;
   TRY(data_name_file(data, node, &file));
-  if (text && node->kind != OPTION_MAP) file.text = *text;
-  if (text) file.text.expected_rows = text->expected_rows;
+  if (text) { /* where the file's own are silent */
+    if (!file.text.separator) file.text.separator = text->separator;
+    if (!file.text.decimal) file.text.decimal = text->decimal;
+    if (!file.text.header) file.text.header = text->header;
+    if (!file.text.skip) file.text.skip = text->skip;
+    file.text.expected_rows = text->expected_rows;
+  }
   return source_open(data->pool, data->context, file.path, &file.text, result);
 }
 
@@ -129,6 +132,11 @@ static shale_status normalize(data *data, const option *node, layer *end, const 
   comm *comm = &data->context->comm;
   scaling wanted = {0};
   TRY(read_scaling(node, &wanted));
+  static const char *const methods[] = {"none", "standard", "max", "l1"};
+  if (wanted.method != METHOD_NONE || wanted.figures[0] || wanted.figures[1])
+    json_put(data->pool, data->fingerprint, node->key,
+             json_string(wanted.method != METHOD_NONE ? methods[wanted.method] : "given"));
+  TRY(comm_agree(comm, data->pool->status));
   if (!samples && method_needs_samples(wanted.method)) return SHALE_OK;
   if (!wanted.figures[0] && !wanted.figures[1])
     return option_locate(node, normalization_fit(end, wanted.method, samples, weights));
@@ -184,9 +192,11 @@ shale_status data_fingerprint_sum(data *data, const char *name, int64_t rows, in
   comm *comm = &data->context->comm;
   int64_t halves[] = {(int64_t)(sum >> 32), (int64_t)(sum & UINT32_MAX)}; /* so that no signed sum overflows */
   comm_allreduce(comm, OVER_ALL, halves, COUNT(halves), SHALE_I64, REDUCE_SUM);
-  json_put(data->pool, data->fingerprint, name,
-           json_sprintf("%" PRId64 " x %" PRId64 " with checksum %016" PRIx64, columns, rows,
-                        ((uint64_t)halves[0] << 32) + (uint64_t)halves[1]));
+  json_t *entry = json_put(data->pool, data->fingerprint, name, json_object());
+  json_put(data->pool, entry, "rows", json_integer(columns)); /* as in a file */
+  json_put(data->pool, entry, "columns", json_integer(rows));
+  json_put(data->pool, entry, "checksum",
+           json_sprintf("%016" PRIx64, ((uint64_t)halves[0] << 32) + (uint64_t)halves[1]));
   return comm_agree(comm, data->pool->status);
 }
 

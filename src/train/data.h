@@ -79,6 +79,9 @@ extern const data_kind table_data, graph_data;
 /* Chooses the kind, reads the keys that all kinds share, and leaves `reader` open on the rest. Local. */
 shale_status data_begin(data *data, options *reader);
 
+/* Keeps with the model these keys of the data or of its training part, which say how to read inputs. Local. */
+void data_note_keys(data *data, const char *const *keys, int count);
+
 /* The path that a scalar names, relative to the job file. Local. */
 shale_status data_path(const data *data, const option *node, const char **path);
 
@@ -122,7 +125,7 @@ shale_status data_check_targets(const data *data, const columns *targets, int64_
 /* Likewise a file's sample weights, which must be 0 or more, and not all 0. Collective. */
 shale_status data_check_weights(const data *data, const columns *file, const matrix *weights);
 
-/* Notes a host matrix whose columns are whole under a name such as "train features", so that a checkpoint of other data
+/* Notes a host matrix whose columns are whole under a name such as "train_features", so that a checkpoint of other data
  * is refused. `ids` has the global id of each local column, or is NULL for its position. Collective. */
 shale_status data_fingerprint(data *data, const char *name, const matrix *values, const int64_t *ids);
 

@@ -29,7 +29,7 @@ static shale_status measure(data *data, footprint *training, double *data_bytes)
 
   enum { NODE_BYTES = 64, EDGE_BYTES = 8, TRANSPOSE_BYTES = 12, SPARSE_ENTRY_BYTES = 48 };
   const double real = (double)dtype_size(model->dtype), width = set->sparse ? 0 : (double)data->widths[KIND_SAMPLE];
-  const double targets = loss_takes_classes(&data->trainer->losses[0]) ? 1 : (double)model->outputs[0]->width;
+  const double targets = (double)data->trainer->target_rows[0];
   /* Constant features are kept once more, aggregated. */
   double for_a_node = NODE_BYTES + (set->series ? 0 : real * width);
   for (int part = 0; part < PARTS; part++)

@@ -85,17 +85,4 @@ void graph_generate_snapshots(const graph_set *set, part part);
 
 enum { MESH_DIMENSIONS = 3, MESH_DEGREE_LIMIT = 124 };
 
-/* Entry `row` of a column of a real host block. */
-static inline void block_set(block b, int64_t row, int64_t column, double value) {
-  if (b.dtype == SHALE_F32)
-    ((float *)block_data(b))[row + column * b.stride] = (float)value;
-  else
-    ((double *)block_data(b))[row + column * b.stride] = value;
-}
-
-static inline double block_get(block b, int64_t row, int64_t column) {
-  int64_t at = row + column * b.stride;
-  return b.dtype == SHALE_F32 ? ((float *)block_data(b))[at] : ((double *)block_data(b))[at];
-}
-
 #endif

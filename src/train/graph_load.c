@@ -19,7 +19,7 @@ static void list_matrices(graph_set *set, matrix **list) {
 static shale_status allocate_part(data *data, graph_set *set, part part) {
   const shale_model *model = data->model;
   field *features = &set->features[part], *targets = &set->targets[part];
-  int64_t rows = loss_takes_classes(&data->trainer->losses[0]) ? 1 : model->outputs[0]->width;
+  int64_t rows = data->trainer->target_rows[0];
   if (!set->series && targets->file.source) TRY(data_target_rows(data, &targets->file, &rows));
   if (set->series) {
     int64_t given = targets->file.source ? targets->file.source->columns / set->draft.nodes : data->widths[KIND_SAMPLE];
@@ -40,7 +40,7 @@ static shale_status fingerprint_field(data *data, const graph_set *set, const ch
   const int rank = data->context->comm.rank;
   const int64_t count = rule_count(&given, rank);
   int64_t *ids = pool_reserve(data->pool, count * f->snapshots, sizeof *ids);
-  const char *name = pool_format(data->pool, "%s %s", part_name(part), what);
+  const char *name = pool_format(data->pool, "%s_%s", part_name(part), what);
   TRY(comm_agree(&data->context->comm, data->pool->status));
   for (int64_t i = 0; i < count * f->snapshots; i++) ids[i] = i / count * given.length + given.starts[rank] + i % count;
   shale_status status = data_fingerprint(data, name, &f->values, ids);
@@ -57,7 +57,7 @@ static shale_status load_series(data *data, graph_set *set, part part) {
       matrix one = field_snapshot(set, fields[i], snapshot);
       TRY(graph_set_read_snapshot(fields[i]->file.source, snapshot, &one));
     }
-    TRY(fingerprint_field(data, set, i ? "targets" : "features", part, fields[i]));
+    if (part != PART_TEST) TRY(fingerprint_field(data, set, i ? "targets" : "features", part, fields[i]));
   }
   return SHALE_OK;
 }
@@ -99,8 +99,8 @@ static shale_status load_split_graph(data *data, graph_set *set) {
                            set->generation.classes, data->model->outputs[0]->width);
     graph_generate_nodes(set, class_ids);
   }
-  static const char *const names[] = {"train nodes", "valid nodes", "test nodes"};
-  for (int part = 0; part < PARTS; part++) TRY(data_fingerprint(data, names[part], &set->masks[part], NULL));
+  TRY(data_fingerprint(data, "train_nodes", &set->masks[PART_TRAIN], NULL));
+  TRY(data_fingerprint(data, "valid_nodes", &set->masks[PART_VALID], NULL));
   TRY(set->sparse ? fingerprint_sparse(data, set->graph)
                   : data_fingerprint(data, "features", &set->features[0].values, NULL));
   return data_fingerprint(data, "targets", &set->targets[0].values, NULL);
@@ -179,7 +179,7 @@ shale_status graph_data_load(data *data) {
   uint64_t hash = 0;
   TRY(graph_set_build(set, data->model, &hash));
   TRY(data_fingerprint_sum(data, "edges", 2, shale_graph_edges(set->graph), hash));
-  if (set->edge_features.context) TRY(data_fingerprint(data, "edge features", &set->edge_features, NULL));
+  if (set->edge_features.context) TRY(data_fingerprint(data, "edge_features", &set->edge_features, NULL));
   if (!set->series) TRY(load_split_graph(data, set));
   for (int part = 0; set->series && part < PARTS; part++)
     if (set->features[part].snapshots > 0) TRY(load_series(data, set, part));

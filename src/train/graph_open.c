@@ -1,5 +1,6 @@
 /* The keys of a graph job's data, and the extents of its files. */
 #include "train/graph_data.h"
+#include "train/table.h"
 
 #include <inttypes.h>
 #include <strings.h>
@@ -37,6 +38,7 @@ static shale_status open_graph(data *data, graph_set *set, const option *feature
   TRY(graph_set_open(set, files[0], files[1], files[2]));
   data->widths[KIND_SAMPLE] = set->features[0].file.source->columns / (set->series ? set->draft.nodes : 1);
   data->widths[KIND_EDGE] = set->edge_source ? set->edge_source->columns : 0;
+  table_note_names(data, "feature_names", &set->features[0].file);
   return SHALE_OK;
 }
 

@@ -1,5 +1,6 @@
 /* Predictions for a graph in files: a row for each node, or an array like that of the snapshots. */
 #include "train/graph_data.h"
+#include "train/table.h"
 
 #include <inttypes.h>
 
@@ -22,6 +23,15 @@ static shale_status check_widths(const graph_set *set, const prediction *request
   return SHALE_OK;
 }
 
+static shale_status match_features(pool *pool, const shale_model *model, columns *features) {
+  features->chosen.finite = true;
+  if (!features->source->names || !model->metadata) return SHALE_OK;
+  const bool *taken = POOL_NEW(pool, bool, features->source->columns);
+  const json_t *notes = json_own(pool, option_to_json(model->metadata));
+  return taken && notes ? table_match_features(pool, notes, features->source->columns, taken, features)
+                        : SHALE_ERROR_MEMORY;
+}
+
 static shale_status open_files(graph_set *set, const prediction *request) {
   if (request->id) return REFUSE("a graph's predictions are in the order of its nodes, and carry no `id` column");
   options notes;
@@ -30,7 +40,8 @@ static shale_status open_files(graph_set *set, const prediction *request) {
   TRY(fault_report(&notes.fault));
   TRY(graph_set_open(set, (named_file){request->edges}, (named_file){request->features, request->text},
                      (named_file){request->edge_features}));
-  return check_widths(set, request);
+  TRY(check_widths(set, request));
+  return comm_agree(&set->context->comm, match_features(set->pool, request->model, &set->features[0].file));
 }
 
 /* A snapshot's predictions as one row of the file. */
@@ -69,7 +80,7 @@ shale_status graph_data_predict(pool *pool, const prediction *request) {
               : prediction_open_sink(pool, request, snapshots * matrix_columns(&output), NULL, 0, &sink));
   for (int64_t snapshot = 0; snapshot < snapshots; snapshot++) {
     if (set.series) TRY(graph_set_read_snapshot(file, snapshot, &features));
-    if (!set.series && !set.sparse) TRY(source_read(file, 0, &(selection){.finite = true}, &features, true));
+    if (!set.series && !set.sparse) TRY(source_read(file, 0, &set.features[0].file.chosen, &features, true));
     TRY(shale_model_predict(model, set.graph, inputs, (matrix *[]){&output}));
     TRY(stacked ? append_as_row(sink, &output, starts) : sink_append(sink, &output, true));
   }

@@ -28,6 +28,8 @@ shale_status graph_set_open(graph_set *set, named_file edges, named_file feature
   if (nodes->rows == 0 || nodes->columns == 0)
     return REFUSE("%s: it holds no features; expected a row for each node", features.path);
   if (!edge_features.path) return SHALE_OK;
+  if (set->edges.source && set->edges.source->mirrored)
+    return REFUSE("%s: edge_features cannot go with a symmetric matrix; list each edge both ways", edges.path);
   TRY(source_open(set->pool, set->context, edge_features.path, &edge_features.text, &set->edge_source));
   if (set->edge_source->rows == set->edges.edges) return SHALE_OK;
   return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " edges in %s", edge_features.path,

@@ -23,7 +23,7 @@ static shale_status count_words(source *split, int64_t *counts) {
 
 shale_status graph_split_open(data *data, graph_set *set, const option *node) {
   int64_t nodes = set->draft.nodes;
-  if (node->kind != OPTION_MAP) {
+  if (node->kind != OPTION_MAP || option_find(node, "file")) {
     TRY(data_open_source(data, node, &(source_options){.expected_rows = nodes}, &set->split));
     if (!set->split->table || set->split->rows != nodes || set->split->columns != 1)
       return REFUSE("%s: it has %" PRId64 " rows of %" PRId64

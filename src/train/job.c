@@ -207,7 +207,7 @@ shale_status job_load_data(shale_job *job, const char *weights) {
   TRY(job_check_memory(job));
   TRY(trainer_allocate(job->trainer));
   booking loading = booking_begin(comm);
-  if (weights) TRY(shale_model_load_weights(job->model, weights));
+  if (weights) TRY(model_load_other_weights(job->model, weights));
   TRY(job->data.kind->load(&job->data));
   booking_end(comm, &loading, PHASE_LOAD);
   TRY(job_annotate_model(job));
@@ -260,9 +260,9 @@ double shale_job_metric(const shale_job *job, const char *key) {
   const struct {
     const char *key;
     double value;
-  } figures[] = {{"epochs", (double)job->settings.epochs},
+  } figures[] = {{"planned_epochs", (double)job->settings.epochs},
                  {"samples", (double)job->data.samples[PART_TRAIN]},
-                 {"steps", (double)job->data.steps},
+                 {"steps_per_epoch", (double)job->data.steps},
                  {"samples_done", (double)job->samples_done},
                  {"test_loss", job->test.loss},
                  {"test_accuracy", job->test.accuracy},

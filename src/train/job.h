@@ -102,8 +102,7 @@ typedef struct {
 shale_status job_measure(shale_job *job, job_memory *memory);
 shale_status job_check_memory(shale_job *job);
 
-/* The trained values in a layer, and in the model. */
-int64_t layer_parameters(const layer *layer);
+/* The trained values in the model. */
 int64_t job_parameters(const shale_job *job);
 
 #endif

@@ -13,10 +13,8 @@ enum { RANK_LIMIT = 1 << 20 };
 /* Makes `launch` rank 0 of the grid in question. It owns nothing, and must send nothing. */
 static shale_status imagine(pool *pool, const char *text, shale_context *launch) {
   comm *comm = &launch->comm;
-  option *map = NULL;
   options reader;
-  TRY(options_parse(pool, text, &map));
-  options_open(&reader, map);
+  TRY(options_open_text(&reader, pool, text));
   int ranks = (int)options_integer(&reader, "ranks", 0, 1, RANK_LIMIT);
   long rows = 0, columns = 0;
   const char *grid = options_text(&reader, "grid", NULL);
@@ -34,14 +32,6 @@ static shale_status imagine(pool *pool, const char *text, shale_context *launch)
   comm->grid_columns = (int)columns;
   comm->ranks = (int)(rows * columns);
   return SHALE_OK;
-}
-
-int64_t layer_parameters(const layer *layer) {
-  int64_t count = 0;
-  const weight *w = layer->weights;
-  for (int i = 0; i < layer->weight_count; i++, w = w->next)
-    if (w->trained) count += matrix_rows(&w->value) * matrix_columns(&w->value);
-  return count;
 }
 
 static void print_layers(buffer *text, const shale_job *job) {

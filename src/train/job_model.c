@@ -124,11 +124,12 @@ static shale_status build_alone(shale_job *job, const char *weights, const int64
   int64_t widths[KINDS] = {known[0], known[1]};
   options unread;
   TRY(job_begin_data(job, job->context->comm.ranks, &unread));
+  data_note_keys(&job->data, (const char *[]){"target", "columns", "ignore", "weights"}, 4); /* no table is opened */
   TRY(find_widths(job, weights, widths));
   TRY(job_build_model(job, job->context, widths));
   job->data.model = job->model;
   if (!weights) TRY(check_weighted(job));
-  TRY(weights ? shale_model_load_weights(job->model, weights) : shale_model_build(job->model));
+  TRY(weights ? model_load_other_weights(job->model, weights) : shale_model_build(job->model));
   TRY(data_normalize(&job->data, NULL, NULL, NULL));
   TRY(comm_agree(&job->context->comm, data_note_classes(&job->data)));
   return job_annotate_model(job);
@@ -153,7 +154,7 @@ shale_status model_open(pool *pool, shale_context *context, const char *path, op
   if (!job_is_named(path)) {
     const char *weights = options_text(reader, "weights", NULL);
     TRY(store_load_model(pool, context, path, reader, model));
-    return weights ? shale_model_load_weights(*model, weights) : SHALE_OK;
+    return weights ? model_load_other_weights(*model, weights) : SHALE_OK;
   }
   shale_job *job = NULL;
   TRY(shale_job_load(context, path, NULL, &job));

@@ -50,8 +50,10 @@ static block class_ids(plan *plan, shale_dtype dtype, int64_t count) {
   return block_of(device_mirror(plan->device, &plan->pool, ids, count, dtype_size(dtype)), dtype, count, 1, count);
 }
 
+/* A column is summed by vectors, or by a warp, and a row by one thread. */
 static void add_total(plan *plan, const loss_term *term, int total, block row) {
-  plan_reduce(plan, REDUCE_SUM, true, row, block_part(term->totals, total, 1, 0, 1), false);
+  plan_reduce(plan, REDUCE_SUM, false, block_reshape(row, row.columns, 1), block_part(term->totals, total, 1, 0, 1),
+              false);
 }
 
 /* log(sum(e^(z - m))) - (z[label] - m), where m is the largest logit: nothing overflows, and nothing large cancels. */

@@ -32,6 +32,9 @@ static void read_rmsprop(optimizer *o, options *reader) {
   o->rule.first_decay = options_real(reader, "momentum", 0, 0, INFINITY);
   o->rule.second_decay = options_real(reader, "alpha", 0.99, 0, 1);
   o->rule.epsilon = options_real(reader, "eps", 1e-8, 0, INFINITY);
+  if (o->rule.first_decay == 0) return;
+  o->rule.kind = UPDATE_RMSPROP_MOMENTUM;
+  o->moment_count = 2;
 }
 
 static void read_adagrad(optimizer *o, options *reader) {
@@ -58,7 +61,7 @@ static const struct {
       .moment_count = 2,
       .moment_names = {"exp_avg", "exp_avg_sq"}},
      read_adam},
-    {{"rmsprop", {UPDATE_RMSPROP}, 1e-2, .moment_count = 2, .moment_names = {"momentum_buffer", "square_avg"}},
+    {{"rmsprop", {UPDATE_RMSPROP}, 1e-2, .moment_count = 1, .moment_names = {"square_avg", "momentum_buffer"}},
      read_rmsprop},
     {{"adagrad", {UPDATE_ADAGRAD}, 1e-2, .moment_count = 1, .moment_names = {"sum"}}, read_adagrad},
 };

@@ -3,6 +3,8 @@
 #include "train/job.h"
 #include "train/table.h"
 
+#include <inttypes.h>
+
 enum { CHUNK_BYTES = 8 << 20 }; /* of inputs and outputs, on a rank */
 
 /* The words of a list in the model's metadata, if there are `count` of them. */
@@ -44,18 +46,41 @@ static shale_status find_id(pool *pool, const prediction *request, bool *taken, 
   return pool->status;
 }
 
+static int64_t count_free(const source *file, const bool *taken) {
+  int64_t count = 0;
+  for (int64_t j = 0; j < file->columns; j++) count += !taken[j];
+  return count;
+}
+
+/* Whether a job's `columns` apply to a file without a header, which may instead hold just the features. */
+static bool names_places(const source *file, const option *listed) {
+  for (const option *item = listed->first; item; item = item->next)
+    if (!item->text || source_find_column(file, item->text, &(int64_t){0}) != SHALE_OK) return false;
+  return true;
+}
+
+static shale_status choose_listed(pool *pool, const option *listed, int64_t width, columns *features) {
+  features->chosen.finite = true;
+  TRY(table_mark_columns(pool, features->source, listed, NULL, &features->chosen));
+  if (features->chosen.count == width) return SHALE_OK;
+  return REFUSE("the job lists %" PRId64 " columns; the model expects %" PRId64, features->chosen.count, width);
+}
+
 static shale_status choose_columns(pool *pool, const prediction *request, table_input *input) {
   const shale_model *model = request->model;
   const source *file = input->features.source;
-  int64_t width = model->inputs[0]->width, left = 0;
+  int64_t width = model->inputs[0]->width;
   bool *taken = POOL_NEW(pool, bool, file->columns);
   json_t *notes = model->metadata ? json_own(pool, option_to_json(model->metadata)) : NULL;
   if (!taken || (model->metadata && !notes)) return SHALE_ERROR_MEMORY;
   TRY(find_id(pool, request, taken, input));
-  for (int64_t j = 0; j < file->columns; j++) left += !taken[j];
-  /* A model that came from a job file knows its targets, but not its features. */
-  if (left > width && !json_object_get(notes, "feature_names") && !json_object_get(notes, "feature_columns"))
-    (void)table_mark_columns(pool, file, option_find(model->metadata, "target"), taken, NULL);
+  /* A model that came from a job file has only the job's word for which columns serve. */
+  const option *listed = option_find(model->metadata, "columns");
+  if (listed && (file->names || file->columns != width || names_places(file, listed)))
+    return choose_listed(pool, listed, width, &input->features);
+  static const char *const others[] = {"target", "ignore", "weights"};
+  for (int i = 0; i < COUNT(others) && count_free(file, taken) > width; i++)
+    (void)table_mark_columns(pool, file, option_find(model->metadata, others[i]), taken, NULL);
   TRY(pool->status);
   return table_match_features(pool, notes, width, taken, &input->features);
 }

@@ -182,8 +182,7 @@ static void print_phases(buffer *page, const json_t *summary) {
                "<section><h2>Where the time went</h2>\n<p>Seconds over the ranks, from step %.0f on. "
                "A rank sent %s in %.0f messages.</p>\n<table><tr><th>phase<th style='width:40%%'>"
                "<th class='n'>min<th class='n'>mean<th class='n'>max\n",
-               figure(summary, "first_step"),
-               text_from_bytes(figure(json_object_get(summary, "bytes_sent"), "mean")).text,
+               figure(summary, "first_step"), text_from_bytes(figure(json_object_get(summary, "bytes"), "mean")).text,
                figure(json_object_get(summary, "messages"), "mean"));
   for (phase p = 0; p < PHASES; p++) {
     const json_t *spread = json_object_get(phases, phase_name(p));

@@ -155,10 +155,8 @@ typedef struct {
 } request;
 
 static shale_status read_request(pool *pool, const char *text, request *result) {
-  option *map = NULL;
   options reader;
-  TRY(options_parse(pool, text, &map));
-  options_open(&reader, map);
+  TRY(options_open_text(&reader, pool, text));
   result->weights = options_text(&reader, "weights", NULL);
   result->resume = options_flag(&reader, "resume", false);
   result->force = options_flag(&reader, "force", false);
@@ -184,6 +182,8 @@ static shale_status prepare(run *run, const char *path, const char *options) {
   TRY(job_load_data(job, resumes ? NULL : asked.weights));
   if (job->settings.keep_best) TRY(allocate_best(run));
   TRY(run_reserve(run, 0));
+  run->finished = asked.resume && !resumes && folder->present[FILE_SUMMARY] && folder->present[FILE_MODEL];
+  if (run->finished) return SHALE_OK;
   if (!resumes) return folder_remove(run->folder, 0, RUN_FILES - 1);
   booking loading = booking_begin(run->comm);
   TRY(run_resume(run));
@@ -195,6 +195,11 @@ static shale_status train(run *run) {
   shale_job *job = run->job;
   const bool *present = run->folder->present;
   run->first_step = job->trainer->progress.steps;
+  if (run->finished) {
+    NOTE(run, "the run in %s is finished, and has no checkpoint to go on from; --force starts it again",
+         run->folder->name);
+    return SHALE_OK;
+  }
   if (run->saved_step >= 0 && is_done(run) && present[FILE_SUMMARY] && present[FILE_MODEL]) {
     NOTE(run, "the run in %s is finished already", run->folder->name);
     return SHALE_OK;

@@ -26,6 +26,7 @@ typedef struct {
   int64_t messages, bytes;          /* before it began */
   double saved_at;
   bool stop_wanted;
+  bool finished;      /* earlier, and its checkpoints are gone */
   int64_t kept_epoch; /* whose weights the model file has */
   epoch_record kept;
 } run;

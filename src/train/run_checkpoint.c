@@ -88,6 +88,8 @@ shale_status run_resume(run *run) {
   char damage[2 * ERROR_CAPACITY] = "";
   pool_rewind(&run->scratch);
   if (folder->present[FILE_CHECKPOINT]) {
+    /* One that a rank cannot open may be sound. */
+    TRY(comm_agree(run->comm, input_open(&run->scratch, folder->paths[FILE_CHECKPOINT], &(input *){NULL})));
     shale_status status = archive_open(&run->scratch, run->job->context, folder->paths[FILE_CHECKPOINT], true, &file);
     if (status == SHALE_OK) return restore(run, file);
     if (status != SHALE_ERROR_INPUT) return status;

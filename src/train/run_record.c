@@ -87,7 +87,7 @@ static void add_launch(pool *pool, json_t *summary, const run *run) {
   for (phase p = 0; p < PHASES; p++)
     add_spread(pool, phases, phase_name(p), comm, comm->seconds[p] - run->launch.before[p]);
   add_spread(pool, summary, "messages", comm, messages);
-  add_spread(pool, summary, "bytes_sent", comm, bytes);
+  add_spread(pool, summary, "bytes", comm, bytes);
   add_spread(pool, summary, "peak_memory", comm, shale_context_counter(context, "peak_memory"));
 }
 

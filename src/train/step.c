@@ -20,7 +20,7 @@ loss_term *trainer_record_losses(shale_trainer *trainer, tape *tape, value **str
         (loss_term){&trainer->losses[i], outputs[i], .totals = block_part(totals, (int64_t)i * TOTALS, TOTALS, 0, 1)};
     value *targets = streams[stream_of_target(model, i)];
     if (!targets) continue;
-    if (!loss_takes_classes(terms[i].loss) && model->outputs[i]->normalization.kind == NORMALIZE_AFFINE)
+    if (model->outputs[i]->normalization.kind == NORMALIZE_AFFINE)
       targets = tape_normalize(tape, targets, &model->outputs[i]->normalization);
     terms[i].targets = targets->matrix.local;
     if (weights) terms[i].weights = weights->matrix.local;

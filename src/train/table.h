@@ -21,6 +21,9 @@ shale_status table_mark_columns(pool *pool, const source *file, const option *no
  * are not `taken`. Local. */
 shale_status table_match_features(pool *pool, const json_t *notes, int64_t width, const bool *taken, columns *features);
 
+/* Puts the header names of these columns, if the file has any, in the data's notes. Local. */
+void table_note_names(data *data, const char *key, const columns *list);
+
 /* Fills host matrices in `column` layout with a part's generated samples. Targets of one row are class ids, and others
  * are one-hot. Local. */
 shale_status table_generate(pool *pool, generation wanted, part part, const matrix *features, const matrix *targets);

@@ -84,13 +84,18 @@ shale_status table_match_features(pool *pool, const json_t *notes, int64_t width
   return SHALE_OK;
 }
 
-static void note_names(data *data, const char *key, const columns *list) {
+void table_note_names(data *data, const char *key, const columns *list) {
   const source *file = list->source;
   json_t *names = file->names ? json_put(data->pool, data->notes, key, json_array()) : NULL;
   for (int64_t j = 0; names && j < columns_count(list); j++) {
     int64_t column = list->chosen.columns ? list->chosen.columns[j] : j;
     json_put(data->pool, names, NULL, json_from_text(column < 0 ? "index" : file->names[column]));
   }
+}
+
+static void note_places(data *data, const char *key, const selection *chosen) {
+  json_t *places = json_put(data->pool, data->notes, key, json_array());
+  for (int64_t j = 0; j < chosen->count; j++) json_put(data->pool, places, NULL, json_integer(chosen->columns[j]));
 }
 
 static shale_status choose_training_features(data *data, const option *listed, const bool *taken, table_files *files) {
@@ -108,19 +113,19 @@ static shale_status choose_training_features(data *data, const option *listed, c
   data->widths[KIND_SAMPLE] = features->chosen.count;
   simplify(features);
 
-  note_names(data, "feature_names", features);
-  note_names(data, "target_names", &files->targets);
+  table_note_names(data, "feature_names", features);
+  table_note_names(data, "target_names", &files->targets);
   if (!features->chosen.columns) return data->pool->status;
   json_put(data->pool, data->notes, "table_columns", json_integer(file->columns));
-  json_t *places = json_put(data->pool, data->notes, "feature_columns", json_array());
-  for (int64_t j = 0; j < features->chosen.count; j++)
-    json_put(data->pool, places, NULL, json_integer(features->chosen.columns[j]));
+  note_places(data, "feature_columns", &features->chosen);
+  if (files->targets.source == file) note_places(data, "target_columns", &files->targets.chosen);
   return data->pool->status;
 }
 
 typedef struct {
   const option *table, *features, *targets, *target, *weights, *id, *columns, *ignore;
   source_options text;
+  bool inherits_target;
 } part_keys;
 
 static shale_status read_keys(const data *data, const option *node, part_keys *keys) {
@@ -137,7 +142,8 @@ static shale_status read_keys(const data *data, const option *node, part_keys *k
   keys->text = source_options_from(&reader);
   TRY(options_close(&reader));
   const option *training = option_find(data->node, "train");
-  if (keys->table && !keys->target && option_find(training, "table")) keys->target = option_find(training, "target");
+  keys->inherits_target = keys->table && !keys->target && option_find(training, "table");
+  if (keys->inherits_target) keys->target = option_find(training, "target");
   if (keys->id && keys->id->kind != OPTION_SCALAR) return OPTION_REFUSE(keys->id, "id must name one column");
   if (keys->table ? keys->target && !keys->features && !keys->targets : keys->features && keys->targets)
     return SHALE_OK;
@@ -160,12 +166,12 @@ static bool weights_are_a_column(const part_keys *keys, const source *table) {
   return keys->table && text && (source_find_column(table, text, &column) == SHALE_OK || !strpbrk(text, "./"));
 }
 
-/* Targets in a later file with the same header names are taken by name too. */
-static shale_status match_targets(data *data, columns *targets) {
+/* Targets in a later file are taken by their header names, if there are at least `least`. */
+static shale_status match_targets(data *data, columns *targets, int64_t least) {
   const source *file = targets->source;
   const json_t *names = json_object_get(data->notes, "target_names");
   int64_t count = (int64_t)json_array_size(names);
-  if (!file->names || count < 2) return SHALE_OK;
+  if (!file->names || count < least) return SHALE_OK;
   int64_t *positions = POOL_NEW(data->pool, int64_t, count);
   if (!positions) return SHALE_ERROR_MEMORY;
   for (int64_t j = 0; j < count; j++) {
@@ -178,13 +184,31 @@ static shale_status match_targets(data *data, columns *targets) {
   return SHALE_OK;
 }
 
+/* Like the features: by name, or else by their places in a table as wide as that of training. */
+static shale_status inherit_targets(data *data, columns *targets) {
+  TRY(match_targets(data, targets, 1));
+  const json_t *places = json_object_get(data->notes, "target_columns");
+  if (targets->chosen.columns ||
+      json_integer_value(json_object_get(data->notes, "table_columns")) != targets->source->columns)
+    return SHALE_OK;
+  int64_t count = (int64_t)json_array_size(places), *positions = POOL_NEW(data->pool, int64_t, count);
+  if (!positions) return SHALE_ERROR_MEMORY;
+  for (int64_t j = 0; j < count; j++) positions[j] = json_integer_value(json_array_get(places, (size_t)j));
+  targets->chosen = (selection){positions, count};
+  return SHALE_OK;
+}
+
 static shale_status choose_columns(data *data, part part, const part_keys *keys, table_files *files) {
   pool *pool = data->pool;
   const source *file = files->features.source;
   bool *taken = POOL_NEW(pool, bool, file->columns);
   if (!taken) return SHALE_ERROR_MEMORY;
-  TRY(table_mark_columns(pool, files->targets.source, keys->target, keys->table ? taken : NULL,
-                         &files->targets.chosen));
+  const selection *targets = &files->targets.chosen;
+  if (keys->inherits_target) TRY(inherit_targets(data, &files->targets));
+  if (!targets->columns)
+    TRY(table_mark_columns(pool, files->targets.source, keys->target, NULL, &files->targets.chosen));
+  for (int64_t j = 0; keys->table && targets->columns && j < targets->count; j++)
+    if (targets->columns[j] >= 0) taken[targets->columns[j]] = true;
   TRY(table_mark_columns(pool, file, keys->id, taken, NULL));
   TRY(table_mark_columns(pool, file, keys->ignore, taken, NULL));
   if (files->weights.source == file) TRY(table_mark_columns(pool, file, keys->weights, taken, &files->weights.chosen));
@@ -194,7 +218,7 @@ static shale_status choose_columns(data *data, part part, const part_keys *keys,
   if (part == PART_TRAIN) return choose_training_features(data, keys->columns, taken, files);
   if (keys->columns)
     return OPTION_REFUSE(keys->columns, "columns belongs to train; later tables are matched to that one");
-  if (!keys->target) TRY(match_targets(data, &files->targets));
+  if (!keys->target) TRY(match_targets(data, &files->targets, 2));
   return table_match_features(pool, data->notes, data->widths[KIND_SAMPLE], taken, &files->features);
 }
 

@@ -45,7 +45,7 @@ static shale_status find_target_rows(const data *data, part part, int64_t *rows)
   if (!self->generated.size) return data_target_rows(data, &self->files[part].targets, rows);
   int64_t width = data->model->outputs[0]->width, classes = self->generated.classes;
   bool ids = loss_takes_classes(&data->trainer->losses[0]);
-  *rows = ids ? 1 : width;
+  *rows = data->trainer->target_rows[0];
   if (ids ? classes <= width : classes == width || (classes == 2 && width == 1)) return SHALE_OK;
   return OPTION_REFUSE(data->node, "there are %" PRId64 " classes, but the last layer has a width of %" PRId64, classes,
                        width);
@@ -93,7 +93,7 @@ static shale_status load_part(data *data, part part) {
     TRY(read_part(data, &self->files[part], to));
   for (int i = 0; i < MATRICES && part != PART_TEST; i++) { /* test data shape nothing in a checkpoint */
     phrase name;
-    snprintf(name.text, sizeof name.text, "%s %s", part_name(part), roles[i]);
+    snprintf(name.text, sizeof name.text, "%s_%s", part_name(part), roles[i]);
     if (rows[i]) TRY(data_fingerprint(data, name.text, &to[i], NULL));
   }
   return SHALE_OK;

@@ -16,13 +16,6 @@ typedef struct {
 /* Uniform, with mean 0 and variance 1. */
 static double unit_draw(uint32_t bits) { return ((double)bits * 0x1p-31 - 1) * 1.7320508075688772; }
 
-static void put(block to, int64_t i, int64_t j, double value) {
-  if (to.dtype == SHALE_F32)
-    ((float *)block_data(to))[i + j * to.stride] = (float)value;
-  else
-    ((double *)block_data(to))[i + j * to.stride] = value;
-}
-
 static void make_samples(void *argument, int thread, int threads) {
   const work *w = argument;
   block features = w->features->local, targets = w->targets->local;
@@ -35,9 +28,10 @@ static void make_samples(void *argument, int thread, int threads) {
     philox_bits bits = {0};
     for (int64_t i = 0; i < features.rows; i++) {
       if (i % 4 == 0) bits = philox(noise_key, (uint32_t)sample, (uint32_t)(sample >> 32), (uint32_t)i, 0);
-      put(features, i, j, centre[i] + unit_draw(bits.word[i % 4]));
+      block_set(features, i, j, centre[i] + unit_draw(bits.word[i % 4]));
     }
-    for (int64_t i = 0; i < targets.rows; i++) put(targets, i, j, (double)(targets.rows == 1 ? label : i == label));
+    for (int64_t i = 0; i < targets.rows; i++)
+      block_set(targets, i, j, (double)(targets.rows == 1 ? label : i == label));
   }
 }
 

@@ -1,10 +1,13 @@
 /* Targets: class names, and the checks that they suit the loss and the model. */
 #include "train/data.h"
 
+#include "io/number.h"
+
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 shale_status data_list_classes(data *data, const option *node) {
   if (node->kind != OPTION_LIST) return OPTION_REFUSE(node, "classes is no list; expected names, such as [cat, dog]");
@@ -24,11 +27,12 @@ shale_status data_open_targets(data *data, columns *targets) {
   vocabulary words = {0};
   TRY(source_vocabulary(targets->source, targets->chosen.columns ? targets->chosen.columns[0] : 0, &words));
   if (data->classes.count == 0 && !data->targets_opened) data->classes = words;
-  /* Numbers are class ids, unless the classes are themselves named by numbers, as in [-1, 1]. */
-  int64_t number = 0;
-  bool numbered = data->classes.count > 0 && targets->source->table;
-  for (int64_t i = 0; numbered && i < data->classes.count; i++)
-    numbered = text_to_integer(data->classes.words[i], &number);
+  /* Numbers are class ids, unless some class is itself named by one, as in [-1, 1] or [2, 3, J]. */
+  bool numbered = false;
+  for (int64_t i = 0; targets->source->table && i < data->classes.count; i++) {
+    const char *name = data->classes.words[i];
+    numbered |= number_parse(name, name + strlen(name), 0, &(number){0});
+  }
   if (data->classes.count > 0 && (words.count > 0 || numbered)) targets->chosen.words = &data->classes;
   data->targets_opened = true;
   return SHALE_OK;
@@ -65,7 +69,7 @@ shale_status data_note_classes(data *data) {
 shale_status data_target_rows(const data *data, const columns *targets, int64_t *rows) {
   const loss *loss = &data->trainer->losses[0];
   int64_t found = columns_count(targets);
-  *rows = loss_takes_classes(loss) ? 1 : data->model->outputs[0]->width;
+  *rows = data->trainer->target_rows[0];
   if (found == *rows) return SHALE_OK;
   if (loss_takes_classes(loss))
     return REFUSE("%s: has %" PRId64 " targets a sample; %s expects one, a class id or name", targets->source->name,
@@ -74,23 +78,13 @@ shale_status data_target_rows(const data *data, const columns *targets, int64_t 
                 targets->source->name, found, found == 1 ? "" : "s", *rows);
 }
 
-static double entry(block b, int64_t i, int64_t j) {
-  const void *at = block_data(block_part(b, i, 1, j, 1));
-  switch (b.dtype) {
-  case SHALE_F32: return *(const float *)at;
-  case SHALE_F64: return *(const double *)at;
-  case SHALE_I32: return *(const int32_t *)at;
-  default: return (double)*(const int64_t *)at;
-  }
-}
-
 /* The first local column with a value outside [least, most], or with a fraction if `whole`; -1 if there is none. */
 static int64_t find_outlier(const matrix *values, const matrix *weights, double least, double most, bool whole,
                             double *value) {
   for (int64_t j = 0; j < values->local.columns; j++) {
-    if (weights && entry(weights->local, 0, j) == 0) continue;
+    if (weights && block_get(weights->local, 0, j) == 0) continue;
     for (int64_t i = 0; i < values->local.rows; i++) {
-      *value = entry(values->local, i, j);
+      *value = block_get(values->local, i, j);
       if (!(*value >= least && *value <= most) || (whole && *value != floor(*value))) return j;
     }
   }

@@ -69,10 +69,8 @@ shale_status trainer_allocate(shale_trainer *trainer) {
 }
 
 static shale_status configure(shale_model *model, pool *scratch, const char *text, shale_trainer **trainer) {
-  option *map = NULL;
   options reader;
-  TRY(options_parse(scratch, text, &map));
-  options_open(&reader, map);
+  TRY(options_open_text(&reader, scratch, text));
   TRY(trainer_configure(model, &reader, trainer));
   return options_close(&reader);
 }
@@ -144,6 +142,10 @@ shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_
   if (!targets && strcmp(call, "forward") != 0) return REFUSE("shale_trainer_%s needs targets", call);
   trainer->open = NULL;
   if (targets && !trainer->losses[0].name) return REFUSE("the trainer has no loss; give it one, as in \"loss: mse\"");
+  for (int i = 0; targets && i < model->output_count; i++)
+    if (!trainer->losses[i].regression && model->outputs[i]->normalization.kind != NORMALIZE_NONE)
+      return REFUSE("the output '%s' is normalised, which is for regression, but its loss is %s",
+                    model->outputs[i]->name, trainer->losses[i].name);
   for (int i = 1; trainer->sample_weights && i < model->output_count; i++)
     if (model->outputs[i]->kind != model->outputs[0]->kind)
       return REFUSE("sample weights cannot serve both node and edge outputs");
@@ -169,6 +171,7 @@ void shale_trainer_set_observer(shale_trainer *trainer, shale_trainer_observer *
 }
 
 shale_status shale_trainer_metric(shale_trainer *trainer, const char *key, double *value) {
+  key = or_empty(key);
   TRY(comm_check(&trainer->model->context->comm, "shale_trainer_metric(%s)", key));
   TRY(trainer_settle(trainer));
   const progress *p = &trainer->progress;

@@ -208,3 +208,12 @@ REFUSALS = {
 def test_bad_data_are_refused(shale, name):
     change, words = REFUSALS[name]
     shale.refuses("train", graph_job(**change()), "--out", "run", saying=words, ranks=2 if "node" in name else 1)
+
+
+def test_features_are_matched_by_name(shale):
+    columns = dict(zip("abcde", FEATURES.T))
+    tables = [write_table(f"{order}.csv", order, *map(columns.get, order)) for order in ("abcde", "edacb")]
+    train(shale, graph_job(features=tables[0], split={"file": column("parts.txt", SPLIT), "header": False}))
+    for table in tables:
+        shale("predict", "run/model.safetensors", "--features", table, "--edges", "edges.txt", "--out", f"{table}.npy")
+    assert np.array_equal(*(np.load(f"{table}.npy") for table in tables))

@@ -149,3 +149,22 @@ def test_damaged_model_is_refused(shale, old, new, words):
     header["__metadata__"]["shale"] = header["__metadata__"]["shale"].replace(old, new)
     join_archive(MODEL, header, content)
     shale.refuses("predict", MODEL, "--features", "train_x.npy", "--out", "y.npy", saying=[MODEL, words])
+
+
+@pytest.mark.parametrize("keys", [{"columns": ["c", "a"]}, {"columns": [2, 0]}, {"ignore": "b", "weights": "d"}])
+def test_job_file_chooses_the_columns_that_training_did(shale, keys):
+    x, y = samples()
+    table = write_table("train.csv", [*"abcde", "kind"], *abs(x).T, y)
+    job = write_job(data={"train": {"table": table, "target": "kind", **keys}})
+    shale("train", job, "--out", "run")
+    shale("predict", "run/model.safetensors", "--features", table, "--out", "model.npy")
+    shale("predict", job, "--weights", "run/model.safetensors", "--features", table, "--out", "job.npy")
+    assert np.array_equal(np.load("job.npy"), np.load("model.npy"))
+
+
+def test_read_overrides_detection(shale):
+    shale("train", write_job(), "--out", "run")
+    table = write_table("x.csv", [2001, 2002, 2003, 2004, 2005], *samples()[0].T)
+    shale("predict", "run/model.safetensors", "--features", table, "--read", "header: true", "--out", "y.npy")
+    assert len(np.load("y.npy")) == 40
+    assert "2003" in shale("info", table, "--read", "header: true").stdout

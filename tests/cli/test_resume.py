@@ -150,13 +150,23 @@ def test_another_job_is_refused_by_its_difference(shale):
         "model.0.units=9": "layers.0.units is 8 there, but 9 here",
         "model.2.p=0.4": "layers.2.p is 0.3 there, but 0.4 here",
         "seed=1": "seed is 0 there",
-        "optimizer.type=sgd": "optimizer is adam there, but sgd here",
-        "data.train.features=swapped.npy": "train features",
-        "data.train.targets=relabelled.npy": "train targets",
+        "optimizer.type=sgd": "optimizer.type is adam there, but sgd here",
+        "data.train.features=swapped.npy": "train_features",
+        "data.train.targets=relabelled.npy": "train_targets",
+        "data.normalize=max": "normalize is standard there, but max here",
         "evaluate.keep=best": "best epoch",
         "epochs=1": "epoch 2",
     }.items():
         shale.refuses("train", job, "--out", "run", "--resume", "--set", setting, saying=words)
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_finished_run_without_checkpoints_is_left_alone(shale):
+    shale("train", noisy_job(), "--out", "run")
+    LATEST.unlink()
+    PREVIOUS.unlink()
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    assert "finished" in shale("train", "job.yaml", "--out", "run", "--resume", ranks=2).stdout
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 
 

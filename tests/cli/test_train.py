@@ -46,7 +46,7 @@ def test_record_of_a_run_agrees_with_its_model(shale):
     assert summary["test_accuracy"] == pytest.approx((forward(weights, tx).argmax(1) == ty).mean())
     assert (summary["format_version"], summary["ranks"], summary["steps"], summary["parameters"]) == (1, 4, 24, 57)
     assert (summary["job"]["epochs"], summary["job"]["inputs"], summary["job"]["seed"]) == (4, {"input": 5}, 0)
-    for spread in (summary["phases"]["load"], summary["phases"]["checkpoint"], summary["bytes_sent"]):
+    for spread in (summary["phases"]["load"], summary["phases"]["checkpoint"], summary["bytes"]):
         assert 0 < spread["min"] <= spread["max"]
 
 
@@ -214,3 +214,26 @@ def test_bench_times_a_job(shale):
     shale("train", "job.yaml", "--set", "epochs=0", "--out", "fresh")
     outputs = forward(read_tensors("fresh/model.safetensors"), samples()[0])
     assert report["output_norm"] == pytest.approx(np.linalg.norm(outputs))
+
+
+@pytest.mark.parametrize("names", [["True", "False", "2"], ["3", "2", "J"]])
+def test_classes_that_look_like_numbers_are_names(shale, names):
+    x, y = samples()
+    table = write_table("train.csv", [*"abcde", "kind"], *(x + 9 * np.eye(3, 5)[y]).T, np.array(names)[y])
+    job = write_job(data={"train": {"table": table, "target": "kind"}, "classes": names}, epochs=9)
+    shale("train", job, "--out", "run")
+    shale("predict", "run/model.safetensors", "--features", table, "--out", "out.csv")
+    assert [line.split(",")[0] for line in Path("out.csv").read_text().splitlines()[1:4]] == names
+
+
+@pytest.mark.parametrize("target", [-1, "kind"])
+def test_later_tables_inherit_the_target_by_name_or_place(shale, target):
+    x, y = samples()
+    data = {
+        "train": {"table": write_table("train.csv", [*"abcde", "kind"], *x.T, y), "target": target},
+        "valid": {"table": write_table("wider.csv", [*"abcde", "kind", "more"], *x.T, y, 2 - y)},
+        "test": {"table": {"file": write_table("bare.csv", ["1,2,3,4,5,0"], *x.T, y)}, "skip": 1},
+    }
+    shale("train", write_job(data=data), "--out", "run")
+    summary = read_summary("run")
+    assert summary["valid_loss"] == summary["test_loss"] < 1

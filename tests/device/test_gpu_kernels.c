@@ -256,10 +256,10 @@ static void try_draw(trial *t, int round) {
 TEST(gpu_draws_have_the_bits_of_the_cpu) { repeat(context, 60, try_draw); }
 
 static void try_update(trial *t, int round) {
-  static const int moments[] = {0, 1, 2, 2, 1};
+  static const int moments[] = {0, 1, 2, 1, 1, 2};
   block shape = any_shape(t, round), out[3];
   shale_dtype dtype = (shale_dtype)below(t, 2);
-  update_rule rule = {(update_kind)((round + 2) % 5), round & 1, round & 2, 0.01, 0.9, 0.99, 1e-8};
+  update_rule rule = {(update_kind)((round + 2) % 6), below(t, 2), below(t, 2), 0.01, 0.9, 0.99, 1e-8};
   for (int o = 0; o < 3; o++) out[o] = any_block(t, dtype, shape.rows, shape.columns);
   block in[] = {any_block(t, dtype, shape.rows, shape.columns), packed(t, dtype, UPDATE_FACTORS, 1)};
   compare(t, &(kernel){KERNEL_UPDATE, 2, 1 + moments[rule.kind], in, out, .update = rule}, 0, "an update");

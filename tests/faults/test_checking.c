@@ -85,7 +85,7 @@ TEST(checking_model_calls) {
   CHECK_MISSED(shale_layer_register(context, "own", NULL, NULL, NULL, NULL));
   CHECK_MISSED(shale_model_create(context, NULL, &other));
   CHECK_MISSED(shale_model_load(context, path, NULL, &other));
-  CHECK_MISSED(shale_model_load_weights(model, path));
+  CHECK_MISSED(shale_model_load_weights(model, path, NULL));
   CHECK_MISSED(shale_model_save(model, path));
   CHECK_MISSED(shale_model_set_normalization(model, "input", figures, figures));
   CHECK_MISSED(shale_model_fit_normalization(model, "input", x, NULL));

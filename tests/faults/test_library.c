@@ -103,7 +103,7 @@ TEST(memory_for_files) {
 }
 
 static shale_status set_up_layer(shale_layer *layer, void *user) {
-  shale_layer_add_weight(layer, "unused", 2, 1);
+  shale_layer_add_weight(layer, "unused", 2, 1, "init: ones");
   return SHALE_OK;
 }
 
@@ -158,7 +158,8 @@ static void train(objects *made) {
   for (int i = 0; i < COUNT(layers); i++) shale_layer_add(made->model, NULL, NULL, 0, layers[i]);
   CALL_ONCE(shale_model_build(made->model));
   CALL(shale_model_fit_normalization(made->model, "input", m[0], NULL));
-  CALL(shale_trainer_create(made->model, "loss: cross_entropy, optimizer: adam, clip_norm: 1, batch: 4, input_gradients: true",
+  CALL(shale_trainer_create(made->model,
+                            "loss: cross_entropy, optimizer: adam, clip_norm: 1, batch: 4, input_gradients: true",
                             &made->trainer));
   use_trainer(made);
 }
@@ -176,7 +177,7 @@ static void save_and_load(objects *made) {
   CALL_ONCE(shale_model_build(made->model));
   CALL(shale_model_set_normalization(made->model, "output", (double[]){1, 2}, (double[]){1, 2}));
   CALL(shale_model_save(made->model, test_path("model.safetensors")));
-  CALL(shale_model_load_weights(made->model, test_path("model.safetensors")));
+  CALL(shale_model_load_weights(made->model, test_path("model.safetensors"), "strict: true"));
   shale_model_destroy(made->model);
   CALL(shale_model_load(made->context, test_path("model.safetensors"), NULL, &made->model));
   CALL(shale_trainer_create(made->model, "loss: mse, optimizer: adam", &made->trainer));
@@ -187,9 +188,9 @@ static void save_and_load(objects *made) {
 TEST(memory_for_model_files) { trials_run(save_and_load); }
 
 static void train_on_graph(objects *made) {
-  static const char *const layers[] = {"type: gcn, units: 3",        "type: sage, units: 3, reduce: max",
-                                       "type: gat, units: 2, heads: 2, dropout: 0.5", "type: gather, end: source",
-                                       "type: scatter, reduce: mean", "type: dense, units: 2"};
+  static const char *const layers[] = {
+      "type: gcn, units: 3",       "type: sage, units: 3, reduce: max", "type: gat, units: 2, heads: 2, dropout: 0.5",
+      "type: gather, end: source", "type: scatter, reduce: mean",       "type: dense, units: 2"};
   shale_context *context = made->context;
   shale_matrix **m = made->matrices;
   int64_t rank = shale_context_rank(context), next = (rank + 1) % shale_context_ranks(context);

@@ -1,5 +1,5 @@
 /* What is promised to allocate nothing. */
-#include "base/error.h"
+#include "base/memory.h"
 #include "inject.h"
 #include "support/models.h"
 
@@ -40,6 +40,17 @@ static void take_steps(shale_context *context, const char *options) {
 }
 
 TEST(steady_steps_of_any_smaller_size) { take_steps(context, "layout: column"); }
+
+TEST(steady_memory_while_requests_rise) {
+  pool pool = {0};
+  const int64_t before = inject_live_blocks();
+  for (int64_t bytes = 100; bytes < 200; bytes++) {
+    pool_rewind(&pool);
+    CHECK(pool_reserve(&pool, bytes, 1) && pool_reserve(&pool, 9 * bytes, 1));
+  }
+  CHECK(inject_live_blocks() == before + 2);
+  pool_release(&pool);
+}
 
 TEST(steady_workspace_for_any_count) {
   shale_model *model = model_from(context, NULL, WIDTH, NETWORK);

@@ -5,6 +5,7 @@
 
 #include "io/format.h"
 #include "io/number.h"
+#include "io/table.h"
 #include "ops/program.h"
 
 #include <jansson.h>
@@ -36,7 +37,8 @@ static inline shale_status fuzz_file(pool *pool, const char *data, size_t size) 
   if (file->format == &market_format)
     return source_read_entries(file, 0, MIN(file->entries, MOST), true, POOL_NEW(pool, source_entry, 2 * MOST), &found);
   if (rows == 0 || columns == 0) return SHALE_OK;
-  if (file->table) TRY(source_read_text(file, 0, 1, columns - 1, pool, &(const char *){NULL}));
+  if (file->table) TRY(table_go_to(file->state, 0));
+  if (file->table) TRY(table_word(file->state, columns - 1, &(const char *){NULL}));
   double all[MOST * MOST], last[MOST];
   TRY(source_read_range(file, 0, rows, 0, columns, SHALE_F64, all));
   TRY(source_read_range(file, rows - 1, 1, 0, columns, SHALE_F64, last));

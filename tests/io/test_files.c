@@ -12,12 +12,12 @@
 
 const char *save(shale_context *context, const char *name, const void *data, int64_t bytes) {
   const char *path = test_path(name);
-  comm_barrier(&context->comm);
+  MPI_Barrier(context->comm.groups[OVER_ALL]);
   if (context->comm.rank == 0) {
     FILE *file = fopen(path, "wb");
     CHECK(file && fwrite(data, 1, (size_t)bytes, file) == (size_t)bytes && fclose(file) == 0);
   }
-  comm_barrier(&context->comm);
+  MPI_Barrier(context->comm.groups[OVER_ALL]);
   return path;
 }
 
@@ -77,10 +77,10 @@ void check_refuses(shale_context *context, const char *path, const char *options
 
 static size_t count_temporaries(shale_context *context) {
   glob_t found = {0};
-  comm_barrier(&context->comm);
+  MPI_Barrier(context->comm.groups[OVER_ALL]);
   size_t count = glob(test_path(".*partial*"), 0, NULL, &found) == 0 ? found.gl_pathc : 0;
   globfree(&found);
-  comm_barrier(&context->comm);
+  MPI_Barrier(context->comm.groups[OVER_ALL]);
   return count;
 }
 

@@ -121,7 +121,7 @@ static const char *save_gzip(shale_context *context, const char *name, const buf
     gzFile file = gzopen(path, "wb1");
     CHECK(file && gzwrite(file, text->data, (unsigned)text->size) == text->size && gzclose(file) == Z_OK);
   }
-  comm_barrier(&context->comm);
+  MPI_Barrier(context->comm.groups[OVER_ALL]);
   return path;
 }
 

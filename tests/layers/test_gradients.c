@@ -95,8 +95,8 @@ TEST(gradient_of_each_loss) {
 /* y = gain * weight * x^2, feature by feature. */
 static shale_status square_setup(shale_layer *layer, void *user) {
   shale_layer_option(layer, "gain", 1);
-  shale_layer_add_weight(layer, "weight", shale_layer_input_width(layer, 0), 1);
-  return SHALE_OK;
+  shale_layer_add_weight(layer, "weight", shale_layer_input_width(layer, 0), 1, NULL);
+  return shale_layer_dtype(layer) == SHALE_F64 ? SHALE_OK : shale_error_set(SHALE_ERROR_INPUT, "doubles only");
 }
 
 static shale_status square_forward(const shale_layer *layer, void *user, int64_t count, const void *const *inputs,
@@ -128,6 +128,10 @@ TEST(own_layer) {
   const char *const *layers = LAYERS("type: squares, gain: 0.5", "type: add, inputs: [0, input]", HEAD);
   check_layers(context, layers);
 
+  shale_model *narrow = model_from(context, NULL, FEATURES, layers);
+  CHECK_REFUSED(shale_model_build(narrow), "the setup function of 'squares' failed: doubles only");
+  shale_model_destroy(narrow);
+
   /* A failure on one rank reaches all, before any weight changes. */
   shale_model *model = model_from(context, "dtype: float64", FEATURES, layers);
   shale_trainer *trainer = trainer_for(model, "loss: mse");
@@ -142,4 +146,23 @@ TEST(own_layer) {
   shale_trainer_destroy(trainer);
   shale_model_destroy(model);
   DESTROY(x, y);
+}
+
+static shale_status three_weights(shale_layer *layer, void *user) {
+  CHECK(strcmp(shale_layer_device(layer), test_device()) == 0);
+  shale_layer_add_weight(layer, "plain", 2, 1, NULL);
+  shale_layer_add_weight(layer, "own", 2, 3, "init: ones, frozen: true");
+  shale_layer_add_weight(layer, "last", 1, 1, user);
+  return SHALE_OK;
+}
+
+TEST(own_weights_take_options) {
+  CHECK_OK(shale_layer_register(context, "good", three_weights, square_forward, NULL, NULL));
+  CHECK_OK(shale_layer_register(context, "bad", three_weights, square_forward, NULL, "frzen: true"));
+  shale_model *model = model_from(context, NULL, 2, LAYERS("type: good, init: {type: constant, value: 4}"));
+  CHECK(entry_of(weight_of(model, "0.plain"), 1, 0) == 4 && entry_of(weight_of(model, "0.own"), 1, 2) == 1);
+  shale_model_destroy(model);
+  model = model_from(context, NULL, 2, LAYERS("type: bad"));
+  CHECK_REFUSED(shale_model_build(model), "did you mean 'frozen'");
+  shale_model_destroy(model);
 }

@@ -134,3 +134,28 @@ TEST(a_host_that_traps_is_not_tripped) {
   shale_model_destroy(model);
   DESTROY(x, y, labels);
 }
+
+TEST(a_late_input_is_no_output_and_a_late_layer_harms_nothing) {
+  shale_model *model = model_from(context, NULL, 3, LAYERS("type: dense, units: 2"));
+  shale_tensor *late = shale_input(model, 1, &(int64_t){5}, "name: late");
+  CHECK_OK(shale_model_build(model));
+  CHECK(shale_model_output_width(model, 0) == 2);
+  shale_output(shale_dense(late, 4, "{"));
+  shale_output(late);
+  CHECK_OK(shale_model_save(model, test_path("late.safetensors")));
+  CHECK(shale_model_output_count(model) == 1 && shale_model_weight_count(model) == 2);
+  shale_model_destroy(model);
+}
+
+TEST(a_prediction_may_replace_its_input_but_not_overlap_it) {
+  float values[2 * 4] = {-1, 2, -3, 4, -5, 6, -7, 8};
+  shale_model *model = model_from(context, NULL, 2, LAYERS("type: relu"));
+  shale_matrix *x = NULL, *shifted = NULL;
+  CHECK_OK(shale_matrix_wrap_columns(context, SHALE_F32, 2, 3, values, 2, NULL, &x));
+  CHECK_OK(shale_matrix_wrap_columns(context, SHALE_F32, 2, 3, values + 2, 2, NULL, &shifted));
+  CHECK_REFUSED(shale_model_predict(model, NULL, &x, &shifted), "overlaps");
+  CHECK_OK(shale_model_predict(model, NULL, &x, &x));
+  CHECK(values[4] == 0 && values[5] == 6 && values[6] == -7);
+  shale_model_destroy(model);
+  DESTROY(x, shifted);
+}

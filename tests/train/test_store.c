@@ -126,3 +126,20 @@ TEST(store_resumes_a_trainer_within_an_epoch) {
   }
   shale_matrix_destroy(x);
 }
+
+TEST(store_loads_every_weight_or_those_that_a_file_has) {
+  char own_file[600];
+  const char *paths[] = {test_path("ones.safetensors"), test_path("zeros.safetensors")};
+  for (int i = 0; i < 2; i++) {
+    shale_model *model = model_from(context, NULL, 2, LAYERS(i ? "type: dense, units: 2, init: zeros" : "type: dense, units: 2, init: ones"));
+    CHECK_OK(shale_model_save(model, paths[i]));
+    shale_model_destroy(model);
+  }
+  snprintf(own_file, sizeof own_file, "type: dense, units: 2, weights: '%s'", paths[0]);
+  shale_model *model = model_from(context, NULL, 2, LAYERS(own_file, "type: dense, units: 1, init: ones"));
+  CHECK_REFUSED(shale_model_load_weights(model, paths[1], NULL), "'1.weight'");
+  CHECK(entry_of(weight_of(model, "0.weight"), 0, 0) == 1);
+  CHECK_OK(shale_model_load_weights(model, paths[1], "strict: false"));
+  CHECK(entry_of(weight_of(model, "0.weight"), 0, 0) == 0 && entry_of(weight_of(model, "1.weight"), 0, 0) == 1);
+  shale_model_destroy(model);
+}

@@ -37,6 +37,7 @@ typedef struct {
   int64_t c_stride;
   const real *bias; /* may be NULL */
   bool add;
+  real *packed; /* room for a transposed B */
 } product;
 
 void INSTANCE(gemm_dense)(const product *p);

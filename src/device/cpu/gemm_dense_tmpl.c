@@ -99,9 +99,9 @@ static void pack_b(real *restrict packed, strided b, int64_t depth, int64_t colu
 
 void INSTANCE(gemm_dense)(const product *block) {
   const product p = *block;
-  _Alignas(64) real panel[DEPTH * TILE_ROWS], packed[PACKED_B + TILE_COLUMNS * DEPTH], padded_bias[TILE_ROWS] = {0};
+  _Alignas(64) real panel[DEPTH * TILE_ROWS], padded_bias[TILE_ROWS] = {0};
   const bool b_is_packed = p.b.down != 1;
-  if (b_is_packed) pack_b(packed, p.b, p.depth, p.columns);
+  if (b_is_packed) pack_b(p.packed, p.b, p.depth, p.columns);
   const int64_t tiles = divide_up(p.columns, TILE_COLUMNS),
                 share = divide_up(p.a.down == 1 ? p.depth : TILE_ROWS, tiles);
   /* Packing does not pay for a panel that is compact already, or hardly reused. */
@@ -118,7 +118,7 @@ void INSTANCE(gemm_dense)(const product *block) {
     if (p.bias) t.bias = ragged ? memcpy(padded_bias, p.bias + i, (size_t)height * sizeof(real)) : p.bias + i;
     for (int64_t j = 0, run = 0; j < p.columns; j += TILE_COLUMNS, run += share) {
       if (more) prefetch_panel(strided_at(p.a, i + TILE_ROWS, 0), TILE_ROWS, p.depth, run, share);
-      t.b = b_is_packed ? (strided){packed + j * p.depth, TILE_COLUMNS, 1} : strided_at(p.b, 0, j);
+      t.b = b_is_packed ? (strided){p.packed + j * p.depth, TILE_COLUMNS, 1} : strided_at(p.b, 0, j);
       t.c = p.c + i + j * p.c_stride;
       if (ragged)
         multiply_ragged(t, height, MIN(TILE_COLUMNS, p.columns - j));

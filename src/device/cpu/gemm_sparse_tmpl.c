@@ -145,11 +145,11 @@ static __attribute__((noinline)) void run_pass(const pass *s, b_state state) {
 }
 
 static __attribute__((noinline)) void multiply_strips(const product *p) {
-  _Alignas(64) real panel[RUN * STRIP_ROWS], partial[BLOCK_COLUMNS * STRIP_ROWS], packed[PACKED_B];
+  _Alignas(64) real panel[RUN * STRIP_ROWS], partial[BLOCK_COLUMNS * STRIP_ROWS];
   _Alignas(64) real bias[STRIP_ROWS] = {0}, zeros[STRIP_ROWS] = {0};
   marks marks;
   const bool grouped = p->b.down != 1;
-  if (grouped) pack_and_mark(p, packed, marks);
+  if (grouped) pack_and_mark(p, p->packed, marks);
   for (int64_t i = 0; i < p->rows; i += STRIP_ROWS) {
     const int64_t rows = MIN(STRIP_ROWS, p->rows - i);
     const strip c = {p->c + i, p->c_stride}, held = {partial, STRIP_ROWS}, none = {zeros, 0};
@@ -160,7 +160,7 @@ static __attribute__((noinline)) void multiply_strips(const product *p) {
       const strided below = i + rows < p->rows ? strided_at(p->a, i + rows, 0) : strided_at(p->a, 0, p->depth);
       pack_panel(panel, STRIP_ROWS, strided_at(p->a, i, k), rows, depth);
       const pass s = {.panel = panel,
-                      .b = grouped ? packed + k * LINE : p->b.data + k,
+                      .b = grouped ? p->packed + k * LINE : p->b.data + k,
                       .b_stride = grouped ? p->depth : p->b.across,
                       .columns = p->columns,
                       .depth = depth,

@@ -31,6 +31,17 @@ static strided operand(block b, bool transposed) {
   return (strided){block_data(b), transposed ? b.stride : 1, transposed ? 1 : b.stride};
 }
 
+static void multiply(product slice) {
+  if (!INSTANCE(gemm_sparse)(&slice)) INSTANCE(gemm_dense)(&slice);
+}
+
+/* Apart, so that only training needs so much stack. */
+static __attribute__((noinline)) void multiply_transposed(product slice) {
+  _Alignas(64) real packed[PACKED_B + TILE_COLUMNS * DEPTH];
+  slice.packed = packed;
+  multiply(slice);
+}
+
 void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, int threads) {
   const block c = kernel->out[0];
   const window share = threads == 1 ? (window){0, c.rows, 0, c.columns} : share_of(c.rows, c.columns, thread, threads);
@@ -57,7 +68,7 @@ void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, 
                              .c_stride = c.stride,
                              .bias = k == 0 ? bias : NULL,
                              .add = k > 0 || kernel->accumulate};
-      if (!INSTANCE(gemm_sparse)(&slice)) INSTANCE(gemm_dense)(&slice);
+      (b.down == 1 ? multiply : multiply_transposed)(slice);
     }
     for (int64_t done = 0; kernel->epilogue && done < columns; done += batch)
       cpu_run_window(device, kernel->epilogue, (window){share.row, share.rows, j + done, MIN(batch, columns - done)});

@@ -43,5 +43,6 @@ void INSTANCE(cpu_update)(const device *device, const kernel *kernel, window win
   case UPDATE_ADAM: update_window(UPDATE_ADAM, kernel, window); break;
   case UPDATE_RMSPROP: update_window(UPDATE_RMSPROP, kernel, window); break;
   case UPDATE_ADAGRAD: update_window(UPDATE_ADAGRAD, kernel, window); break;
+  case UPDATE_RMSPROP_MOMENTUM: update_window(UPDATE_RMSPROP_MOMENTUM, kernel, window); break;
   }
 }

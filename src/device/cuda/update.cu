@@ -20,7 +20,7 @@ struct update_task {
   block gradient, factors, weight, first, second;
 };
 
-template <class T> __global__ void update_weights(const update_task t) {
+template <class T, update_kind kind> __global__ void update_weights(const update_task t) {
   walk(t.weight.rows, t.weight.columns, pack<T>::lanes, [&](int64_t i, int64_t j) {
     int64_t left = t.weight.rows - i;
     pack<T> gradient = load(entry<T>(t.gradient, i, j), left), weight = load(entry<T>(t.weight, i, j), left);
@@ -30,8 +30,7 @@ template <class T> __global__ void update_weights(const update_task t) {
     const auto terms = update_prepare(&t.rule, (const T *)t.factors.address);
 #pragma unroll
     for (int l = 0; l < pack<T>::lanes; l++)
-      weight.lane[l] =
-          update_entry(t.rule.kind, &terms, weight.lane[l], gradient.lane[l], &first.lane[l], &second.lane[l]);
+      weight.lane[l] = update_entry(kind, &terms, weight.lane[l], gradient.lane[l], &first.lane[l], &second.lane[l]);
     store(entry<T>(t.weight, i, j), left, weight);
     if (t.moments > 0) store(entry<T>(t.first, i, j), left, first);
     if (t.moments > 1) store(entry<T>(t.second, i, j), left, second);
@@ -46,6 +45,10 @@ void cuda_update(cuda_device *gpu, const kernel *k) {
     t.weight = block_reshape(t.weight, block_entries(t.weight), 1);
   for_real(t.weight.dtype, [&](auto zero) {
     using T = decltype(zero);
-    launch(gpu, update_weights<T>, cover(t.weight.rows, t.weight.columns, pack<T>::lanes), t);
+    void (*const rules[])(update_task) = {
+        update_weights<T, UPDATE_SGD>,     update_weights<T, UPDATE_MOMENTUM>,
+        update_weights<T, UPDATE_ADAM>,    update_weights<T, UPDATE_RMSPROP>,
+        update_weights<T, UPDATE_ADAGRAD>, update_weights<T, UPDATE_RMSPROP_MOMENTUM>};
+    launch(gpu, rules[t.rule.kind], cover(t.weight.rows, t.weight.columns, pack<T>::lanes), t);
   });
 }
