@@ -8,8 +8,8 @@
 enum { CHAINS = 12, TURNS = 20000000, COPY_BYTES = 128 << 20 };
 
 /* Defines a function that runs independent chains, enough to fill the pipelines, and returns the operations done. */
-#define MULTIPLY_ADDS(name, bytes, multiply_add)                                                                       \
-  static double name(void) {                                                                                           \
+#define MULTIPLY_ADDS(name, bytes, multiply_add, target)                                                               \
+  target static double name(void) {                                                                                    \
     typedef float vector __attribute__((vector_size(bytes)));                                                          \
     volatile float seed = 1e-3F;                                                                                       \
     vector sums[CHAINS], factor = seed + (vector){0};                                                                  \
@@ -18,17 +18,18 @@ enum { CHAINS = 12, TURNS = 20000000, COPY_BYTES = 128 << 20 };
       _Pragma("GCC unroll 12") for (int i = 0; i < CHAINS; i++) sums[i] = multiply_add(sums[i], factor, factor);       \
     for (int i = 0; i < CHAINS; i++) seed = seed + sums[i][0];                                                         \
     return 2.0 * (bytes) / sizeof(float) * CHAINS * TURNS;                                                             \
-  }
+  }                                                                                                                    \
+  static double name(void)
 
 #define UNFUSED(a, b, c) ((a) * (b) + (c))
-MULTIPLY_ADDS(baseline, 16, UNFUSED)
+MULTIPLY_ADDS(baseline, 16, UNFUSED, );
 #ifdef __x86_64__
 #include <immintrin.h>
-__attribute__((target("avx2,fma"))) MULTIPLY_ADDS(avx2, 32, _mm256_fmadd_ps) __attribute__((target("avx512f")))
-MULTIPLY_ADDS(avx512, 64, _mm512_fmadd_ps)
+MULTIPLY_ADDS(avx2, 32, _mm256_fmadd_ps, __attribute__((target("avx2,fma"))));
+MULTIPLY_ADDS(avx512, 64, _mm512_fmadd_ps, __attribute__((target("avx512f"))));
 #endif
 
-    int main(void) {
+int main(void) {
   const char *isa = "baseline";
   double (*work)(void) = baseline, flops = 0, bytes = 0;
 #ifdef __x86_64__

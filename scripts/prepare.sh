@@ -60,7 +60,7 @@ need_build_tools() {
   [[ $(meson --version) != 0.* ]] || need_from_pip 'meson>=1.0'
 }
 
-optional_packages=(g++ gfortran cmake make libmetis-dev libscalapack-openmpi-dev)
+optional_packages=(g++ gfortran cmake make libmetis-dev libscalapack-openmpi-dev python3-matplotlib)
 need_test_tools() {
   need_build_tools
   need python3-pytest python3-numpy

@@ -11,6 +11,7 @@ import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from .launch import launch, local_cores, require_launcher
 from .projection import project
@@ -81,7 +82,7 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def settle(folder: Path, flags: dict[str, object], sizes: dict[str, int]) -> Study:
+def settle(folder: Path, flags: dict[str, Any], sizes: dict[str, int]) -> Study:
     """The folder's settings, amended by the flags."""
     before = load_study(folder)
     study = Study(**(vars(before) | flags | {"sizes": before.sizes | sizes}))

@@ -142,7 +142,7 @@ class Study:
     def points(self) -> list[Point]:
         shapes = list(product(self.modes, sorted(self.ranks), sorted(self.threads)))
         cases = [(work, layout) for work in self.work for layout in self.layouts_for(work)]
-        return list(dict.fromkeys(self.point(*case, *shape) for case in cases for shape in shapes))
+        return list(dict.fromkeys(self.point(work, layout, *shape) for work, layout in cases for shape in shapes))
 
     def runs_of(self, point: Point) -> list[Run]:
         return [Run(point, repeat) for repeat in range(1, 2 if point.work == "idle" else self.repeats + 1)]

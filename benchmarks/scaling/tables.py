@@ -52,7 +52,9 @@ def write_csv(path: Path, rows: list[Row]) -> None:
 
 def traffic_table(results: list[Result]) -> str:
     units = {"messages": 1, "bytes": KIB, "memory": MIB}
-    lines = ["| work | layout | mode | ranks x threads | messages | formula | KiB sent | formula | MiB held | formula |"]
+    lines = [
+        "| work | layout | mode | ranks x threads | messages | formula | KiB sent | formula | MiB held | formula |"
+    ]
     lines.append("|---" * 4 + "|--:" * 6 + "|")
     for result in results:
         point = result.point

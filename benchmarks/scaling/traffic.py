@@ -104,7 +104,9 @@ class Traffic:
         self.bytes += total_bytes
         self.wire += total_bytes
 
-    def by_library(self, group: int, given_bytes: float, carried_bytes: float, sweeps: int = 1, times: float = 1) -> None:
+    def by_library(
+        self, group: int, given_bytes: float, carried_bytes: float, sweeps: int = 1, times: float = 1
+    ) -> None:
         """A collective of MPI's is booked as one message of the bytes given to it. A sweep takes log2(group) hops."""
         if group > 1:
             self.messages += times

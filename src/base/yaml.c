@@ -203,7 +203,7 @@ shale_status options_set(pool *pool, option *map, const char *path, const char *
   shale_status status = options_parse_document(pool, value, strlen(value), NULL, &parsed);
   if (status != SHALE_OK) return FAIL(status, "%s=%s: %s", path, value, shale_error_message());
   char *rest = pool_format(pool, "%s", path);
-  TRY(pool->status);
+  if (!rest || !parsed) return SHALE_ERROR_MEMORY;
   for (int depth = 0; rest; depth++) {
     if (depth == OPTIONS_DEPTH_LIMIT) return REFUSE("%s: past the limit of %d levels", path, OPTIONS_DEPTH_LIMIT);
     TRY(descend(pool, path, strsep(&rest, "."), &node));

@@ -42,7 +42,7 @@ shale_status comm_set_grid(comm *comm, int rows, int columns, bool column_major)
       if (comm->ranks % divisor == 0) rows = divisor;
     columns = comm->ranks / MAX(rows, 1);
   }
-  if ((int64_t)rows * columns != comm->ranks)
+  if (rows < 1 || columns < 1 || (int64_t)rows * columns != comm->ranks)
     return REFUSE("a %dx%d grid needs %lld ranks, but there are %d", rows, columns, (long long)rows * columns,
                   comm->ranks);
   comm->grid_rows = rows;

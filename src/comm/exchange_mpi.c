@@ -33,7 +33,7 @@ static void prepare_collective(mpi_exchange *s, pool *pool, const exchange *e, b
   /* Open MPI's nonblocking collectives take no device memory. */
   s->by_library = host && (s->parts > SMALL_GROUP || e->by_library) && bytes <= s->limit &&
                   (e->kind != EXCHANGE_REDUCE_SCATTER || e->operation == REDUCE_SUM);
-  s->one_round = e->kind == EXCHANGE_ALLREDUCE && bytes <= ONE_ROUND_BYTES / (s->parts - 1);
+  s->one_round = e->kind == EXCHANGE_ALLREDUCE && bytes <= ONE_ROUND_BYTES / MAX(s->parts - 1, 1);
   block largest = share_of(s, e, 0);
   s->requests = POOL_NEW(pool, MPI_Request, s->by_library ? 1 : 2 * count_chunks(s, largest) * (s->parts - 1));
   if (reduces(e)) s->scratch = pool_reserve(pool, s->by_library ? 1 : s->parts - 1, (size_t)block_bytes(largest));

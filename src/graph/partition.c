@@ -32,8 +32,10 @@ shale_status graph_balance(const graph_draft *draft, int parts, int64_t *starts)
     total += (double)work[bin];
   }
   int part = 1;
-  for (int64_t bin = 0; bin < bins; before += (double)work[bin++])
+  for (int64_t bin = 0; bin < bins; bin++) {
     while (part < parts && before + (double)work[bin] / 2 > total * part / parts) starts[part++] = bin << shift;
+    before += (double)work[bin];
+  }
   pool_drop(draft->pool, work);
   return SHALE_OK;
 }

@@ -40,9 +40,8 @@ static shale_status parse_tensor(const archive *self, json_t *entry, int64_t sta
   const json_t *shape = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
   json_int_t begin = extent_at(offsets, 0), end = extent_at(offsets, 1);
   tensor->type = json_string_value(json_object_get(entry, "dtype"));
-  bool valid = tensor->type && json_array_size(offsets) == 2 &&
-               json_is_array(shape) && json_array_size(shape) <= SOURCE_AXIS_LIMIT && begin >= 0 && end >= begin &&
-               end < INT64_MAX / 2;
+  bool valid = tensor->type && json_array_size(offsets) == 2 && json_is_array(shape) &&
+               json_array_size(shape) <= SOURCE_AXIS_LIMIT && begin >= 0 && end >= begin && end < INT64_MAX / 2;
   tensor->axes = valid ? (int)json_array_size(shape) : 0;
   for (int i = 0; i < tensor->axes; i++) tensor->shape[i] = extent_at(shape, i);
   tensor->count = shape_count(tensor->axes, tensor->shape);
@@ -88,7 +87,8 @@ static shale_status load_header(pool *pool, const archive *self, json_t **root, 
   TRY(input_read(self->input, 8, text, (int64_t)length));
   shale_status status = json_parse(pool, text, length, root);
   pool_drop(pool, text);
-  return status == SHALE_ERROR_INPUT ? REFUSE("%s: the header is damaged: %s", self->name, shale_error_message()) : status;
+  return status == SHALE_ERROR_INPUT ? REFUSE("%s: the header is damaged: %s", self->name, shale_error_message())
+                                     : status;
 }
 
 shale_status safetensors_parse(pool *pool, archive *self) {

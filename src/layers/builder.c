@@ -172,7 +172,7 @@ static layer *begin(shale_model *model, const option *given, options *reader) {
   const option *copy = option_copy(&model->pool, given ? given : &(option){.kind = OPTION_MAP});
   fault_keep(&model->fault, model->pool.status);
   if (!made || !copy) return NULL;
-  *made = (layer){.tensor = {model, made}, .options = copy, .weight_decay = NAN};
+  *made = (layer){.tensor = {model, made}, .name = "", .options = copy, .weight_decay = NAN};
   options_open(reader, copy);
   return made;
 }

@@ -18,7 +18,7 @@ shale_status runner_check(const runner *runner, const matrix *given, const char 
                           tensor_kind kind) {
   const shale_context *context = runner->model->context;
   int64_t columns = samples_layout(&runner->samples, &context->comm, kind, rows).columns.length;
-  if (kind == KIND_EDGE && runner->samples.graph->undirected)
+  if (kind == KIND_EDGE && runner->samples.graph && runner->samples.graph->undirected)
     return REFUSE("%s %d has a column for each edge, but an undirected graph's edges have no order", role, index);
   if (!given) return REFUSE("%s %d is NULL", role, index);
   if (given->context != context) return REFUSE("%s %d belongs to another context than the model", role, index);

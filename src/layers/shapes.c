@@ -41,7 +41,10 @@ static shale_status configure_reshape(layer *layer, options *reader) {
     else
       known *= (double)*extent;
   }
-  if (open && known > 0 && known <= (double)width) known *= (double)(*open = width / (int64_t)known);
+  if (open && known > 0 && known <= (double)width) {
+    *open = width / (int64_t)known;
+    known *= (double)*open;
+  }
   if (known != (double)width)
     return OPTION_REFUSE(node, "layer '%s': the shape holds %.0f features, but its input has %lld", layer->name, known,
                          (long long)width);

@@ -120,8 +120,7 @@ void graph_generate_nodes(const graph_set *set, bool class_ids) {
     }
     for (int64_t i = class; i < features.rows; i += count) block_set(features, i, j, block_get(features, i, j) + 1);
     for (int64_t i = 0; i < targets.rows; i++) block_set(targets, i, j, (double)(class_ids ? class : i == class));
-    for (int part = 0; part < PARTS; part++)
-      block_set(set->masks[part].local, 0, j, part == part_of(first + j));
+    for (int part = 0; part < PARTS; part++) block_set(set->masks[part].local, 0, j, part == part_of(first + j));
   }
 }
 

@@ -39,7 +39,7 @@ struct shale_trainer {
   matrix *input_handles; /* of the inputs' gradients */
   int64_t *target_rows;
   int unsettled;      /* steps since the host last read the ledger */
-  bool stocked; /* whether each of the runner's recordings has memory for a step's */
+  bool stocked;       /* whether each of the runner's recordings has memory for a step's */
   double *score_sums; /* on the host, and */
   block scored;       /* on the device: what an evaluation adds up */
 };

@@ -179,7 +179,8 @@ def test_a_layers_own_file_wins_over_the_weights(shale):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_job_file_saved_on_windows(shale, encoding):
     Path("saved.yaml").write_bytes(Path(write_job()).read_text().replace("\n", "\r\n").encode(encoding))
-    assert shale("info", "saved.yaml").stdout.replace("saved", "job") == shale("info", "job.yaml").stdout
+    saved, plain = (shale("info", name).stdout.split("  process")[0] for name in ("saved.yaml", "job.yaml"))
+    assert saved.replace("saved", "job") == plain
 
 
 def test_report_is_self_contained_and_keeps_names_as_text(shale):

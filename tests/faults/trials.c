@@ -26,6 +26,7 @@ static void complain(const char *what, const char *call) {
   inject_print_site();
 }
 
+// NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): the process is lost anyway
 static void report_signal(int number) {
   void *frames[16];
   if (write(STDERR_FILENO, title, strlen(title)) > 0 && rank == victim) inject_print_site();
@@ -33,6 +34,7 @@ static void report_signal(int number) {
   if (number == SIGALRM) sleep(1); /* until the other ranks have said where they wait */
   _exit(128 + number);
 }
+// NOLINTEND(bugprone-signal-handler,cert-sig30-c)
 
 static bool anywhere(int condition) {
   MPI_Allreduce(MPI_IN_PLACE, &condition, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);

@@ -66,13 +66,16 @@ TEST(large_matrices_go_in_rounds) {
 TEST(a_transpose_past_the_cache_keeps_every_entry) {
   enum { ROWS = 2101, COLUMNS = 1003 };
   if (strcmp(test_device(), "cpu") != 0) return;
-  shale_matrix *from = matrix_of(context, ROWS, COLUMNS, "row", NULL), *to = matrix_of(context, COLUMNS, ROWS, "root", NULL);
+  shale_matrix *from = matrix_of(context, ROWS, COLUMNS, "row", NULL),
+               *to = matrix_of(context, COLUMNS, ROWS, "root", NULL);
   double *entries = shale_matrix_data(from);
   for (int64_t i = 0, first = shale_matrix_global_index(from, SHALE_ROWS, 0); i < shale_matrix_local_rows(from); i++)
-    for (int64_t j = 0; j < COLUMNS; j++) entries[i + j * shale_matrix_stride(from)] = (double)((first + i) * COLUMNS + j);
+    for (int64_t j = 0; j < COLUMNS; j++)
+      entries[i + j * shale_matrix_stride(from)] = (double)((first + i) * COLUMNS + j);
   CHECK_OK(shale_matrix_transpose(from, to));
   entries = shale_matrix_data(to);
-  for (int64_t k = 0; k < shale_matrix_local_rows(to) * shale_matrix_local_columns(to); k++) CHECK(entries[k] == (double)k);
+  for (int64_t k = 0; k < shale_matrix_local_rows(to) * shale_matrix_local_columns(to); k++)
+    CHECK(entries[k] == (double)k);
   shale_matrix_destroy(from);
   shale_matrix_destroy(to);
 }

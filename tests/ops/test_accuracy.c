@@ -24,13 +24,13 @@ static long double soft_plus(long double x) { return fmaxl(x, 0) + log1pl(expl(-
 static const struct primitive {
   const char *name;
   long double (*unary)(long double), (*binary)(long double, long double);
-} primitives[] = {{"sqrt", sqrtl}, {"rsqrt", inverse_root}, {"exp", expl}, {"expm1", expm1l},
-                  {"log", logl}, {"log1p", log1pl}, {"sin", sinl}, {"cos", cosl},
-                  {"tan", tanl}, {"asin", asinl}, {"acos", acosl}, {"atan", atanl},
-                  {"sinh", sinhl}, {"cosh", coshl}, {"tanh", tanhl}, {"asinh", asinhl},
-                  {"acosh", acoshl}, {"atanh", atanhl}, {"erf", erfl}, {"erfinv", inverse_erf},
-                  {"sigmoid", logistic}, {"softplus", soft_plus}, {"round", rintl}, {"floor", floorl},
-                  {"ceil", ceill}, {"pow", NULL, powl}, {"atan2", NULL, atan2l}, {"fmod", NULL, fmodl}};
+} primitives[] = {{"sqrt", sqrtl},       {"rsqrt", inverse_root}, {"exp", expl},           {"expm1", expm1l},
+                  {"log", logl},         {"log1p", log1pl},       {"sin", sinl},           {"cos", cosl},
+                  {"tan", tanl},         {"asin", asinl},         {"acos", acosl},         {"atan", atanl},
+                  {"sinh", sinhl},       {"cosh", coshl},         {"tanh", tanhl},         {"asinh", asinhl},
+                  {"acosh", acoshl},     {"atanh", atanhl},       {"erf", erfl},           {"erfinv", inverse_erf},
+                  {"sigmoid", logistic}, {"softplus", soft_plus}, {"round", rintl},        {"floor", floorl},
+                  {"ceil", ceill},       {"pow", NULL, powl},     {"atan2", NULL, atan2l}, {"fmod", NULL, fmodl}};
 
 /* In turn: special values, any exponent, near 1, near where exp overflows or underflows, and everyday sizes. */
 static double draw(uint64_t *seed, int turn, bool single) {
@@ -70,7 +70,9 @@ static double sweep(shale_context *context, const struct primitive *f, shale_dty
     for (int i = 0; i < BATCH; i++) {
       double a = get(x[0], i, 0), b = get(x[1], i, 0), got = get(x[2], i, 0);
       double error = ulp_error(got, f->unary ? f->unary(a) : f->binary(a, b), dtype == SHALE_F32);
-      if (!(error <= 4)) test_fail(__FILE__, __LINE__, "%s in %s at %.17g, %.17g: %.17g is %g ULP out", text, dtype_name(dtype), a, b, got, error);
+      if (!(error <= 4))
+        test_fail(__FILE__, __LINE__, "%s in %s at %.17g, %.17g: %.17g is %g ULP out", text, dtype_name(dtype), a, b,
+                  got, error);
       worst = MAX(worst, error);
     }
   }

@@ -119,7 +119,8 @@ TEST(map_runs_a_program_with_the_most_places) {
   for (int n = 0; n < 3; n++) x[n] = random_block(&pool, &seed, SHALE_F32, n == 1 ? 1 : 47, 5, true);
   run_map(context, p, x, x + 2);
   for (int j = 0; j < 5; j++)
-    for (int i = 0; i < 47; i++) CHECK(get(x[2], i, j) == get(x[0], i, j) + get(x[1], i, j) + TERMS * (TERMS + 1) / 2.0);
+    for (int i = 0; i < 47; i++)
+      CHECK(get(x[2], i, j) == get(x[0], i, j) + get(x[1], i, j) + TERMS * (TERMS + 1) / 2.0);
   (void)snprintf(text + strlen(text), 8, "+0.5");
   CHECK_REFUSED(program_compile(&pool, NULL, text, 2, &p), "the limit is 512");
   pool_release(&pool);

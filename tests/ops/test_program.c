@@ -64,8 +64,10 @@ TEST(expressions_have_exact_values_and_gradients) {
   for (int dtype = SHALE_F32; dtype <= SHALE_F64; dtype++)
     for (int i = 0; i < COUNT(rows); i++) {
       outcome got = evaluate(context, dtype, rows[i].text, rows[i].a, rows[i].b), want = rows[i].want;
-      if (!same(got.value, want.value) || !same(got.gradient[0], want.gradient[0]) || !same(got.gradient[1], want.gradient[1]))
-        test_fail(__FILE__, __LINE__, "%s gives %g, with gradients %g and %g", rows[i].text, got.value, got.gradient[0], got.gradient[1]);
+      if (!same(got.value, want.value) || !same(got.gradient[0], want.gradient[0]) ||
+          !same(got.gradient[1], want.gradient[1]))
+        test_fail(__FILE__, __LINE__, "%s gives %g, with gradients %g and %g", rows[i].text, got.value, got.gradient[0],
+                  got.gradient[1]);
     }
 }
 
@@ -96,8 +98,12 @@ TEST(activations_match_their_definitions) {
 
 static const char *random_expression(pool *pool, uint64_t *seed, int depth) {
   static const char *const leaves[] = {"a", "b", "a", "b", "0.75"};
-  static const char *const forms[] = {"(%s + %s)", "(%s - %s)", "(%s * %s)", "tanh(%s) / (2 + sin(%s))",
-                                      "where(a > b, %s, %s)", "sigmoid(%s * gelu(%s))"};
+  static const char *const forms[] = {"(%s + %s)",
+                                      "(%s - %s)",
+                                      "(%s * %s)",
+                                      "tanh(%s) / (2 + sin(%s))",
+                                      "where(a > b, %s, %s)",
+                                      "sigmoid(%s * gelu(%s))"};
   if (depth == 0) return leaves[test_below(seed, COUNT(leaves))];
   const char *first = random_expression(pool, seed, depth - 1);
   const char *second = test_below(seed, 4) ? random_expression(pool, seed, (int)test_below(seed, depth)) : first;
@@ -160,7 +166,8 @@ TEST(syntax_errors_point_at_their_column) {
   };
   pool pool = {0};
   const program *p = NULL;
-  for (int i = 0; i < COUNT(rows); i++) CHECK_REFUSED(program_compile_public(&pool, NULL, rows[i][0], 2, &p), rows[i][1]);
+  for (int i = 0; i < COUNT(rows); i++)
+    CHECK_REFUSED(program_compile_public(&pool, NULL, rows[i][0], 2, &p), rows[i][1]);
   CHECK_REFUSED(program_compile(&pool, NULL, "$4", 0, &p), "found '$'");
   CHECK_REFUSED(program_compile(&pool, NULL, "a", PROGRAM_INPUT_LIMIT + 1, &p), "0 to 26 inputs");
   pool_release(&pool);

@@ -8,7 +8,8 @@ SHALE_BINARY(lopsided, a * b, b, g * b, none, g)
 // clang-format on
 
 TEST(every_built_in_gradient_matches_finite_differences) {
-  for (int i = 0; i < OPERATOR_where; i++) CHECK_OK(shale_operator_check(context, shale_operator_name(context, i), NULL));
+  for (int i = 0; i < OPERATOR_where; i++)
+    CHECK_OK(shale_operator_check(context, shale_operator_name(context, i), NULL));
 }
 
 TEST(a_registered_operator_works_in_expressions) {

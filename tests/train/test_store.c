@@ -1,8 +1,5 @@
 /* Model files, checkpoints and normalisation, from C. */
-#include "support/test.h"
-
-#include <math.h>
-#include <shale/trainer.h>
+#include "support/models.h"
 
 enum { WIDTH = 6, SAMPLES = 19, OUTPUTS = 2 };
 
@@ -131,7 +128,8 @@ TEST(store_loads_every_weight_or_those_that_a_file_has) {
   char own_file[600];
   const char *paths[] = {test_path("ones.safetensors"), test_path("zeros.safetensors")};
   for (int i = 0; i < 2; i++) {
-    shale_model *model = model_from(context, NULL, 2, LAYERS(i ? "type: dense, units: 2, init: zeros" : "type: dense, units: 2, init: ones"));
+    shale_model *model = model_from(
+        context, NULL, 2, LAYERS(i ? "type: dense, units: 2, init: zeros" : "type: dense, units: 2, init: ones"));
     CHECK_OK(shale_model_save(model, paths[i]));
     shale_model_destroy(model);
   }

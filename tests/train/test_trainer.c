@@ -87,7 +87,8 @@ TEST(a_failed_step_leaves_batch_norm_usable) {
   shale_matrix *x = matrix_from(context, 1, 3, (double[]){1, 2, NAN});
   shale_status status = shale_trainer_step(trainer, NULL, &x, &x);
   CHECK((status == SHALE_OK ? shale_trainer_end_epoch(trainer) : status) == SHALE_ERROR_NUMERIC);
-  CHECK(entry_of(weight_of(model, "0.running_mean"), 0, 0) == 0 && entry_of(weight_of(model, "0.running_var"), 0, 0) == 1);
+  CHECK(entry_of(weight_of(model, "0.running_mean"), 0, 0) == 0 &&
+        entry_of(weight_of(model, "0.running_var"), 0, 0) == 1);
   shale_trainer_destroy(trainer);
   shale_model_destroy(model);
   DESTROY(x);
@@ -97,7 +98,8 @@ TEST(normalization_refuses_classes_and_foreign_samples) {
   shale_context *alone = context_alone();
   shale_model *model = model_from(context, NULL, 2, LAYERS("type: dense, units: 2"));
   shale_trainer *trainer = trainer_for(model, "loss: cross_entropy");
-  shale_matrix *x = normal_matrix(context, 2, 5, 1), *y = label_matrix(context, 2, 5, 2), *foreign = normal_matrix(alone, 2, 5, 1);
+  shale_matrix *x = normal_matrix(context, 2, 5, 1), *y = label_matrix(context, 2, 5, 2),
+               *foreign = normal_matrix(alone, 2, 5, 1);
   CHECK_REFUSED(shale_model_fit_normalization(model, "input", foreign, NULL), "another context");
   CHECK_OK(shale_model_fit_normalization(model, "output", x, NULL));
   CHECK_REFUSED(shale_trainer_step(trainer, NULL, &x, &y), "for regression");

@@ -106,14 +106,17 @@ static void copy_tile(const copy_work *work, block from, block to, copy_loop *lo
 
   sheet = (copy_sheet){strip, block_data(to), runs, inner, outer};
   sheet.run_count = find_runs(identity, 0, work->to_rows, w.row, &w.rows, runs);
-  const bool streams = loop == copy_loop_for(from.dtype, from.dtype, false) && block_entries(to) * size >= STREAMED_BYTES &&
-                       suits_streaming(&sheet, w.rows);
+  const bool streams = loop == copy_loop_for(from.dtype, from.dtype, false) &&
+                       block_entries(to) * size >= STREAMED_BYTES && suits_streaming(&sheet, w.rows);
   list_offsets(identity, 0, STRIP_COLUMNS, strip_stride, inner);
   for (int64_t j = 0; j < w.columns; j += STRIP_COLUMNS) {
     sheet.columns = (int)MIN(STRIP_COLUMNS, w.columns - j);
     copy_transpose(tile + j * size, tile_stride, sheet.columns, (int)w.rows, (size_t)size, strip, strip_stride);
     list_offsets(work->to_columns, w.column + j, sheet.columns, to.stride, outer);
-    if (streams) copy_streaming(&sheet, to.dtype); else loop(&sheet);
+    if (streams)
+      copy_streaming(&sheet, to.dtype);
+    else
+      loop(&sheet);
   }
 }
 

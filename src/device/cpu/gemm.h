@@ -40,7 +40,7 @@ typedef struct {
   real *packed; /* room for a transposed B */
 } product;
 
-void INSTANCE(gemm_dense)(const product *p);
+void INSTANCE(gemm_dense)(const product *block);
 
 /* Returns false, with nothing done, if B has too few zeros for skipping them to pay. */
 bool INSTANCE(gemm_sparse)(const product *p);

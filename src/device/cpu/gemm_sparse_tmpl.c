@@ -144,40 +144,51 @@ static __attribute__((noinline)) void run_pass(const pass *s, b_state state) {
   }
 }
 
-static __attribute__((noinline)) void multiply_strips(const product *p) {
-  _Alignas(64) real panel[RUN * STRIP_ROWS], partial[BLOCK_COLUMNS * STRIP_ROWS];
-  _Alignas(64) real bias[STRIP_ROWS] = {0}, zeros[STRIP_ROWS] = {0};
+typedef struct {
+  _Alignas(64) real panel[RUN * STRIP_ROWS], partial[BLOCK_COLUMNS * STRIP_ROWS], bias[STRIP_ROWS], zeros[STRIP_ROWS];
   marks marks;
+} scratch;
+
+/* The rows of C from `i`. A whole strip's last pass writes C; one with fewer rows leaves its sums in `partial`. */
+static void multiply_strip(const product *p, scratch *room, int64_t i, int64_t rows) {
   const bool grouped = p->b.down != 1;
-  if (grouped) pack_and_mark(p, p->packed, marks);
-  for (int64_t i = 0; i < p->rows; i += STRIP_ROWS) {
-    const int64_t rows = MIN(STRIP_ROWS, p->rows - i);
-    const strip c = {p->c + i, p->c_stride}, held = {partial, STRIP_ROWS}, none = {zeros, 0};
-    if (p->bias) memcpy(bias, p->bias + i, (size_t)rows * sizeof(real));
-    for (int64_t k = 0; k < p->depth; k += RUN) {
-      const int64_t depth = MIN(RUN, p->depth - k);
-      const bool last = k + depth == p->depth, direct = last && rows == STRIP_ROWS;
-      const strided below = i + rows < p->rows ? strided_at(p->a, i + rows, 0) : strided_at(p->a, 0, p->depth);
-      pack_panel(panel, STRIP_ROWS, strided_at(p->a, i, k), rows, depth);
-      const pass s = {.panel = panel,
-                      .b = grouped ? p->packed + k * LINE : p->b.data + k,
-                      .b_stride = grouped ? p->depth : p->b.across,
-                      .columns = p->columns,
-                      .depth = depth,
-                      .marks = marks[k / RUN],
-                      .always = is_finite(panel, depth) ? 0 : all_of(depth),
-                      .from = k == 0 ? (strip){bias, 0} : held,
-                      .onto = direct ? (p->add ? c : none) : (strip){0},
-                      .to = direct ? c : held,
-                      .next = last ? below : strided_at(p->a, i, k + RUN)};
-      run_pass(&s, grouped ? B_GROUPED : i == 0 ? B_UNMARKED : B_MARKED);
+  const strip c = {p->c + i, p->c_stride}, held = {room->partial, STRIP_ROWS}, zeros = {room->zeros, 0};
+  const strided below = i + rows < p->rows ? strided_at(p->a, i + rows, 0) : strided_at(p->a, 0, p->depth);
+  if (p->bias) memcpy(room->bias, p->bias + i, (size_t)rows * sizeof(real));
+  for (int64_t k = 0; k < p->depth; k += RUN) {
+    const int64_t depth = MIN(RUN, p->depth - k);
+    const bool last = k + depth == p->depth;
+    pack_panel(room->panel, STRIP_ROWS, strided_at(p->a, i, k), rows, depth);
+    pass s = {.panel = room->panel,
+              .b = grouped ? p->packed + k * LINE : p->b.data + k,
+              .b_stride = grouped ? p->depth : p->b.across,
+              .columns = p->columns,
+              .depth = depth,
+              .marks = room->marks[k / RUN],
+              .always = is_finite(room->panel, depth) ? 0 : all_of(depth),
+              .from = k == 0 ? (strip){room->bias, 0} : held,
+              .to = held,
+              .next = last ? below : strided_at(p->a, i, k + RUN)};
+    if (last && rows == STRIP_ROWS) {
+      s.onto = p->add ? c : zeros;
+      s.to = c;
     }
-    for (int64_t j = 0; rows < STRIP_ROWS && j < p->columns; j++) {
-      real *to = c.data + j * c.stride;
-      const real *sums = partial + j * STRIP_ROWS, *onto = p->add ? to : zeros;
+    run_pass(&s, grouped ? B_GROUPED : i == 0 ? B_UNMARKED : B_MARKED);
+  }
+}
+
+static __attribute__((noinline)) void multiply_strips(const product *p) {
+  scratch room;
+  memset(room.bias, 0, sizeof room.bias);
+  memset(room.zeros, 0, sizeof room.zeros);
+  if (p->b.down != 1) pack_and_mark(p, p->packed, room.marks);
+  for (int64_t i = 0; i < p->rows; i += STRIP_ROWS) multiply_strip(p, &room, i, MIN(STRIP_ROWS, p->rows - i));
+  const int64_t rest = p->rows % STRIP_ROWS;
+  for (int64_t j = 0; rest > 0 && j < p->columns; j++) {
+    real *to = p->c + p->rows - rest + j * p->c_stride;
+    const real *sums = room.partial + j * STRIP_ROWS, *onto = p->add ? to : room.zeros;
 #pragma omp simd
-      for (int64_t r = 0; r < rows; r++) to[r] = sums[r] + onto[r];
-    }
+    for (int64_t i = 0; i < rest; i++) to[i] = sums[i] + onto[i];
   }
 }
 

@@ -207,7 +207,8 @@ void INSTANCE(cpu_random)(const device *device, const kernel *kernel, window win
   t.scale = (real)random_dropout_scale(t.work.first);
   if (t.work.rows.period == 0 && block_is_given(t.in[RANDOM_INPUT]) && !block_is_given(t.in[RANDOM_ROWS]))
     drop_runs(&t, &g, window);
-  else if (is_dense_row(t.in[RANDOM_INPUT]) && is_dense_row(t.in[RANDOM_IDS]) && is_dense_row(t.in[RANDOM_ROWS]) && is_dense_row(t.out))
+  else if (is_dense_row(t.in[RANDOM_INPUT]) && is_dense_row(t.in[RANDOM_IDS]) && is_dense_row(t.in[RANDOM_ROWS]) &&
+           is_dense_row(t.out))
     drop_entries(&t, &g, window);
   else
     draw_window(RANDOM_DROPOUT, &t, &g, window);

@@ -197,7 +197,7 @@ static void compare_list(batch *b, int64_t j, bool resume) {
     prefetch_panel(b, e);
     if (operation == SEGMENT_MAX) {
 #pragma omp simd
-      for (int64_t i = 0; i < rows; i++) tile[i] = (x[i] > tile[i]) | (x[i] != x[i]) ? x[i] : tile[i];
+      for (int64_t i = 0; i < rows; i++) tile[i] = ((x[i] > tile[i]) | (x[i] != x[i])) ? x[i] : tile[i];
       continue;
     }
     const real *own = column_of(k->in[SEGMENT_OWN], b->column + j) + b->row;
