@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)")
     parser.add_argument("--build", type=Path, default=Path(__file__).parent.parent / "build")
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each contestant; the median counts")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant; the median ratio counts")
     parser.add_argument("--cora", type=Path, help="a folder with Cora, as examples/cora/convert.py writes it")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):

@@ -29,9 +29,10 @@ class Network:
     widths: tuple[int, ...]
     batch: int
     dtype: str = "float32"
+    zeros: bool = True  # without them: centred inputs, and tanh in place of relu
 
     def __str__(self) -> str:
-        return f"{'-'.join(map(str, self.widths))}, batch {self.batch}, {self.dtype}"
+        return f"{'-'.join(map(str, self.widths))}, batch {self.batch}, {self.dtype}" + ", no zeros" * (not self.zeros)
 
     def gigaflop(self) -> float:
         """Three products a layer, but the first needs no gradient of its input."""
@@ -39,11 +40,12 @@ class Network:
         return 2e-9 * len(samples()[0]) * (3 * sum(sizes) - sizes[0])
 
     def shale(self, race: Race, *flags: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> Contestant:
-        hidden = [{"type": "dense", "units": units, "activation": "relu"} for units in self.widths[1:-1]]
+        activation, scaling = ("relu", "max") if self.zeros else ("tanh", {"mean": 127.5, "std": 255})
+        hidden = [{"type": "dense", "units": units, "activation": activation} for units in self.widths[1:-1]]
         job = race.job(
             {
                 "dtype": self.dtype,
-                "data": {"train": {"features": str(IMAGES), "targets": str(LABELS)}, "normalize": "max"},
+                "data": {"train": {"features": str(IMAGES), "targets": str(LABELS)}, "normalize": scaling},
                 "model": [*hidden, {"type": "dense", "units": self.widths[-1]}],
                 "loss": "cross_entropy",
                 "optimizer": "adam",
@@ -56,7 +58,8 @@ class Network:
 
     def pytorch(self) -> dict[str, Contestant]:
         x, y = torch.tensor(samples()[0].astype(self.dtype)), torch.tensor(samples()[1])
-        model = pytorch.network(self.widths, torch.nn.ReLU(inplace=True)).to(x.dtype)
+        x -= 0 if self.zeros else 0.5
+        model = pytorch.network(self.widths, torch.nn.ReLU(inplace=True) if self.zeros else torch.nn.Tanh()).to(x.dtype)
         optimizer = torch.optim.Adam(model.parameters(), fused=True)
         pytorch.train_epoch(model, optimizer, x[:4096], y[:4096], self.batch)
         return pytorch.on_threads(
@@ -69,7 +72,7 @@ class Network:
 
         def loss(layers: Any, x: Any, y: Any) -> Any:
             for weight, bias in layers[:-1]:
-                x = jax.nn.relu(x @ weight + bias)
+                x = (jax.nn.relu if self.zeros else jnp.tanh)(x @ weight + bias)
             return -jnp.take_along_axis(jax.nn.log_softmax(x @ layers[-1][0] + layers[-1][1]), y[:, None], 1).mean()
 
         @jax.jit
@@ -88,7 +91,7 @@ class Network:
             return jax.lax.scan(step, state, batches)[0]
 
         random = np.random.default_rng(0)
-        x, y = map(jnp.asarray, samples())
+        x, y = jnp.asarray(samples()[0] - np.float32(0 if self.zeros else 0.5)), jnp.asarray(samples()[1])
         layers = [(jnp.asarray(random.uniform(-1, 1, (a, b)) / a**0.5), jnp.zeros(b)) for a, b in pairwise(self.widths)]
         zeros = jax.tree.map(jnp.zeros_like, layers)
 
@@ -104,5 +107,5 @@ SMALL, LARGE = Network((784, 256, 128, 10), 128), Network((784, 512, 512, 10), 2
 
 
 def run(race: Race) -> None:
-    for network in SMALL, LARGE:
+    for network in SMALL, LARGE, Network(SMALL.widths, SMALL.batch, zeros=False):
         race.against(f"epoch of {network}", network.shale(race), network.pytorch() | network.jax(), network.gigaflop())

@@ -10,4 +10,4 @@ def run(race: Race) -> None:
         size = row["size"]
         note = f"{2e-9 * size**3 / row['seconds']:.0f} GFLOP/s" if row["case"] == "matmul" else ""
         work = f"{row['case']} {size} x {size}, grid {row['grid']}, block {row['block']}"
-        race.report(work, row["seconds"], {row["peer"]: row["peer_seconds"]}, note)
+        race.report(work, [row["seconds"]], {row["peer"]: [row["peer_seconds"]]}, note)

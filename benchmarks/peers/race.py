@@ -2,12 +2,12 @@
 
 import json
 import os
-import statistics
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 CORES = len(os.sched_getaffinity(0))
@@ -24,7 +24,7 @@ def seconds_of(work: Callable[[], object], repeats: int = 1, calls: int = 1) -> 
         for _ in range(calls):
             work()
         times.append((time.perf_counter() - start) / calls)
-    return statistics.median(times)
+    return median(times)
 
 
 def in_units(seconds: float) -> str:
@@ -58,23 +58,27 @@ class Race:
         path.write_text(json.dumps(job))
         return path
 
-    def take_turns(self, contestants: Mapping[str, Contestant]) -> dict[str, float]:
+    def take_turns(self, contestants: Mapping[str, Contestant]) -> dict[str, list[float]]:
         times: dict[str, list[float]] = {name: [] for name in contestants}
         for _ in range(self.rounds):
             for name, turn in contestants.items():
                 times[name].append(turn())
                 time.sleep(0.05)  # its threads stop spinning
-        return {name: statistics.median(values) for name, values in times.items()}
+        return times
 
     def against(self, work: str, shale: Contestant, peers: Mapping[str, Contestant], gigaflop: float = 0) -> float:
         """Prints a row, and returns how many times as fast as the fastest peer Shale is."""
         times = self.take_turns({"Shale": shale, **peers})
         ours = times.pop("Shale")
-        return self.report(work, ours, times, f"{gigaflop / ours:.0f} GFLOP/s" if gigaflop else "")
+        return self.report(work, ours, times, f"{gigaflop / median(ours):.0f} GFLOP/s" if gigaflop else "")
 
     @staticmethod
-    def report(work: str, ours: float, peers: Mapping[str, float], note: str = "") -> float:
-        ratio = min(peers.values()) / ours
-        others = ", ".join(f"{name} {in_units(peers[name])}" for name in sorted(peers, key=peers.__getitem__))
-        print(f"{work:<52} {ratio:6.2f}x  Shale {in_units(ours)}{f' ({note})' if note else ''}; {others}", flush=True)
-        return ratio
+    def report(work: str, ours: Sequence[float], peers: Mapping[str, Sequence[float]], note: str = "") -> float:
+        """Ratios are taken round by round, since a shared machine drifts."""
+        ratios = min(([a / b for a, b in zip(times, ours)] for times in peers.values()), key=median)
+        others = ", ".join(f"{name} {in_units(median(times))}" for name, times in peers.items())
+        spread = f"{median(ratios):6.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(
+            f"{work:<52} {spread}  Shale {in_units(median(ours))}{f' ({note})' if note else ''}; {others}", flush=True
+        )
+        return median(ratios)

@@ -85,7 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
 def settle(folder: Path, flags: dict[str, Any], sizes: dict[str, int]) -> Study:
     """The folder's settings, amended by the flags."""
     before = load_study(folder)
-    study = Study(**(vars(before) | flags | {"sizes": before.sizes | sizes}))
+    study = replace(before, sizes=before.sizes | sizes, **flags)
     for name in FIXED if any(folder.glob("runs/*.json")) or any(folder.glob("slurm/*.sbatch")) else ():
         if getattr(study, name) != getattr(before, name):
             raise StudyError(f"{folder} has runs with --{name} {getattr(before, name)}; use another folder")

@@ -53,7 +53,7 @@ static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; 
 /* Interleaves the low or the high halves of each 16 bytes of two vectors. */
 ALWAYS_INLINE vector zip(vector a, vector b, const int half) {
   vector result;
-#pragma GCC unroll 16
+  UNROLLED
   for (int i = 0; i < LANES; i++) result[i] = (i % 2 ? b : a)[i / SQUARE * SQUARE + half * SQUARE / 2 + i % SQUARE / 2];
   return result;
 }
@@ -61,17 +61,17 @@ ALWAYS_INLINE vector zip(vector a, vector b, const int half) {
 /* Turns SQUARE runs of LANES entries into LANES runs of SQUARE. */
 ALWAYS_INLINE void transpose_squares(const real *from, int64_t from_stride, real *to, const int64_t to_stride) {
   vector v[SQUARE];
-#pragma GCC unroll 4
+  UNROLLED
   for (int i = 0; i < SQUARE; i++) v[i] = vector_load(from + i * from_stride);
-#pragma GCC unroll 2
+  UNROLLED
   for (int round = 1; round < SQUARE; round *= 2) {
     vector zipped[SQUARE];
-#pragma GCC unroll 4
+    UNROLLED
     for (int i = 0; i < SQUARE; i++) zipped[i] = zip(v[i / 2], v[i / 2 + SQUARE / 2], i % 2);
-#pragma GCC unroll 4
+    UNROLLED
     for (int i = 0; i < SQUARE; i++) v[i] = zipped[i];
   }
-#pragma GCC unroll 16
+  UNROLLED
   for (int64_t k = 0; k < LANES; k++) memcpy(to + k * to_stride, (real *)&v[k % SQUARE] + k / SQUARE * SQUARE, 16);
 }
 
@@ -80,7 +80,7 @@ ALWAYS_INLINE void pack_panel(real *restrict panel, const int64_t height, stride
   if (rows < height) memset(panel, 0, (size_t)(depth * height) * sizeof(real));
   if (a.down == 1 && rows == height) {
     for (int64_t k = 0; k < depth; k++) {
-#pragma GCC unroll 8
+      UNROLLED
       for (int64_t i = 0; i < height; i += LANES)
         vector_store(panel + k * height + i, vector_load(a.data + k * a.across + i));
     }

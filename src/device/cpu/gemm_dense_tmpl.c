@@ -15,30 +15,31 @@ ALWAYS_INLINE void multiply_tile(const tile *t, int vectors, int columns) {
   const real *a = t->a.data, *b = t->b.data, *bias = t->bias;
   const int64_t a_step = t->a.across, b_step = t->b.down, b_stride = t->b.across, c_stride = t->c_stride;
   real *c = t->c;
-#pragma GCC unroll 6
+  UNROLLED
   for (int j = 0; j < columns; j++) {
-#pragma GCC unroll 4
+    UNROLLED
     for (int v = 0; v < vectors; v++) {
       sum[j][v] = vector_load(bias + (int64_t)v * LANES);
       __builtin_prefetch(c + j * c_stride + (int64_t)v * LANES, 1);
     }
   }
-#pragma GCC unroll 2
+  /* Unrolled, this loop runs out of registers. */
+#pragma GCC unroll 1
   for (int64_t k = t->depth; k > 0; k--, a += a_step, b += b_step) {
     vector column[TILE_VECTORS];
-#pragma GCC unroll 4
+    UNROLLED
     for (int v = 0; v < vectors; v++) column[v] = vector_load(a + (int64_t)v * LANES);
-#pragma GCC unroll 6
+    UNROLLED
     for (int j = 0; j < columns; j++) {
       vector factor = vector_of(b[j * b_stride]);
-#pragma GCC unroll 4
+      UNROLLED
       for (int v = 0; v < vectors; v++) sum[j][v] = vector_multiply_add(column[v], factor, sum[j][v]);
     }
   }
   const bool add = t->add;
-#pragma GCC unroll 6
+  UNROLLED
   for (int j = 0; j < columns; j++) {
-#pragma GCC unroll 4
+    UNROLLED
     for (int v = 0; v < vectors; v++) {
       real *to = c + j * c_stride + (int64_t)v * LANES;
       vector_store(to, sum[j][v] + (add ? vector_load(to) : (vector){0}));

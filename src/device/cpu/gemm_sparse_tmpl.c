@@ -25,7 +25,7 @@ ALWAYS_INLINE uint64_t mark_run(const real *entries, int64_t count) {
   uint64_t bits = 0;
   int64_t k = 0;
   if (count >= RUN) {
-#pragma GCC unroll 16
+    UNROLLED
     for (; k < RUN; k += LANES) bits |= vector_nonzeros(vector_load(entries + k)) << k;
     return bits;
   }
@@ -55,7 +55,7 @@ static void pack_and_mark(const product *p, real *restrict packed, marks marks) 
     const real *row = p->b.data + k * p->b.down;
     for (int64_t j = 0; j < whole; j += LINE) {
       __builtin_prefetch(row + AHEAD * p->b.down + j);
-#pragma GCC unroll 4
+      UNROLLED
       for (int64_t i = 0; i < LINE; i += LANES)
         vector_store(packed + j * depth + k * LINE + i, vector_load(row + j + i));
     }
@@ -80,12 +80,12 @@ static void pack_and_mark(const product *p, real *restrict packed, marks marks) 
 static bool is_finite(const real *panel, int64_t depth) {
   vector sums[STRIP_VECTORS] = {0};
   for (int64_t k = 0; k < depth; k++) {
-#pragma GCC unroll 8
+    UNROLLED
     for (int64_t v = 0; v < STRIP_VECTORS; v++)
       sums[v] = vector_multiply_add(vector_load(panel + k * STRIP_ROWS + v * LANES), (vector){0}, sums[v]);
   }
   uint64_t spoilt = 0;
-#pragma GCC unroll 8
+  UNROLLED
   for (int v = 0; v < STRIP_VECTORS; v++) spoilt |= vector_nonzeros(sums[v]);
   return spoilt == 0;
 }
@@ -112,7 +112,7 @@ ALWAYS_INLINE void sweep(const pass s, const b_state state) {
     const real *b = s.b + (state == B_GROUPED ? (j & -LINE) * s.b_stride + (j & (LINE - 1)) : j * s.b_stride);
     real *to = s.to.data + j * s.to.stride;
     vector sums[STRIP_VECTORS];
-#pragma GCC unroll 8
+    UNROLLED
     for (int64_t v = 0; v < STRIP_VECTORS; v++) sums[v] = vector_load(s.from.data + j * s.from.stride + v * LANES);
     prefetch_panel(s.next, STRIP_ROWS, RUN, j, 1);
     if (state != B_GROUPED) prefetch_entries(b + AHEAD * s.b_stride, RUN);
@@ -123,15 +123,15 @@ ALWAYS_INLINE void sweep(const pass s, const b_state state) {
       const uint64_t k = (uint64_t)__builtin_ctzll(bits);
       const vector factor = vector_of(b[state == B_GROUPED ? k * LINE : k]);
       const real *column = s.panel + k * STRIP_ROWS;
-#pragma GCC unroll 8
+      UNROLLED
       for (int64_t v = 0; v < STRIP_VECTORS; v++)
         sums[v] = vector_multiply_add(vector_load(column + v * LANES), factor, sums[v]);
     }
     if (s.onto.data) {
-#pragma GCC unroll 8
+      UNROLLED
       for (int64_t v = 0; v < STRIP_VECTORS; v++) sums[v] += vector_load(s.onto.data + j * s.onto.stride + v * LANES);
     }
-#pragma GCC unroll 8
+    UNROLLED
     for (int64_t v = 0; v < STRIP_VECTORS; v++) vector_store(to + v * LANES, sums[v]);
   }
 }

@@ -131,7 +131,7 @@ ALWAYS_INLINE void sum_strips(batch *b, int64_t top, int64_t bottom, const int v
     for (int64_t i = top, end = b->ends[j]; i < bottom; i += (int64_t)vectors * LANES) {
       real *tile = b->tile + j * height + i;
       vector sums[STRIP_VECTORS];
-#pragma GCC unroll 8
+      UNROLLED
       for (int64_t v = 0; v < vectors; v++) sums[v] = resume ? vector_load(tile + v * LANES) : (vector){0};
       for (int64_t e = begin; e < end; e++) {
         const real *x = b->columns[e] + row + i;
@@ -139,14 +139,14 @@ ALWAYS_INLINE void sum_strips(batch *b, int64_t top, int64_t bottom, const int v
         const vector factor = vector_of(b->factors[e]);
         /* The last byte too, since a column need not start a cache line. */
         __builtin_prefetch((const void *)(later + (uintptr_t)vectors * VECTOR_BYTES - 1));
-#pragma GCC unroll 8
+        UNROLLED
         for (int64_t v = 0; v < vectors; v++) {
           if (v * VECTOR_BYTES % 64 == 0) __builtin_prefetch((const void *)(later + (uintptr_t)v * VECTOR_BYTES));
           vector term = part && v == vectors - 1 ? vector_load_part(x + v * LANES, part) : vector_load(x + v * LANES);
           sums[v] = vector_multiply_add(factor, term, sums[v]);
         }
       }
-#pragma GCC unroll 8
+      UNROLLED
       for (int64_t v = 0; v < vectors; v++) vector_store(tile + v * LANES, sums[v]);
     }
 }

@@ -24,6 +24,14 @@ typedef uint64_t real_bits;
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+/* Before a loop of up to 16 turns, whose count is known once it is inlined. Given a number, clang unrolls too late to
+ * keep an array in registers. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 /* VECTOR_BYTES comes from the build. Vectors need no alignment. */
 typedef real vector __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(real)), may_alias));
 typedef real_bits vector_bits __attribute__((vector_size(VECTOR_BYTES)));
@@ -33,13 +41,13 @@ typedef real_bits vector_bits __attribute__((vector_size(VECTOR_BYTES)));
 enum { LINE = 64 / sizeof(real) };
 
 ALWAYS_INLINE void prefetch_entries(const real *start, const int64_t count) {
-#pragma GCC unroll 8
+  UNROLLED
   for (int64_t i = 0; i < count; i += LINE) __builtin_prefetch(start + i);
 }
 
 /* The same for writing, which takes the lines from other cores' caches. */
 ALWAYS_INLINE void claim_entries(const real *start, const int64_t count) {
-#pragma GCC unroll 8
+  UNROLLED
   for (int64_t i = 0; i < count; i += LINE) __builtin_prefetch(start + i, 1);
 }
 

@@ -23,7 +23,7 @@ ALWAYS_INLINE void update_window(update_kind kind, const kernel *k, window w) {
     real *gradient = at[0], *weight = at[1], *first = at[2], *second = at[3];
     int64_t top = 0;
     for (; top + PIECE <= rows; top += PIECE) {
-#pragma GCC unroll 4
+      UNROLLED
       for (int b = 0; b < 4; b++) claim_entries(at[b] + top + ahead[b], PIECE);
 #pragma omp simd
       for (int64_t i = 0; i < PIECE; i++)
