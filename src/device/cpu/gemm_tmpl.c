@@ -7,7 +7,8 @@
 
 enum { EPILOGUE_ENTRIES = 4096 };
 
-/* A thread's rectangle, on the grid of threads that leaves each the least to multiply and to fetch. */
+/* A thread's rectangle, on the grid of threads that leaves each the least to multiply and to fetch. Whole
+ * columns win a near tie: they are contiguous, and a thread then keeps its samples from layer to layer. */
 static window share_of(int64_t rows, int64_t columns, int thread, int threads) {
   const int64_t down = divide_up(rows, TILE_ROWS), across = divide_up(columns, TILE_COLUMNS);
   int best = 1;
@@ -16,8 +17,9 @@ static window share_of(int64_t rows, int64_t columns, int thread, int threads) {
     if (threads % parts != 0) continue;
     int64_t height = divide_up(down, parts) * TILE_ROWS, width = divide_up(across, threads / parts) * TILE_COLUMNS;
     int64_t cost = height * (width + 8 * divide_up(width, BLOCK_COLUMNS)) + 8 * width;
-    if (cost < least) best = parts;
-    least = MIN(least, cost);
+    if (cost + cost / 8 >= least) continue;
+    best = parts;
+    least = cost;
   }
   const int row = thread % best, column = thread / best;
   window w = {.row = share_start(down, row, best) * TILE_ROWS,
