@@ -49,6 +49,6 @@ def run(race: Race) -> None:
         times = race.take_turns(
             {"Shale": shale(race, expression, 8192, 4096, 5), "copy": copy, "PyTorch": timed(work, 3)}
         )
-        share = statistics.median(a / 2 * streams / b for a, b in zip(times["copy"], times["Shale"]))
+        share = statistics.median(its / 2 * streams / ours for its, ours in zip(times["copy"], times["Shale"]))
         note = f"{streams * 2**27 / statistics.median(times['Shale']) / 1e9:.1f} GB/s, {share:.0%} of a copy's"
         race.report(f"{expression}, 32 M entries", times["Shale"], {"PyTorch": times["PyTorch"]}, note)
