@@ -9,7 +9,7 @@ enum {
   TILE_BYTES = 512,             /* of one of them */
   TILE_PITCH = TILE_BYTES + 64, /* not a power of two, which would crowd the cache's sets */
   STRIP_COLUMNS = 16,
-  STREAMED_RUN = 32 /* entries, on average, for it to pay */
+  STREAMED_RUN = 96 /* entries, on average, for it to pay */
 };
 
 static const selector identity = {0};

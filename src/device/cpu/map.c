@@ -168,7 +168,8 @@ static void run_body(mapper *m, window w) {
     run_body_tile(m, w, 0);
     return;
   }
-  int64_t capacity = divide_scratch(m, m->streamed ? STREAMED_TILE_BYTES : TILE_BYTES);
+  const bool one_input = __builtin_popcount(m->program->used) <= 1;
+  int64_t capacity = divide_scratch(m, m->streamed ? STREAMED_TILE_BYTES / (one_input ? 1 : 2) : TILE_BYTES);
   int64_t height = MIN(w.rows, capacity), width = capacity / height, end = w.row + w.rows;
   prepare_places(m, height);
   for (int64_t j = 0; j < w.columns; j += width)
