@@ -77,7 +77,7 @@ class Race:
         """Ratios are taken round by round, since a shared machine drifts."""
         ratios = min(([a / b for a, b in zip(times, ours)] for times in peers.values()), key=median)
         others = ", ".join(f"{name} {in_units(median(times))}" for name, times in peers.items())
-        spread = f"{median(ratios):6.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        spread = f"{median(ratios):6.2f}x" + f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(ratios) > 1)
         print(
             f"{work:<52} {spread}  Shale {in_units(median(ours))}{f' ({note})' if note else ''}; {others}", flush=True
         )

@@ -27,6 +27,8 @@ shale_status edge_file_open(pool *pool, shale_context *context, const char *path
   if (suffix && strcmp(suffix, ".lux") == 0) return comm_agree(&context->comm, open_lux(pool, file));
   TRY(source_open(pool, context, path, text, &file->source));
   const source *s = file->source;
+  if (s->table && s->input->size == 0)
+    return REFUSE("%s: the file is empty; expected edges, or a comment line for a graph with none", path);
   if (s->sparse) {
     file->edges = s->entries;
     file->nodes = s->rows;
