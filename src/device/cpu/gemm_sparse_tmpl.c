@@ -188,7 +188,7 @@ static __attribute__((noinline)) void multiply_strips(const product *p) {
     real *to = p->c + p->rows - rest + j * p->c_stride;
     const real *sums = room.partial + j * STRIP_ROWS, *onto = p->add ? to : room.zeros;
 #pragma omp simd
-    for (int64_t i = 0; i < rest; i++) to[i] = sums[i] + onto[i];
+    for (int64_t i = 0; i < rest; i++) to[i] = sums[i] + onto[i]; // NOLINT(clang-analyzer-core.*): the passes set them
   }
 }
 
