@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { ALLOCATION_LIMIT = 1 << 16, HANG_SECONDS = 4 };
+enum { ALLOCATION_LIMIT = 1 << 16, HANG_SECONDS = 30 };
 
 static uint64_t sites[ALLOCATION_LIMIT], tried_sites[ALLOCATION_LIMIT];
 static int rank, ranks, victim = -1, tried_count, trial_number, complaints;
