@@ -243,3 +243,27 @@ TEST(a_pass_of_many_windows_visits_every_sample_once) {
   shale_model_destroy(model);
   DESTROY(last, x, y);
 }
+
+static void drop_ones(shale_context *context, double *kept) {
+  shale_model *model = model_from(context, NULL, 64, LAYERS("type: dropout"));
+  shale_trainer *trainer = trainer_for(model, NULL);
+  shale_matrix *x = normal_matrix(context, 64, 2, 0);
+  CHECK_OK(shale_matrix_fill(x, 1));
+  CHECK_OK(shale_trainer_forward(trainer, NULL, &x, NULL, &x));
+  gather_all(x, kept);
+  shale_trainer_destroy(trainer);
+  shale_model_destroy(model);
+  DESTROY(x);
+}
+
+TEST(ranks_do_not_share_a_dropout_mask) {
+  double want[2 * 64], got[2 * 64];
+  int differences = 0;
+  shale_context *alone = context_alone();
+  drop_ones(alone, want);
+  drop_ones(context, got);
+  for (int i = 0; i < 2 * 64; i++) CHECK(got[i] == want[i]);
+  for (int i = 0; i < 64; i++) differences += got[i] != got[64 + i];
+  CHECK(differences > 16);
+  shale_context_destroy(alone);
+}
