@@ -24,6 +24,13 @@ SHALE_API shale_status shale_context_create_fortran(MPI_Fint communicator, const
 /* Destroy what was made on the context first. NULL is allowed. Collective. */
 SHALE_API void shale_context_destroy(shale_context *context);
 
+/* Called on every rank with a line on what a call passed over or doubted, such as a key that has no effect. `text`
+ * lasts for the call, and is not told again soon. It must not call Shale. */
+typedef void shale_warning_handler(void *user, const char *text);
+
+/* Without a handler, or with NULL, warnings are dropped. Local. */
+SHALE_API void shale_context_set_warning_handler(shale_context *context, shale_warning_handler *handler, void *user);
+
 /* This rank, the number of ranks, and this rank's threads. Local. */
 SHALE_API int shale_context_rank(const shale_context *context);
 SHALE_API int shale_context_ranks(const shale_context *context);

@@ -13,15 +13,18 @@ shale_status shale_error_set(shale_status status, const char *message) { return 
 
 const char *shale_version(void) { return SHALE_VERSION; }
 
+void error_blank_controls(char *line) {
+  for (; *line; line++)
+    if ((unsigned char)*line < ' ' || *line == 0x7f) *line = ' ';
+}
+
 void error_set(const char *format, ...) {
   char line[ERROR_CAPACITY];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(line, sizeof line, format, arguments);
   va_end(arguments);
-  /* Messages quote users' files, whose control characters must not reach a terminal or break the line. */
-  for (char *c = line; *c; c++)
-    if ((unsigned char)*c < ' ' || *c == 0x7f) *c = ' ';
+  error_blank_controls(line);
   memcpy(latest, line, strlen(line) + 1);
 }
 

@@ -22,6 +22,9 @@ enum { ERROR_CAPACITY = 1024 };
 /* Sets the message, as one line; the arguments may include the present message. */
 void error_set(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* Messages quote users' files, whose control characters must not reach a terminal or break the line. */
+void error_blank_controls(char *line);
+
 #define FAIL(status, ...) (error_set(__VA_ARGS__), (status))
 #define REFUSE(...) FAIL(SHALE_ERROR_INPUT, __VA_ARGS__)
 

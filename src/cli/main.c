@@ -45,6 +45,8 @@ static shale_status find_command(invocation *call, const char *name) {
   return cli_refuse(call, "%s or --help", call->message);
 }
 
+static void print_warning(void *call, const char *text) { cli_warn(call, "%s", text); }
+
 static shale_status run_command(invocation *call) {
   option_text options = {0};
   if (!call->command->asks_grid || call->operand_count == 0) cli_pass_flag(&options, call, "grid");
@@ -52,6 +54,7 @@ static shale_status run_command(invocation *call) {
   cli_pass_flag(&options, call, "device");
   shale_status status = shale_context_create(MPI_COMM_WORLD, options.text, &call->context);
   if (status != SHALE_OK) return status;
+  shale_context_set_warning_handler(call->context, print_warning, call);
   const char *advice = shale_context_property(call->context, "advice");
   if (advice && *advice) cli_warn(call, "%s", advice);
   return call->command->run(call);

@@ -3,6 +3,7 @@
 #define COMM_COMM_H
 
 #include "base/timer.h"
+#include "base/warning.h"
 #include "device/device.h"
 
 #include <mpi.h>
@@ -19,6 +20,7 @@ typedef struct comm {
   int64_t messages, bytes;
   double seconds[PHASES];
   fault fault;     /* this rank's, until the next agreement */
+  warnings warnings;
   bool checking;   /* SHALE_CHECK */
   void *transport; /* what exchanges of device memory need, made on first use */
 } comm;
@@ -48,6 +50,9 @@ static inline void comm_count(comm *c, int64_t bytes) {
   c->messages += c->ranks > 1;
   c->bytes += c->ranks > 1 ? bytes : 0;
 }
+
+/* A warning for the caller, in the words of a message. Uniform. */
+#define WARN(comm, ...) warnings_add(&(comm)->warnings, __VA_ARGS__)
 
 MPI_Datatype comm_datatype(shale_dtype dtype);
 

@@ -140,6 +140,10 @@ shale_status context_run(shale_context *context, bool collective) {
   return status;
 }
 
+void shale_context_set_warning_handler(shale_context *context, shale_warning_handler *handler, void *user) {
+  context->comm.warnings = (warnings){.handler = handler, .user = user};
+}
+
 int shale_context_rank(const shale_context *context) { return context->comm.rank; }
 
 int shale_context_ranks(const shale_context *context) { return context->comm.ranks; }

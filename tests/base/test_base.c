@@ -1,6 +1,8 @@
-/* Options, pools and Philox. */
+/* Options, pools, names, warnings and Philox. */
+#include "base/names.h"
 #include "base/options.h"
 #include "base/philox.h"
+#include "base/warning.h"
 #include "support/test.h"
 
 #include <string.h>
@@ -20,6 +22,26 @@ TEST(a_rewound_pool_reuses_its_memory) {
   CHECK(pool_allocate(&pool, 900, 8) == large && pool_allocate(&pool, 5, 8) == small);
   CHECK(!pool_allocate(&pool, INT64_MAX, 8) && pool.status == SHALE_ERROR_MEMORY);
   pool_release(&pool);
+}
+
+TEST(a_name_keeps_its_first_item_while_the_table_grows) {
+  pool pool = {0};
+  name_table table = {0};
+  int items[1000];
+  CHECK(!names_find(&table, "0"));
+  for (int i = 0; i < COUNT(items); i++) CHECK(names_add(&pool, &table, pool_format(&pool, "%d", i), &items[i]));
+  CHECK(names_add(&pool, &table, "7", &items[8]) == &items[7] && !names_find(&table, "1000"));
+  for (int i = 0; i < COUNT(items); i++) CHECK(names_find(&table, pool_format(&pool, "%d", i)) == &items[i]);
+  pool_release(&pool);
+}
+
+static void count_warning(void *count, const char *text) { *(int *)count += strchr(text, '\n') ? 100 : 1; }
+
+TEST(a_warning_is_one_line_and_is_told_once) {
+  int count = 0;
+  warnings list = {.handler = count_warning, .user = &count};
+  for (int i = 0; i < 10; i++) warnings_add(&list, "%s %d", "a\nb", i % 2);
+  CHECK(count == 2);
 }
 
 static shale_status read_job(const char *text, const char *path, const char *value, int64_t *epochs) {

@@ -14,7 +14,7 @@ static struct {
 } tests[256];
 static int test_count, rank;
 static const char *running = "start", *device = "cpu";
-static char folder[256];
+static char folder[256], warnings[8192];
 
 void test_register(const char *name, void (*body)(shale_context *)) {
   tests[test_count].name = name;
@@ -40,6 +40,17 @@ void test_near(const char *file, int line, const char *what, long double got, lo
 void test_refused(const char *file, int line, shale_status status, const char *words) {
   if (status != SHALE_ERROR_INPUT || !strstr(shale_error_message(), words))
     test_fail(file, line, "status %d and \"%s\", expected a refusal with \"%s\"", status, shale_error_message(), words);
+}
+
+static void keep_warning(void *user, const char *text) {
+  size_t length = strlen(warnings);
+  snprintf(warnings + length, sizeof warnings - length, "%s\n", text);
+}
+
+void test_warned(const char *file, int line, const char *words) {
+  if (words ? !strstr(warnings, words) : warnings[0] != '\0')
+    test_fail(file, line, "the warnings are \"%s\", expected \"%s\"", warnings, words ? words : "");
+  warnings[0] = '\0';
 }
 
 const char *test_device(void) { return device; }
@@ -87,6 +98,8 @@ int main(int argc, char **argv) {
     running = tests[i].name;
     shale_context *context = NULL;
     CHECK_OK(shale_context_create(MPI_COMM_WORLD, options, &context));
+    warnings[0] = '\0';
+    shale_context_set_warning_handler(context, keep_warning, NULL);
     double start = MPI_Wtime();
     tests[i].body(context);
     CHECK_OK(shale_context_synchronize(context));

@@ -22,6 +22,10 @@
 /* The call is refused as bad input, with a message that contains `words`. */
 #define CHECK_REFUSED(call, words) test_refused(__FILE__, __LINE__, call, words)
 
+/* A warning with these `words` was given since the test began, or since the last of these two checks; or none was. */
+#define CHECK_WARNED(words) test_warned(__FILE__, __LINE__, words)
+#define CHECK_QUIET() test_warned(__FILE__, __LINE__, NULL)
+
 /* "cpu" or "cuda". */
 const char *test_device(void);
 
@@ -35,6 +39,7 @@ int64_t test_below(uint64_t *state, int64_t bound);
 void test_register(const char *name, void (*body)(shale_context *));
 _Noreturn void test_fail(const char *file, int line, const char *format, ...) __attribute__((format(printf, 3, 4)));
 void test_near(const char *file, int line, const char *what, long double got, long double want, double tolerance);
+void test_warned(const char *file, int line, const char *words);
 void test_refused(const char *file, int line, shale_status status, const char *words);
 
 #endif
