@@ -1,6 +1,6 @@
 /* The one reader: opens a file in whichever format it has, and hands out its rows. */
 #include "io/array.h"
-#include "io/table.h"
+#include "io/text/table.h"
 
 #include <fenv.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Targets: class names, and the checks that they suit the loss and the model. */
 #include "train/data.h"
 
-#include "io/number.h"
+#include "io/text/number.h"
 
 #include <float.h>
 #include <inttypes.h>

@@ -4,8 +4,8 @@
 #define TESTS_FUZZ_TARGETS_H
 
 #include "io/format.h"
-#include "io/number.h"
-#include "io/table.h"
+#include "io/text/number.h"
+#include "io/text/table.h"
 #include "ops/program.h"
 
 #include <jansson.h>

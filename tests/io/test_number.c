@@ -1,6 +1,6 @@
 /* The number parser and printer, against the C library's. */
 #include "files.h"
-#include "io/number.h"
+#include "io/text/number.h"
 
 #include <stdio.h>
 #include <stdlib.h>

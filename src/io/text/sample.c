@@ -1,5 +1,5 @@
 /* The first rows of a text table, from which its separator and decimal mark are told. */
-#include "io/sample.h"
+#include "io/text/sample.h"
 
 #include <string.h>
 #include <strings.h>

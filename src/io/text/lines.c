@@ -1,5 +1,5 @@
 /* Text as lines, and a line as cells. */
-#include "io/lines.h"
+#include "io/text/lines.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Finds rows in text by their number: the ranks mark a part of the file each, and share the marks. */
-#include "io/table.h"
+#include "io/text/table.h"
 
 enum { MARK_SPACING = 1 << 18 };
 

@@ -1,7 +1,7 @@
 /* Matrix Market: a banner, the sizes, then one entry a line, with its place or in column order. */
 #include "io/element.h"
 #include "io/entries.h"
-#include "io/table.h"
+#include "io/text/table.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 /* Numbers in data files: read exactly and written shortly, in any locale. */
-#include "io/number.h"
+#include "io/text/number.h"
 
 #include "base/error.h"
 #include "base/text.h"

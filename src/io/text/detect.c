@@ -1,5 +1,5 @@
 /* Tells a table's titles, header and index from its rows. A line that may be data is never passed over in silence. */
-#include "io/sample.h"
+#include "io/text/sample.h"
 
 #include <string.h>
 #include <strings.h>

@@ -1,8 +1,8 @@
 /* Text tables: CSV and its kin, and columns set off by blanks. */
-#include "io/table.h"
+#include "io/text/table.h"
 
 #include "io/element.h"
-#include "io/sample.h"
+#include "io/text/sample.h"
 
 #include <stdio.h>
 #include <string.h>

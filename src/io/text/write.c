@@ -1,6 +1,6 @@
 /* Spells rows as a text table, perhaps after an id and a class name. */
 #include "io/element.h"
-#include "io/table.h"
+#include "io/text/table.h"
 
 #include <math.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef IO_SAMPLE_H
 #define IO_SAMPLE_H
 
-#include "io/table.h"
+#include "io/text/table.h"
 
 enum { SAMPLE_ROWS = 256 };
 

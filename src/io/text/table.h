@@ -3,8 +3,8 @@
 #define IO_TABLE_H
 
 #include "io/format.h"
-#include "io/lines.h"
-#include "io/number.h"
+#include "io/text/lines.h"
+#include "io/text/number.h"
 
 enum { TABLE_COLUMN_LIMIT = 1 << 22 };
 

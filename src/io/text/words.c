@@ -1,5 +1,5 @@
 /* Columns of words: class names, the parts of a split, and ids. */
-#include "io/table.h"
+#include "io/text/table.h"
 
 #include <stdio.h>
 #include <string.h>
