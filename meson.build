@@ -40,7 +40,7 @@ endif
 openmp = dependency('openmp')
 maths = [cc.find_library('m'), cc.find_library('mvec', required: false)]
 dependencies = [mpi, openmp, blas, metis, maths, dependency('yaml-0.1'), dependency('jansson'), dependency('zlib'),
-                cc.find_library('dl', required: false)]
+                dependency('libutf8proc'), cc.find_library('dl', required: false)]
 
 # ScaLAPACK must have been built on the same MPI, which Debian's package names show.
 open_mpi = cc.has_header_symbol('mpi.h', 'OPEN_MPI', dependencies: mpi)

@@ -20,6 +20,7 @@ provided() {
     libopenblas-openmp-dev) has_library openblas ;;
     libyaml-dev) has_library yaml-0.1 ;;
     libjansson-dev) has_library jansson ;;
+    libutf8proc-dev) has_library libutf8proc ;;
     zlib1g-dev) has_library zlib ;;
     libmetis-dev) has_header metis.h ;;
     libscalapack-openmpi-dev) has_library scalapack-openmpi || has_library scalapack ;;
@@ -56,7 +57,7 @@ need_from_pip() {
 
 need_build_tools() {
   need gcc libc6-dev pkg-config meson ninja-build openmpi-bin libopenmpi-dev libopenblas-openmp-dev libyaml-dev \
-    libjansson-dev zlib1g-dev
+    libjansson-dev libutf8proc-dev zlib1g-dev
   [[ $(meson --version) != 0.* ]] || need_from_pip 'meson>=1.0'
 }
 

@@ -1,7 +1,7 @@
 # The operators come first, since they take longest to compile.
 library_files = {
   'ops': ['builtin', 'check', 'differentiate', 'integer', 'parse', 'registry', 'schedule', 'tree'],
-  'base': ['error', 'json', 'memory', 'names', 'options', 'text', 'warning', 'yaml'],
+  'base': ['error', 'json', 'memory', 'names', 'options', 'text', 'unicode', 'warning', 'yaml'],
   'device': ['device', 'gpu'],
   'device/cpu': ['blas', 'copy', 'copy_loops', 'cpu', 'map', 'reduce'],
   'comm': ['comm', 'exchange', 'exchange_mpi', 'nccl'],

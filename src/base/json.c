@@ -2,6 +2,7 @@
 #include "base/json.h"
 
 #include "base/text.h"
+#include "base/unicode.h"
 
 #include <errno.h>
 #include <math.h>
@@ -36,17 +37,10 @@ json_t *json_put(pool *pool, json_t *container, const char *key, json_t *value) 
 json_t *json_from_real(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
 json_t *json_from_text(const char *text) {
-  errno = 0;
-  json_t *value = json_string(text);
-  unsigned char *encoded = value || errno == ENOMEM ? NULL : memory_allocate(2 * strlen(text) + 1);
-  if (!encoded) return value;
-  size_t length = 0;
-  for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-    if (*at >= 0x80) encoded[length++] = 0xC0 | *at >> 6;
-    encoded[length++] = *at < 0x80 ? *at : 0x80 | (*at & 0x3F);
-  }
-  value = json_stringn((const char *)encoded, length);
-  memory_release(encoded);
+  const size_t bytes = strlen(text);
+  char *utf8 = memory_allocate(2 * bytes + 1);
+  json_t *value = utf8 && unicode_copy(text, (int64_t)bytes, utf8) == SHALE_OK ? json_string(utf8) : NULL;
+  memory_release(utf8);
   return value;
 }
 

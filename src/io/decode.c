@@ -1,6 +1,8 @@
 /* Inputs that are decoded from their start: gzip, a zip member's deflate, and UTF-16. */
 #include "io/input.h"
 
+#include "base/unicode.h"
+
 #include <string.h>
 #include <zlib.h>
 
@@ -11,7 +13,8 @@ struct decoder {
   input input, *raw;
   shale_status (*step)(decoder *); /* refills `block`, and sets `ended` with the last one */
   int64_t raw_offset, start, held; /* `block` holds `held` bytes from `start` */
-  bool ended, gzip, big_endian, in_member;
+  bool ended, gzip, in_member;
+  const char *encoding;
   z_stream stream;
   uint32_t checksum, promised_checksum;
   unsigned char raw_block[RAW_BYTES], block[BLOCK_BYTES];
@@ -60,31 +63,26 @@ static shale_status step_inflate(decoder *self) {
   return self->ended && self->checksum != self->promised_checksum ? damaged(self, "its checksum differs") : SHALE_OK;
 }
 
-static int put_utf8(unsigned char *to, uint32_t code) {
-  static const unsigned char lead[] = {0, 0, 0xc0, 0xe0, 0xf0};
-  int size = 1 + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  for (int i = size - 1; i > 0; i--, code >>= 6) to[i] = 0x80 | (code & 0x3f);
-  to[0] = (unsigned char)(lead[size] | code);
-  return size;
-}
-
-static uint32_t unit_at(const decoder *self, int64_t at) {
-  return (uint32_t)(self->big_endian ? big_endian : little_endian)(self->raw_block + at, 2);
-}
-
 static shale_status step_utf16(decoder *self) {
-  int64_t got = 0, at = 0;
+  static const char replacement[] = "\xef\xbf\xbd";
+  int64_t got = 0;
   TRY(input_read_some(self->raw, self->raw_offset, self->raw_block, RAW_BYTES, &got));
   if (got % 2) return REFUSE("%s: the file is truncated inside a UTF-16 character", self->input.name);
   self->ended = got < RAW_BYTES;
-  /* The last unit of a block waits for the next, in case it is half of a pair. */
-  for (; at < (self->ended ? got : got - 2); at += 2) {
-    uint32_t code = unit_at(self, at);
-    if (code >> 10 == 0x36 && at + 2 < got && unit_at(self, at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit_at(self, at) & 0x3ff));
-    }
-    self->held += put_utf8(self->block + self->held, code >> 11 == 0x1b ? 0xfffd : code);
+  /* The last unit of a block may wait for the next, in case it is half of a pair. */
+  const int64_t due = self->ended ? got : got - 2;
+  int64_t at = 0;
+  while (at < due) {
+    conversion done;
+    TRY(unicode_convert(self->encoding, (char *)self->raw_block + at, got - at, (char *)self->block + self->held,
+                        &done));
+    at += done.read;
+    self->held += done.written;
+    if (at >= due) break;
+    /* Half of a pair on its own spoils a name, not the file. */
+    memcpy(self->block + self->held, replacement, sizeof replacement - 1);
+    self->held += sizeof replacement - 1;
+    at += 2;
   }
   self->raw_offset += at;
   return SHALE_OK;
@@ -174,6 +172,6 @@ input *input_from_deflate(pool *pool, input *packed, int64_t size, uint32_t chec
 input *input_from_utf16(pool *pool, input *encoded, bool big_endian) {
   decoder *self = decoder_create(pool, encoded, step_utf16);
   if (!self) return NULL;
-  self->big_endian = big_endian;
+  self->encoding = big_endian ? "UTF-16BE" : "UTF-16LE";
   return &self->input;
 }

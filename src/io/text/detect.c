@@ -258,7 +258,7 @@ static shale_status copy_names(const table *table, const text_line *line, int64_
   for (int64_t j = -skipped; j < count; j++) {
     if (!cells_next(&cursor, &c)) c = (cell){line->end, line->end};
     if (j < 0) continue;
-    cell_unquote(&c, text);
+    TRY(cell_unquote(&c, text));
     (*names)[j] = text;
     text += strlen(text) + 1;
   }

@@ -1,6 +1,8 @@
 /* Text as lines, and a line as cells. */
 #include "io/text/lines.h"
 
+#include "base/unicode.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -206,23 +208,13 @@ bool cells_next(cell_cursor *cursor, cell *result) {
   return true;
 }
 
-static bool is_utf8(const unsigned char *at, const unsigned char *end) {
-  while (at < end) {
-    int more = (*at >= 0xc0) + (*at >= 0xe0) + (*at >= 0xf0);
-    if ((*at >= 0x80 && *at < 0xc2) || *at > 0xf4 || end - at <= more) return false;
-    for (at++; more > 0; more--)
-      if (*at++ >> 6 != 2) return false;
-  }
-  return true;
-}
-
-void cell_unquote(const cell *cell, char *to) {
-  const unsigned char *at = (const unsigned char *)cell->begin, *end = (const unsigned char *)cell->end;
-  for (bool latin = !is_utf8(at, end); at < end; at++) {
-    bool widened = latin && *at >= 0x80;
-    if (widened) *to++ = (char)(0xc0 | *at >> 6);
-    *to++ = (char)(widened ? *at & 0xbf : *at);
-    at += cell->quoted && *at == '"' && at + 1 < end;
+shale_status cell_unquote(const cell *cell, char *to) {
+  TRY(unicode_copy(cell->begin, cell->end - cell->begin, to));
+  if (!cell->quoted) return SHALE_OK;
+  for (const char *at = to; *at; at++) {
+    *to++ = *at;
+    if (at[0] == '"' && at[1] == '"') at++;
   }
   *to = '\0';
+  return SHALE_OK;
 }

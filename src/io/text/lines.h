@@ -64,6 +64,6 @@ bool cells_next(cell_cursor *cursor, cell *cell);
 
 /* Writes a cell as a UTF-8 string, for which `to` needs twice its bytes and one more. Text that is not UTF-8 is taken
  * for Latin-1. */
-void cell_unquote(const cell *cell, char *to);
+shale_status cell_unquote(const cell *cell, char *to);
 
 #endif

@@ -100,7 +100,7 @@ shale_status table_word(table *table, int64_t column, const char **word) {
   const cell *c = &table->cells[table->lead + column];
   char *room = buffer_room(&table->word, 2 * (c->end - c->begin));
   if (!room) return SHALE_ERROR_MEMORY;
-  cell_unquote(c, room);
+  TRY(cell_unquote(c, room));
   *word = room;
   return *room ? SHALE_OK : refuse_empty(table, column);
 }
