@@ -22,6 +22,7 @@ SHALE_API shale_status shale_matrix_read(shale_context *context, const char *pat
  * formats also with .gz. The file appears whole or not at all. Options:
  *   transpose: true            a column of the matrix becomes a row of the file
  *   names: [a, b]              a table's column names
+ *   verbatim: true             no apostrophe before a name such as =x, which a spreadsheet would run as a formula
  *   name: NAME                 of the tensor in a safetensors file (default: matrix)
  * Collective. */
 SHALE_API shale_status shale_matrix_write(const shale_matrix *matrix, const char *path, const char *options);

@@ -65,6 +65,7 @@ SHALE_API shale_status shale_job_partition(shale_job *job, int parts, const char
  * path as for shale_model_load, whose options apply. Further options:
  *   edges: FILE, edge_features: FILE   for a model with graph layers
  *   id: COLUMN                         a table's column to carry along (default: the one named in training)
+ *   verbatim: true                     no apostrophe before an id or a name such as =x, as for shale_matrix_write
  *   separator, decimal, header, skip   as for shale_matrix_read
  * Collective. */
 SHALE_API shale_status shale_predict_file(shale_context *context, const char *model, const char *features,

@@ -1,4 +1,5 @@
 /* Builds option trees from YAML text, with libyaml, and turns them into JSON. */
+#include "base/names.h"
 #include "base/options.h"
 #include "base/text.h"
 
@@ -7,20 +8,27 @@
 #include <string.h>
 #include <yaml.h>
 
-typedef struct anchor {
-  const char *name;
+enum { MAP_KEY_LIMIT = 1000 };
+
+/* A later anchor of the same name takes its place. */
+typedef struct {
   const option *node;
-  struct anchor *next;
 } anchor;
 
 typedef struct {
-  pool *pool;
+  pool *pool, scratch;
   yaml_parser_t parser;
   yaml_event_t event;
   const char *file;
-  anchor *anchors;
+  name_table anchors;
   int nodes;
 } builder;
+
+/* A list or a map while it gains its children. */
+typedef struct {
+  option *node, **tail;
+  name_table keys;
+} container;
 
 static shale_status refuse_at(const builder *b, size_t line, shale_status status) {
   return option_locate(&(option){.file = b->file, .line = (int)line + 1}, status);
@@ -43,57 +51,102 @@ static bool admit(builder *b, const option *node, int depth) {
   return true;
 }
 
-static option **find_link(option *map, const char *key) {
-  option **link = &map->first;
-  while (*link && strcmp((*link)->key, key) != 0) link = &(*link)->next;
-  return link;
+static shale_status adopt(builder *b, container *to, option *child) {
+  if (child->key && to->node->count >= MAP_KEY_LIMIT)
+    return OPTION_REFUSE(child, "a mapping has more than %d keys", MAP_KEY_LIMIT);
+  if (child->key && !names_add(&b->scratch, &to->keys, child->key, child)) return SHALE_ERROR_MEMORY;
+  child->next = NULL;
+  *to->tail = child;
+  to->tail = &child->next;
+  to->node->count++;
+  return SHALE_OK;
 }
 
 /* YAML's "<<": takes over the entries of a map, or of a list of maps, that `map` does not have itself. */
-static shale_status merge(option *map, option *source) {
+static shale_status merge(builder *b, container *map, option *source) {
   if (source->kind == OPTION_SCALAR) return OPTION_REFUSE(source, "'<<' takes a mapping, not '%s'", source->text);
   for (option *entry = source->first, *next = NULL; entry; entry = next) {
     next = entry->next;
-    if (source->kind == OPTION_LIST) {
-      TRY(merge(map, entry));
-      continue;
-    }
-    option **link = find_link(map, entry->key);
-    if (*link) continue;
-    *link = entry;
-    entry->next = NULL;
-    map->count++;
+    if (source->kind == OPTION_LIST)
+      TRY(merge(b, map, entry));
+    else if (!names_find(&map->keys, entry->key))
+      TRY(adopt(b, map, entry));
   }
   return SHALE_OK;
 }
 
 static shale_status build(builder *b, int depth, option **result);
 
-static shale_status build_children(builder *b, int depth, option *node) {
-  option **tail = &node->first, *merged = NULL;
+static shale_status build_map(builder *b, int depth, container *map) {
+  option *merged = NULL;
   for (;;) {
     TRY(advance(b));
-    if (b->event.type == YAML_SEQUENCE_END_EVENT || b->event.type == YAML_MAPPING_END_EVENT) break;
+    if (b->event.type == YAML_MAPPING_END_EVENT) break;
     option *key = NULL, *value = NULL;
-    if (node->kind == OPTION_MAP) {
-      TRY(build(b, depth + 1, &key));
-      if (key->kind != OPTION_SCALAR) return OPTION_REFUSE(key, "a key must be a word, not a list or a mapping");
-      if (node->count >= 1000) return OPTION_REFUSE(key, "a mapping has more than 1000 keys");
-      if (*find_link(node, key->text)) return OPTION_REFUSE(key, "the key '%s' is given twice", key->text);
-      TRY(advance(b));
-    }
+    TRY(build(b, depth + 1, &key));
+    if (key->kind != OPTION_SCALAR) return OPTION_REFUSE(key, "a key must be a word, not a list or a mapping");
+    const bool merges = !key->quoted && strcmp(key->text, "<<") == 0;
+    if (merges ? merged : names_find(&map->keys, key->text))
+      return OPTION_REFUSE(key, "the key '%s' is given twice%s", key->text, merges ? "; write <<: [*a, *b]" : "");
+    TRY(advance(b));
     TRY(build(b, depth + 1, &value));
-    value->key = key ? key->text : NULL;
-    if (key) value->line = key->line;
-    if (key && !key->quoted && strcmp(key->text, "<<") == 0) {
+    value->key = key->text;
+    value->line = key->line;
+    if (merges)
       merged = value;
-      continue;
-    }
-    *tail = value;
-    tail = &value->next;
-    node->count++;
+    else
+      TRY(adopt(b, map, value));
   }
-  return merged ? merge(node, merged) : SHALE_OK;
+  return merged ? merge(b, map, merged) : SHALE_OK;
+}
+
+static size_t count_digits(const option *node) {
+  if (node->kind != OPTION_SCALAR || node->quoted) return 0;
+  const size_t digits = strspn(node->text, "0123456789");
+  return node->text[digits] ? 0 : digits;
+}
+
+/* Whether two items with only a comma between them were typed as one number, as in [1,000] or [0,05]. */
+static bool is_split_number(const option *before, const option *after) {
+  const size_t whole = count_digits(before);
+  return whole >= 1 && whole <= 3 && (whole == 1 || before->text[0] != '0') && count_digits(after) >= 2 &&
+         after->text[0] == '0';
+}
+
+static shale_status build_list(builder *b, int depth, container *list) {
+  for (const option *before = NULL;;) {
+    const size_t previous_end = b->event.end_mark.index;
+    TRY(advance(b));
+    if (b->event.type == YAML_SEQUENCE_END_EVENT) return SHALE_OK;
+    const bool adjoins = b->event.start_mark.index == previous_end + 1;
+    option *item = NULL;
+    TRY(build(b, depth + 1, &item));
+    if (before && adjoins && is_split_number(before, item))
+      return OPTION_REFUSE(item,
+                           "'%s,%s' is two items of a list; write one number without its comma, or two with a "
+                           "space after it",
+                           before->text, item->text);
+    item->key = NULL;
+    TRY(adopt(b, list, item));
+    before = item;
+  }
+}
+
+/* YAML's own tags change no text. Any other asks for something that would not be done, as "!include" does. */
+static shale_status take_tag(option *node, const char *tag) {
+  static const char standard[] = "tag:yaml.org,2002:";
+  if (!tag) return SHALE_OK;
+  if (strcmp(tag, "!") != 0 && strncmp(tag, standard, strlen(standard)) != 0)
+    return OPTION_REFUSE(node, "the tag '%s' has no meaning here; put a value that starts with '!' in quotes", tag);
+  if (strcmp(tag, "tag:yaml.org,2002:str") == 0) node->quoted = true;
+  return SHALE_OK;
+}
+
+static shale_status set_anchor(builder *b, const char *name, const option *node) {
+  anchor *fresh = POOL_NEW(&b->scratch, anchor, 1);
+  anchor *named = fresh ? names_add(&b->scratch, &b->anchors, name, fresh) : NULL;
+  if (named) named->node = option_copy(&b->scratch, node); /* a merge may take the original apart */
+  return b->scratch.status;
 }
 
 /* Builds the node that starts at the present event. */
@@ -103,7 +156,7 @@ static shale_status build(builder *b, int depth, option **result) {
   size_t line = event->start_mark.line;
   if (event->type == YAML_ALIAS_EVENT) {
     const char *name = (const char *)event->data.alias.anchor;
-    for (alias = b->anchors; alias && strcmp(alias->name, name) != 0;) alias = alias->next;
+    alias = names_find(&b->anchors, name);
     if (!alias) return refuse_at(b, line, REFUSE("'*%s' refers to no earlier '&%s'", name, name));
   }
   if (!admit(b, alias ? alias->node : NULL, depth))
@@ -117,20 +170,20 @@ static shale_status build(builder *b, int depth, option **result) {
   bool scalar = event->type == YAML_SCALAR_EVENT, list = event->type == YAML_SEQUENCE_START_EVENT;
   *node = (option){.kind = list ? OPTION_LIST : OPTION_MAP, .file = b->file, .line = (int)line + 1};
   const yaml_char_t *label = list ? event->data.sequence_start.anchor : event->data.mapping_start.anchor;
+  const yaml_char_t *tag = list ? event->data.sequence_start.tag : event->data.mapping_start.tag;
   if (scalar) {
     node->kind = OPTION_SCALAR;
     node->text = pool_format(b->pool, "%s", (const char *)event->data.scalar.value);
     node->quoted = event->data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
     label = event->data.scalar.anchor;
+    tag = event->data.scalar.tag;
   }
-  anchor named = {label ? pool_format(b->pool, "%s", (const char *)label) : NULL, node, NULL};
+  const char *name = label ? pool_format(&b->scratch, "%s", (const char *)label) : NULL;
   TRY(b->pool->status);
-  if (!scalar) TRY(build_children(b, depth, node));
-  if (!named.name) return SHALE_OK;
-  named.next = b->anchors;
-  named.node = option_copy(b->pool, node); /* a merge may take the original apart */
-  b->anchors = pool_copy(b->pool, &named, 1, sizeof named);
-  return b->pool->status;
+  TRY(b->scratch.status);
+  TRY(take_tag(node, (const char *)tag));
+  if (!scalar) TRY((list ? build_list : build_map)(b, depth, &(container){.node = node, .tail = &node->first}));
+  return name ? set_anchor(b, name, node) : SHALE_OK;
 }
 
 static shale_status build_document(builder *b, option **root) {
@@ -142,13 +195,15 @@ static shale_status build_document(builder *b, option **root) {
   }
   TRY(advance(b));
   TRY(build(b, 0, root));
-  TRY(advance(b));
-  TRY(advance(b));
-  if (b->event.type == YAML_STREAM_END_EVENT) return SHALE_OK;
-  size_t line = b->event.start_mark.line;
-  TRY(advance(b));
-  if (b->event.type == YAML_SCALAR_EVENT && b->event.data.scalar.length == 0) return SHALE_OK; /* a closing "---" */
-  return refuse_at(b, line, REFUSE("a second YAML document starts here; expected one"));
+  for (;;) { /* a closing "---" starts an empty document */
+    TRY(advance(b));
+    TRY(advance(b));
+    if (b->event.type == YAML_STREAM_END_EVENT) return SHALE_OK;
+    size_t line = b->event.start_mark.line;
+    TRY(advance(b));
+    if (b->event.type != YAML_SCALAR_EVENT || b->event.data.scalar.length > 0)
+      return refuse_at(b, line, REFUSE("a second YAML document starts here; expected one"));
+  }
 }
 
 shale_status options_parse_document(pool *pool, const char *text, size_t length, const char *file, option **root) {
@@ -159,6 +214,7 @@ shale_status options_parse_document(pool *pool, const char *text, size_t length,
   shale_status status = build_document(&b, root);
   yaml_event_delete(&b.event);
   yaml_parser_delete(&b.parser);
+  pool_release(&b.scratch);
   return status;
 }
 
@@ -171,6 +227,12 @@ shale_status options_parse(pool *pool, const char *text, option **map) {
   if (status == SHALE_ERROR_INPUT) return REFUSE("options \"%s\": %s", text, shale_error_message());
   if (status == SHALE_OK && (*map)->kind != OPTION_MAP) return REFUSE("options \"%s\": expected 'key: value'", text);
   return status;
+}
+
+static option **find_link(option *map, const char *key) {
+  option **link = &map->first;
+  while (*link && strcmp((*link)->key, key) != 0) link = &(*link)->next;
+  return link;
 }
 
 /* Steps from a list or a map to the child that `key` names; a map gains it if need be. */

@@ -1,6 +1,8 @@
 /* Reads tiles of a binary array, in C or Fortran order. */
 #include "io/array.h"
 
+#include <stdlib.h>
+
 enum { WINDOW_BYTES = 1 << 18, DIRECT_BYTES = 1 << 14 };
 
 /* Positions count values from the array's start. The window saves a system call for each short run. */
@@ -35,7 +37,6 @@ shale_status array_open(source *source, element type, int axes, const int64_t *s
 /* Values that are consecutive in the file, from entry (i, j) of the tile. */
 typedef struct {
   int64_t i, j, position, count, step;
-  int64_t line_position; /* of the start of their line, to which later runs may go back */
 } run;
 
 static shale_status refuse_value(const source *source, const tile *t, const run *r, int64_t index, const void *value) {
@@ -50,10 +51,10 @@ static shale_status refuse_value(const source *source, const tile *t, const run 
                 tile_column(t, j) + 1, element_phrase(self->type, value).text, element_complaint(t->dtype));
 }
 
-static shale_status slide_window(const source *source, int64_t position, int64_t line_position) {
+static shale_status slide_window(const source *source, int64_t position) {
   array *self = source->state;
   if (position >= self->window_first && position < self->window_first + self->window_count) return SHALE_OK;
-  self->window_first = position - line_position < self->window_capacity / 4 ? line_position : position;
+  self->window_first = position;
   int64_t count = MIN(self->window_capacity, self->count - self->window_first), size = self->type.size;
   self->window_count = 0;
   TRY(input_read(source->input, self->offset + self->window_first * size, self->window, count * size));
@@ -75,7 +76,7 @@ static shale_status read_run(const source *source, const tile *t, const run *r) 
     if (direct) {
       TRY(input_read(source->input, self->offset + position * size, to, count * size));
     } else {
-      TRY(slide_window(source, position, t->chosen.columns && !source->column_major ? r->line_position : position));
+      TRY(slide_window(source, position));
       from = self->window + (position - self->window_first) * size;
       count = MIN(count, self->window_first + self->window_count - position);
     }
@@ -95,26 +96,62 @@ static int64_t fortran_column(const source *source, int64_t column) {
   return stored;
 }
 
-static shale_status read_row(const source *source, const tile *t, int64_t i) {
-  int64_t start = (t->first_row + i) * source->columns;
-  for (int64_t j = 0, count = 0; j < t->count; j += count) {
-    count = t->chosen.columns ? 1 : t->count;
-    while (j + count < t->count && tile_column(t, j + count) == tile_column(t, j) + count) count++;
-    TRY(read_run(source, t, &(run){i, j, start + tile_column(t, j), count, t->column_step, start}));
+/* A column of a tile, and where it lies among the file's. */
+typedef struct {
+  int64_t stored, j;
+} placed_column;
+
+static int compare_places(const void *first, const void *second) {
+  const placed_column *a = first, *b = second;
+  if (a->stored != b->stored) return a->stored < b->stored ? -1 : 1;
+  return (a->j > b->j) - (a->j < b->j);
+}
+
+static shale_status read_row(const source *source, const tile *t, const placed_column *places, int64_t i) {
+  const int64_t start = (t->first_row + i) * source->columns;
+  for (int64_t k = 0, count = 0; k < t->count; k += count) {
+    const placed_column *first = &places[k];
+    for (count = 1; k + count < t->count; count++)
+      if (first[count].stored != first->stored + count || first[count].j != first->j + count) break;
+    TRY(read_run(
+        source, t,
+        &(run){.i = i, .j = first->j, .position = start + first->stored, .count = count, .step = t->column_step}));
+  }
+  return SHALE_OK;
+}
+
+/* Going back for a column would refill the window, or start a decoder afresh, so they are taken in the file's order. */
+static shale_status read_in_file_order(pool *scratch, const source *source, const tile *t) {
+  placed_column *places = pool_reserve(scratch, t->count, sizeof *places);
+  if (!places) return SHALE_ERROR_MEMORY;
+  for (int64_t j = 0; j < t->count; j++)
+    places[j] = (placed_column){
+        .stored = source->column_major ? fortran_column(source, tile_column(t, j)) : tile_column(t, j), .j = j};
+  qsort(places, (size_t)t->count, sizeof *places, compare_places);
+
+  if (!source->column_major) {
+    for (int64_t i = 0; i < t->rows; i++) TRY(read_row(source, t, places, i));
+    return SHALE_OK;
+  }
+  for (const placed_column *place = places; place < places + t->count; place++) {
+    const int64_t position = place->stored * source->rows + t->first_row;
+    TRY(read_run(source, t, &(run){.j = place->j, .position = position, .count = t->rows, .step = t->row_step}));
   }
   return SHALE_OK;
 }
 
 shale_status array_read(source *source, const tile *t) {
-  if (source->column_major) {
-    for (int64_t j = 0; j < t->count; j++) {
-      int64_t position = fortran_column(source, tile_column(t, j)) * source->rows + t->first_row;
-      TRY(read_run(source, t, &(run){0, j, position, t->rows, t->row_step}));
-    }
-    return SHALE_OK;
+  if (source->column_major || t->chosen.columns) {
+    pool scratch = {0};
+    shale_status status = read_in_file_order(&scratch, source, t);
+    pool_release(&scratch);
+    return status;
   }
-  if (!t->chosen.columns && t->count == source->columns && t->column_step == 1 && t->row_step == t->count)
-    return read_run(source, t, &(run){0, 0, t->first_row * t->count, t->rows * t->count, 1});
-  for (int64_t i = 0; i < t->rows; i++) TRY(read_row(source, t, i));
+  if (t->count == source->columns && t->column_step == 1 && t->row_step == t->count)
+    return read_run(source, t, &(run){.position = t->first_row * t->count, .count = t->rows * t->count, .step = 1});
+  for (int64_t i = 0; i < t->rows; i++) {
+    const int64_t position = (t->first_row + i) * source->columns + t->first;
+    TRY(read_run(source, t, &(run){.i = i, .position = position, .count = t->count, .step = t->column_step}));
+  }
   return SHALE_OK;
 }

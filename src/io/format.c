@@ -132,3 +132,9 @@ phrase names_phrase(const char *const *names, int64_t count) {
   }
   return result;
 }
+
+phrase nearest_phrase(const char *typed, const char *const *names, int64_t count) {
+  suggestion near = {.typed = typed};
+  for (int64_t i = 0; i < count; i++) suggestion_offer(&near, names[i]);
+  return suggestion_phrase(&near);
+}

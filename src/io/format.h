@@ -66,6 +66,9 @@ shale_status source_find(pool *pool, shale_context *context, const char *path, s
 /* Checks an array's extents, and sets the source's shape, rows and columns. */
 shale_status source_set_shape(source *source, int axes, const int64_t *shape);
 
+/* Prepares for source_match_name, once the columns have their names. Local. */
+shale_status source_index_names(source *source);
+
 /* Among the members of a file, finds the one that the source names, or the only one. */
 shale_status source_choose_member(const source *source, const char *const *names, int64_t count, int64_t *chosen);
 
@@ -78,8 +81,5 @@ static inline int64_t selection_count(const source *s, const selection *chosen) 
 
 /* The number of values in an array, or -1 if an extent is negative or the array beyond any memory. */
 int64_t shape_count(int axes, const int64_t *shape);
-
-/* Some of a list of names, as "a, b, c...". */
-phrase names_phrase(const char *const *names, int64_t count);
 
 #endif

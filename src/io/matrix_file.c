@@ -96,6 +96,7 @@ static shale_status parse_write(pool *pool, const matrix *from, const char *text
   TRY(open_options(pool, text, &reader));
   *transpose = options_flag(&reader, "transpose", false);
   *file = (sink_options){from->local.dtype, 2, .tensor = options_text(&reader, "name", NULL)};
+  file->verbatim = options_flag(&reader, "verbatim", false);
   file->shape[*transpose] = matrix_rows(from);
   file->shape[!*transpose] = matrix_columns(from);
   const option *header = options_node(&reader, "names");
@@ -114,6 +115,10 @@ static shale_status write_matrix(pool *pool, const matrix *from, const char *pat
   TRY(comm_agree(&from->context->comm, parse_write(pool, from, text, &settings, &transpose)));
   sink *file = NULL;
   TRY(sink_open(pool, from->context, path, &settings, &file));
+  if (settings.names && !sink_is_table(path))
+    WARN(&from->context->comm, "%s: names has no effect, since only a text table has a header", path);
+  if (settings.tensor && sink_format(file) != &safetensors_format)
+    WARN(&from->context->comm, "%s: name has no effect, since only a safetensors file names its tensor", path);
   TRY(sink_append(file, from, transpose));
   return sink_finish(file);
 }
@@ -142,7 +147,10 @@ static shale_status describe(shale_context *context, const char *path, const cha
   TRY(comm_agree(&context->comm, parse_describe(text->pool, settings, &table)));
   TRY(comm_agree(&context->comm, source_find(text->pool, context, path, &file)));
   buffer_print(text, "%s: %s\n", path, file->format->name);
-  if (file->format->describe && !file->member) return file->format->describe(file, text);
+  if (file->format->describe && !file->member) {
+    source_warn_of_options(&context->comm, path, file->format->name, &table);
+    return file->format->describe(file, text);
+  }
   TRY(source_open(text->pool, context, path, &table, &file));
   buffer_print(text, "  %" PRId64 " rows, %" PRId64 " columns", file->rows, file->columns);
   if (file->axes != 2) buffer_print(text, ", from the shape %s", shape_phrase(file->axes, file->shape).text);

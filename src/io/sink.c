@@ -13,8 +13,11 @@ struct sink {
   output *file;
   int64_t rows, columns; /* written so far; of each row */
   int64_t end;           /* of the header and all text so far */
+  int64_t guarded;
   buffer text, packed;
 };
+
+const format *sink_format(const sink *sink) { return sink->format; }
 
 bool sink_is_table(const char *path) {
   const format *found = NULL;
@@ -71,11 +74,15 @@ shale_status sink_open(pool *pool, shale_context *context, const char *path, con
   const source *ids = made.format == &table_format ? options->ids : NULL;
   if (ids && ids->input->decoded) TRY(source_open(pool, context, ids->name, &ids->options, &made.options.ids));
   TRY(output_open(pool, made.comm, path, &made.file));
+  if (options->verbatim && made.format != &table_format)
+    WARN(made.comm, "%s: verbatim has no effect, since the format is %s and not a text table", path, made.format->name);
+
+  sink *self = *result = pool_copy(pool, &made, 1, sizeof made);
+  TRY(comm_agree(made.comm, self ? SHALE_OK : SHALE_ERROR_MEMORY));
+  self->options.guarded = options->verbatim ? NULL : &self->guarded;
   bool first = made.comm->rank == 0;
-  shale_status status =
-      put_text(&made, first ? made.format->write_header(options, made.suffix, &made.text) : SHALE_OK, first);
-  *result = pool_copy(pool, &made, 1, sizeof made);
-  return comm_agree(made.comm, *result ? status : SHALE_ERROR_MEMORY);
+  shale_status status = first ? self->format->write_header(&self->options, self->suffix, &self->text) : SHALE_OK;
+  return comm_agree(self->comm, put_text(self, status, first));
 }
 
 shale_status sink_append(sink *sink, const matrix *from, bool transposed) {
@@ -100,7 +107,16 @@ shale_status sink_append(sink *sink, const matrix *from, bool transposed) {
 }
 
 shale_status sink_finish(sink *sink) {
-  if (sink->rows == sink->options.shape[0]) return output_commit(sink->file, NULL);
-  return REFUSE("%s: %" PRId64 " rows were written; expected %" PRId64, sink->file->name, sink->rows,
-                sink->options.shape[0]);
+  if (sink->rows != sink->options.shape[0])
+    return REFUSE("%s: %" PRId64 " rows were written; expected %" PRId64, sink->file->name, sink->rows,
+                  sink->options.shape[0]);
+  TRY(output_commit(sink->file, NULL));
+  if (sink->format != &table_format) return SHALE_OK;
+  comm_allreduce(sink->comm, OVER_ALL, &sink->guarded, 1, SHALE_I64, REDUCE_SUM);
+  if (sink->guarded > 0)
+    WARN(sink->comm,
+         "%s: an apostrophe was put before %" PRId64 " of its ids and names, which start with =, +, - or @ and which a "
+         "spreadsheet would run as formulas; --verbatim, or the option 'verbatim: true', leaves it out",
+         sink->file->name, sink->guarded);
+  return SHALE_OK;
 }

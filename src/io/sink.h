@@ -18,6 +18,8 @@ typedef struct {
   int64_t id_column;
   const vocabulary *classes; /* a column "class" with the word for the row's largest value; for a row of one value, the
                                 second word if it is positive and else the first */
+  bool verbatim;             /* a word that a spreadsheet would run gets no apostrophe before it */
+  int64_t *guarded;          /* the sink's own: counts the words that got one, or is NULL if none may */
 } sink_options;
 
 typedef struct sink sink;
@@ -31,6 +33,8 @@ shale_status sink_append(sink *sink, const matrix *from, bool transposed);
 
 /* Gives the file its name, once it has all its rows. Collective. */
 shale_status sink_finish(sink *sink);
+
+const struct format *sink_format(const sink *sink);
 
 /* Whether the path names a text table, which can hold ids and class names. Local. */
 bool sink_is_table(const char *path);

@@ -4,7 +4,6 @@
 
 #include <fenv.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 /* A character as itself or by name, in the order of `characters`. */
@@ -51,7 +50,29 @@ static shale_status open_format(source *self) {
   feholdexcept(&environment);
   shale_status status = self->format->open(self);
   fesetenv(&environment);
+  return status == SHALE_OK ? source_index_names(self) : status;
+}
+
+/* Finding the rows of a table parses some numbers too. */
+static shale_status index_format(source *self) {
+  if (!self->format->index) return SHALE_OK;
+  fenv_t environment;
+  feholdexcept(&environment);
+  shale_status status = self->format->index(self);
+  fesetenv(&environment);
   return status;
+}
+
+void source_warn_of_options(comm *comm, const char *path, const char *format, const source_options *options) {
+  const char *given[4];
+  int count = 0;
+  if (options->separator) given[count++] = "separator";
+  if (options->decimal) given[count++] = "decimal";
+  if (options->header != HEADER_DETECT) given[count++] = "header";
+  if (options->skip) given[count++] = "skip";
+  if (count > 0)
+    WARN(comm, "%s: %s %s no effect, since the format is %s and not a text table", path,
+         names_phrase(given, count).text, count == 1 ? "has" : "have", format);
 }
 
 /* Ranks on different nodes may find different files under one name. */
@@ -74,7 +95,8 @@ shale_status source_open(pool *pool, shale_context *context, const char *path, c
   }
   TRY(comm_agree(&context->comm, status));
   TRY(agree_on_file(*result, &context->comm));
-  return (*result)->format->index ? (*result)->format->index(*result) : SHALE_OK;
+  if (options && !(*result)->table) source_warn_of_options(&context->comm, path, (*result)->format->name, options);
+  return index_format(*result);
 }
 
 shale_status source_open_memory(pool *pool, const void *bytes, int64_t size, const char *member, source **result) {
@@ -84,7 +106,7 @@ shale_status source_open_memory(pool *pool, const void *bytes, int64_t size, con
   self->member = member;
   TRY(format_recognise(self));
   TRY(open_format(self));
-  return self->format->index ? self->format->index(self) : SHALE_OK;
+  return index_format(self);
 }
 
 static shale_status open_raw(source *self, shale_dtype dtype, int64_t rows) {
@@ -115,12 +137,6 @@ shale_status source_set_shape(source *source, int axes, const int64_t *shape) {
   return SHALE_OK;
 }
 
-static phrase nearest(const char *typed, const char *const *names, int64_t count) {
-  suggestion near = {.typed = typed};
-  for (int64_t i = 0; i < count; i++) suggestion_offer(&near, names[i]);
-  return suggestion_phrase(&near);
-}
-
 shale_status source_choose_member(const source *source, const char *const *names, int64_t count, int64_t *chosen) {
   const char *file = source->input->name;
   for (*chosen = 0; *chosen < count; ++*chosen)
@@ -130,41 +146,7 @@ shale_status source_choose_member(const source *source, const char *const *names
     return REFUSE("%s: the file holds %" PRId64 " arrays (%s); name one, as in %s:%s", file, count,
                   names_phrase(names, count).text, file, names[0]);
   return REFUSE("%s: no array is named '%s' (it has %s)%s", file, source->member, names_phrase(names, count).text,
-                nearest(source->member, names, count).text);
-}
-
-/* How many columns have the name, and the last of them. */
-static int64_t match_name(const char *const *names, int64_t count, const char *name,
-                          int (*compare)(const char *, const char *), int64_t *column) {
-  int64_t matches = 0;
-  for (int64_t j = 0; names && j < count; j++)
-    if (compare(names[j], name) == 0) {
-      *column = j;
-      matches++;
-    }
-  return matches;
-}
-
-shale_status source_find_column(const source *source, const char *name, int64_t *column) {
-  const char *const *names = source->names ? source->names : source->commented_names;
-  int64_t count = source->columns, matches = match_name(names, count, name, strcmp, column);
-  if (matches == 0) matches = match_name(names, count, name, strcasecmp, column);
-  if (matches == 1) return SHALE_OK;
-  if (matches > 1)
-    return REFUSE("%s: %" PRId64 " columns are named '%s'; rename them, or give a number", source->name, matches, name);
-  if (source->has_index && strcmp(name, "index") == 0) {
-    *column = SOURCE_INDEX_COLUMN;
-    return SHALE_OK;
-  }
-  if (text_to_integer(name, column)) {
-    if (*column < 0) *column += count;
-    if (*column >= 0 && *column < count) return SHALE_OK;
-    return REFUSE("%s: there is no column %s; its %" PRId64 " columns count from 0", source->name, name, count);
-  }
-  if (!names)
-    return REFUSE("%s: no column is named '%s', as there is no header; give its number from 0", source->name, name);
-  return REFUSE("%s: no column is named '%s' (it has %s)%s", source->name, name, names_phrase(names, count).text,
-                nearest(name, names, count).text);
+                nearest_phrase(source->member, names, count).text);
 }
 
 shale_status source_check_range(const source *source, int64_t first_row, int64_t rows, const selection *chosen) {
@@ -178,6 +160,23 @@ shale_status source_check_range(const source *source, int64_t first_row, int64_t
   return SHALE_OK;
 }
 
+/* Turns the labels that a tile of an array has just received into their positions among the words. */
+static shale_status look_up_values(const source *self, const tile *t) {
+  const vocabulary *words = t->chosen.words;
+  for (int64_t i = 0; i < t->rows; i++)
+    for (int64_t j = 0; j < t->count; j++) {
+      double label = 0;
+      element_convert(element_of(t->dtype), tile_at(t, i, j), 1, SHALE_F64, false, &label, 1);
+      if (isnan(label)) continue;
+      const int64_t position = vocabulary_find_value(words, label);
+      if (position < 0)
+        return REFUSE("%s: row %" PRId64 ": the label %s is not one of %s", self->name, t->first_row + i + 1,
+                      text_from_real(label).text, names_phrase(words->words, words->count).text);
+      element_convert(element_of(SHALE_I64), &position, 1, t->dtype, false, tile_at(t, i, j), 1);
+    }
+  return SHALE_OK;
+}
+
 /* Files hold NaN and values that overflow, which must not spring a caller's floating-point traps. */
 static shale_status read_tile(source *self, const tile *tile) {
   if (tile->rows == 0 || tile->count == 0) return SHALE_OK;
@@ -185,6 +184,7 @@ static shale_status read_tile(source *self, const tile *tile) {
   fenv_t environment;
   feholdexcept(&environment);
   shale_status status = self->format->read(self, tile);
+  if (status == SHALE_OK && tile->chosen.words && !self->table) status = look_up_values(self, tile);
   fesetenv(&environment);
   return status;
 }

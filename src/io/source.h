@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "io/input.h"
+#include "io/vocabulary.h"
 #include "matrix/matrix.h"
 
 enum { SOURCE_AXIS_LIMIT = 8 };
@@ -47,9 +48,16 @@ typedef struct source {
   input *input;
   const char *member, *detail;  /* the NAME of "FILE:NAME"; a phrase on the type or dialect */
   const char **commented_names; /* a last comment that has a word for each column, as NumPy writes its header */
+  struct column_index *column_index;
   bool column_major;
   void *state;
 } source;
+
+/* A warning about a file. Uniform. */
+#define SOURCE_WARN(source, ...) ((source)->context ? WARN(&(source)->context->comm, __VA_ARGS__) : (void)0)
+
+/* Warns that these options, if any are given, do nothing for a file of some format. Uniform. */
+void source_warn_of_options(comm *comm, const char *path, const char *format, const source_options *options);
 
 /* `options` may be NULL. Collective. */
 shale_status source_open(pool *pool, shale_context *context, const char *path, const source_options *options,
@@ -65,12 +73,12 @@ shale_status source_open_memory(pool *pool, const void *bytes, int64_t size, con
 /* The column with a header name, or else a number from 0 (from the end, if negative). Local. */
 shale_status source_find_column(const source *source, const char *name, int64_t *column);
 
-/* Words that stand for 0, 1, 2... */
-typedef struct {
-  const char *const *words;
-  int64_t count;
-  bool any_case; /* letter case does not matter; for short lists */
-} vocabulary;
+/* How many columns have the name, and one of them. The same bytes win over the same letters in another Unicode form,
+ * and those over another letter case. Local. */
+shale_status source_match_name(const source *source, const char *name, int64_t *column, int64_t *matches);
+
+/* The names that columns can be found by, or NULL. */
+static inline const char *const *source_names(const source *s) { return s->names ? s->names : s->commented_names; }
 
 /* What to take from each row. Zeros ask for every column as it is. A value that an integer dtype cannot hold exactly
  * is always refused, and so is an empty cell. */
@@ -78,7 +86,7 @@ typedef struct {
   const int64_t *columns;  /* in the order wanted, or NULL for all */
   int64_t count;           /* of those */
   bool finite;             /* refuse NaN and infinities, naming their place */
-  const vocabulary *words; /* in a text table, each cell is one of these and is read as its position */
+  const vocabulary *words; /* each cell is one of these and is read as its position; NaN in an array stays */
 } selection;
 
 /* Fills `to`, of any layout, dtype and device, with as many rows from `first_row` as it has room for. With
@@ -97,9 +105,13 @@ shale_status source_read_range(source *source, int64_t first_row, int64_t rows, 
 /* "FILE:LINE" for a row of a text table, else "FILE: row N", from 1. It reads the file again: for messages. Local. */
 const char *source_place(source *source, int64_t row);
 
-/* The distinct words of a column, sorted by their bytes, in the source's pool. The count is 0 if the column holds
- * numbers, as it does in every format but a text table. Collective. */
+/* The distinct words of a column, sorted by their bytes and indexed, in the source's pool. The count is 0 if the column
+ * holds numbers, as it does in every format but a text table. Collective. */
 shale_status source_vocabulary(source *source, int64_t column, vocabulary *words);
+
+/* Some of a list of names, as "a, b, c..."; and "; did you mean 'b'?", or "" if none comes close. */
+phrase names_phrase(const char *const *names, int64_t count);
+phrase nearest_phrase(const char *typed, const char *const *names, int64_t count);
 
 /* Such as "[3, 4]". */
 phrase shape_phrase(int axes, const int64_t *shape);

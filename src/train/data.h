@@ -44,6 +44,7 @@ typedef struct {
   shale_model *model; /* model->metadata has the data's notes, or is NULL */
   const char *features, *edges, *edge_features, *output, *id;
   source_options text;
+  bool verbatim;
 } prediction;
 
 /* All are collective. */

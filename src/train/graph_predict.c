@@ -25,7 +25,7 @@ static shale_status check_widths(const graph_set *set, const prediction *request
 
 static shale_status match_features(pool *pool, const shale_model *model, columns *features) {
   features->chosen.finite = true;
-  if (!features->source->names || !model->metadata) return SHALE_OK;
+  if (!source_names(features->source) || !model->metadata) return SHALE_OK;
   const bool *taken = POOL_NEW(pool, bool, features->source->columns);
   const json_t *notes = json_own(pool, option_to_json(model->metadata));
   return taken && notes ? table_match_features(pool, notes, features->source->columns, taken, features)

@@ -5,16 +5,21 @@
 
 static const char *const words[] = {"train", "valid", "test", "val", "none"};
 static const int parts[] = {PART_TRAIN, PART_VALID, PART_TEST, PART_VALID, PARTS};
-static const vocabulary names = {words, COUNT(words), true};
-static const selection as_words = {.words = &names};
+
+static shale_status index_words(pool *pool, vocabulary *names) {
+  *names = (vocabulary){.words = words, .count = COUNT(words), .letters = CASE_FOLDED};
+  return vocabulary_index(pool, names);
+}
 
 static shale_status count_words(source *split, int64_t *counts) {
   enum { PIECE = 4096 };
+  vocabulary names;
+  TRY(index_words(split->pool, &names));
   const share mine = share_of(&split->context->comm, split->rows);
   for (int64_t first = 0; first < mine.count; first += PIECE) {
     int32_t codes[PIECE];
     const int64_t count = MIN(PIECE, mine.count - first);
-    TRY(source_read_local(split, mine.first + first, count, &as_words, SHALE_I32, codes));
+    TRY(source_read_local(split, mine.first + first, count, &(selection){.words = &names}, SHALE_I32, codes));
     for (int64_t i = 0; i < count; i++)
       if (parts[codes[i]] < PARTS) counts[parts[codes[i]]]++;
   }
@@ -53,7 +58,9 @@ shale_status graph_split_open(data *data, graph_set *set, const option *node) {
 
 static shale_status read_words(const graph_set *set) {
   const block codes = set->masks[0].local;
-  TRY(source_read(set->split, 0, &as_words, &set->masks[0], true));
+  vocabulary names;
+  TRY(comm_agree(&set->context->comm, index_words(set->pool, &names)));
+  TRY(source_read(set->split, 0, &(selection){.words = &names}, &set->masks[0], true));
   for (int64_t j = 0; j < codes.columns; j++) {
     int found = parts[(int)block_get(codes, 0, j)];
     for (int part = 0; part < PARTS; part++) block_set(set->masks[part].local, 0, j, part == found);

@@ -22,7 +22,8 @@ shale_status prediction_open_sink(pool *pool, const prediction *request, int64_t
   const shale_model *model = request->model;
   int64_t width = model->outputs[0]->width;
   vocabulary classes = {stored_words(pool, model, "classes", MAX(width, 2)), MAX(width, 2)};
-  sink_options wanted = {model->dtype, 2, {rows, width}, .ids = ids, .id_column = id_column};
+  sink_options wanted = {
+      model->dtype, 2, {rows, width}, .ids = ids, .id_column = id_column, .verbatim = request->verbatim};
   if (classes.words) wanted.classes = pool_copy(pool, &classes, 1, sizeof classes);
   wanted.names = classes.words && width > 1 ? classes.words : stored_words(pool, model, "target_names", width);
   const sink_options *kept = pool_copy(pool, &wanted, 1, sizeof wanted);
@@ -142,6 +143,8 @@ static shale_status check_request(const char *path, const prediction *request) {
   const shale_model *model = request->model;
   if (model->uses_graph && !request->edges) return REFUSE("%s: the model has graph layers, and so needs edges", path);
   if (request->edge_features && !request->edges) return REFUSE("%s: edge features need edges", request->edge_features);
+  if (request->edges && !model->uses_graph)
+    WARN(&model->context->comm, "%s: the edges have no effect, since %s has no graph layers", request->edges, path);
   int sample_inputs = 0;
   for (int i = 0; i < model->input_count; i++) sample_inputs += model->inputs[i]->kind == KIND_SAMPLE;
   if (sample_inputs == 1 && model->output_count == 1) return SHALE_OK;
@@ -158,6 +161,7 @@ static shale_status predict(pool *pool, shale_context *context, const char *path
   request->edges = options_text(&reader, "edges", NULL);
   request->edge_features = options_text(&reader, "edge_features", NULL);
   request->id = options_text(&reader, "id", NULL);
+  request->verbatim = options_flag(&reader, "verbatim", false);
   request->text = source_options_from(&reader);
   TRY(fault_report(&reader.fault));
   TRY(file_check_writable(&context->comm, request->output));

@@ -2,8 +2,8 @@
 #include "train/table.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
-#include <strings.h>
 
 shale_status table_mark_columns(pool *pool, const source *file, const option *node, bool *taken, selection *chosen) {
   if (!node) return SHALE_OK;
@@ -35,35 +35,46 @@ static void simplify(columns *features) {
   if (all) chosen->columns = NULL;
 }
 
-static bool is_named(const source *file, int64_t column, const json_t *name) {
-  if (column < 0 || column >= file->columns) return false;
-  json_t *present = json_from_text(file->names[column]);
-  bool same = present && strcasecmp(json_string_value(present), json_string_value(name)) == 0;
-  json_decref(present);
-  return same;
+/* Its old place comes first, which settles a name that two columns have. */
+static shale_status find_named(const source *file, const json_t *name, const char *use, int64_t *column) {
+  if (!json_is_string(name)) return REFUSE("the model's column names are damaged");
+  const char *text = json_string_value(name), *const *names = source_names(file);
+  if (*column >= 0 && *column < file->columns && strcmp(names[*column], text) == 0) return SHALE_OK;
+  int64_t matches = 0;
+  TRY(source_match_name(file, text, column, &matches));
+  if (matches == 1) return SHALE_OK;
+  return REFUSE("%s: %s named '%s', which is a %s in the training table%s", file->name,
+                matches ? "several columns are" : "no column is", text, use,
+                nearest_phrase(text, names, matches ? 0 : file->columns).text);
 }
 
-/* Its old place comes first, which settles a name that two columns have. */
-static shale_status find_feature(const source *file, const json_t *name, int64_t *column) {
-  if (!json_is_string(name)) return REFUSE("the model's column names are damaged");
-  const char *text = json_string_value(name);
-  if (*column >= 0 && *column < file->columns && strcmp(file->names[*column], text) == 0) return SHALE_OK;
-  if (source_find_column(file, text, column) == SHALE_OK && is_named(file, *column, name)) return SHALE_OK;
-  int64_t matches = 0;
-  for (int64_t j = 0; j < file->columns; j++)
-    if (is_named(file, j, name)) *column = j, matches++;
-  if (matches == 1) return SHALE_OK;
-  suggestion nearest = {.typed = text};
-  for (int64_t j = 0; matches == 0 && j < file->columns; j++) suggestion_offer(&nearest, file->names[j]);
-  return REFUSE("%s: %s named '%s', which is a feature in the training table%s", file->name,
-                matches ? "several columns are" : "no column is", text, suggestion_phrase(&nearest).text);
+/* Where the notes keep the names that a comment gave, in place of a header's. */
+static phrase commented_key(const char *key) {
+  phrase result;
+  snprintf(result.text, sizeof result.text, "commented_%s", key);
+  return result;
+}
+
+/* The names in the notes that a file's columns are to be found by, or NULL. A comment may be no header at all, so
+ * where either side has only that, names count only if each is found. */
+static shale_status names_to_match(const json_t *notes, const char *key, const source *file, const json_t **names) {
+  *names = json_object_get(notes, key);
+  if (*names && file->names) return SHALE_OK;
+  if (!*names) *names = json_object_get(notes, commented_key(key).text);
+  for (size_t j = 0; j < json_array_size(*names); j++) {
+    int64_t matches = 0;
+    TRY(source_match_name(file, or_empty(json_string_value(json_array_get(*names, j))), &(int64_t){0}, &matches));
+    if (matches != 1) *names = NULL;
+  }
+  return SHALE_OK;
 }
 
 shale_status table_match_features(pool *pool, const json_t *notes, int64_t width, const bool *taken,
                                   columns *features) {
   const source *file = features->source;
-  const json_t *names = json_object_get(notes, "feature_names"), *places = json_object_get(notes, "feature_columns");
-  bool by_name = file->names && (int64_t)json_array_size(names) == width;
+  const json_t *names = NULL, *places = json_object_get(notes, "feature_columns");
+  TRY(names_to_match(notes, "feature_names", file, &names));
+  bool by_name = (int64_t)json_array_size(names) == width;
   bool by_place = (int64_t)json_array_size(places) == width &&
                   json_integer_value(json_object_get(notes, "table_columns")) == file->columns;
   int64_t *positions = POOL_NEW(pool, int64_t, MAX(width, file->columns));
@@ -72,7 +83,7 @@ shale_status table_match_features(pool *pool, const json_t *notes, int64_t width
   if (!by_name && !by_place) choose_rest(file, taken, positions, &features->chosen);
   for (int64_t j = 0; (by_name || by_place) && j < width; j++) {
     positions[j] = places ? json_integer_value(json_array_get(places, (size_t)j)) : j;
-    if (by_name) TRY(find_feature(file, json_array_get(names, (size_t)j), &positions[j]));
+    if (by_name) TRY(find_named(file, json_array_get(names, (size_t)j), "feature", &positions[j]));
     if (positions[j] >= 0 && positions[j] < file->columns && taken[positions[j]])
       return REFUSE("%s: column %" PRId64 " is a feature in the training table, but has another use here", file->name,
                     positions[j]);
@@ -86,10 +97,11 @@ shale_status table_match_features(pool *pool, const json_t *notes, int64_t width
 
 void table_note_names(data *data, const char *key, const columns *list) {
   const source *file = list->source;
-  json_t *names = file->names ? json_put(data->pool, data->notes, key, json_array()) : NULL;
+  if (!source_names(file)) return;
+  json_t *names = json_put(data->pool, data->notes, file->names ? key : commented_key(key).text, json_array());
   for (int64_t j = 0; names && j < columns_count(list); j++) {
     int64_t column = list->chosen.columns ? list->chosen.columns[j] : j;
-    json_put(data->pool, names, NULL, json_from_text(column < 0 ? "index" : file->names[column]));
+    json_put(data->pool, names, NULL, json_from_text(column < 0 ? "index" : source_names(file)[column]));
   }
 }
 
@@ -169,16 +181,15 @@ static bool weights_are_a_column(const part_keys *keys, const source *table) {
 /* Targets in a later file are taken by their header names, if there are at least `least`. */
 static shale_status match_targets(data *data, columns *targets, int64_t least) {
   const source *file = targets->source;
-  const json_t *names = json_object_get(data->notes, "target_names");
+  const json_t *names = NULL;
+  TRY(names_to_match(data->notes, "target_names", file, &names));
   int64_t count = (int64_t)json_array_size(names);
-  if (!file->names || count < least) return SHALE_OK;
+  if (count < least) return SHALE_OK;
   int64_t *positions = POOL_NEW(data->pool, int64_t, count);
   if (!positions) return SHALE_ERROR_MEMORY;
   for (int64_t j = 0; j < count; j++) {
     positions[j] = j;
-    if (find_feature(file, json_array_get(names, (size_t)j), &positions[j]) != SHALE_OK)
-      return REFUSE("%s: expected one column named '%s', which is a target in training", file->name,
-                    json_string_value(json_array_get(names, (size_t)j)));
+    TRY(find_named(file, json_array_get(names, (size_t)j), "target", &positions[j]));
   }
   targets->chosen = (selection){positions, count};
   return SHALE_OK;
@@ -229,7 +240,9 @@ shale_status table_open_files(data *data, part part, const option *node, table_f
   source *file = files->targets.source = files->features.source;
   if (file->rows == 0) return REFUSE("%s: has no samples; expected a row for each", file->name);
   if (keys.targets) TRY(open_beside(data, keys.targets, file, &files->targets.source));
-  if (keys.weights && weights_are_a_column(&keys, file))
+  const bool weights_in_table = keys.weights && weights_are_a_column(&keys, file);
+  TRY(comm_agree(&data->context->comm, data->pool->status));
+  if (weights_in_table)
     files->weights.source = file;
   else if (keys.weights)
     TRY(open_beside(data, keys.weights, file, &files->weights.source));

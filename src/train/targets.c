@@ -1,6 +1,8 @@
 /* Targets: class names, and the checks that they suit the loss and the model. */
 #include "train/data.h"
 
+#include "io/format.h"
+#include "io/graph_file.h"
 #include "io/text/number.h"
 
 #include <float.h>
@@ -18,23 +20,103 @@ shale_status data_list_classes(data *data, const option *node) {
     if (item->kind != OPTION_SCALAR) return OPTION_REFUSE(item, "a class is a list or a mapping; expected its name");
     words[count++] = item->text;
   }
-  data->classes = (vocabulary){words, count};
+  data->classes = (vocabulary){.words = words, .count = count};
+  TRY(vocabulary_index(data->pool, &data->classes));
+
+  buffer scratch = {data->pool};
+  for (int i = 0; i < count; i++) {
+    int64_t first = 0;
+    TRY(vocabulary_find(&data->classes, &scratch, words[i], &first));
+    if (first == i) continue;
+    WARN(&data->context->comm, "classes lists '%s' twice; no label can stand for the second", words[i]);
+    break;
+  }
   return SHALE_OK;
+}
+
+/* Any word makes a class, so these would otherwise pass unseen. */
+static shale_status doubt_classes(const source *file, const vocabulary *classes) {
+  vocabulary any_case = {.words = classes->words, .count = classes->count, .letters = CASE_FOLDED};
+  TRY(vocabulary_index(file->pool, &any_case));
+  buffer scratch = {file->pool};
+  for (int64_t i = 0; i < classes->count; i++) {
+    int64_t first = 0;
+    TRY(vocabulary_find(&any_case, &scratch, classes->words[i], &first));
+    if (first == i) continue;
+    SOURCE_WARN(file, "%s: '%s' and '%s' are taken for two classes; spell them alike, or list both in `classes`",
+                file->name, classes->words[first], classes->words[i]);
+    break;
+  }
+
+  static const char *const missing[] = {"NA", "N/A", "#N/A", "<NA>", "NaN", "null", "?"};
+  for (int i = 0; i < COUNT(missing); i++) {
+    int64_t found = 0;
+    TRY(vocabulary_find(&any_case, &scratch, missing[i], &found));
+    if (found < 0) continue;
+    SOURCE_WARN(file,
+                "%s: '%s' is taken for a class; if it marks a missing label, remove its rows, and if not, list it "
+                "in `classes`",
+                file->name, classes->words[found]);
+  }
+  return SHALE_OK;
+}
+
+typedef struct {
+  int64_t beyond_ids, unlisted;
+} label_counts;
+
+static shale_status count_labels(source *file, int64_t column, const vocabulary *classes, label_counts *counts) {
+  enum { PIECE = 4096 };
+  const share mine = share_of(&file->context->comm, file->rows);
+  for (int64_t first = 0; first < mine.count; first += PIECE) {
+    double labels[PIECE];
+    const int64_t count = MIN(PIECE, mine.count - first);
+    TRY(source_read_range(file, mine.first + first, count, column, 1, SHALE_F64, labels));
+    for (int64_t i = 0; i < count; i++) {
+      if (isnan(labels[i])) continue;
+      counts->beyond_ids += labels[i] < 0 || labels[i] >= (double)classes->count;
+      counts->unlisted += vocabulary_find_value(classes, labels[i]) < 0;
+    }
+  }
+  return SHALE_OK;
+}
+
+/* An array's labels are class ids, unless they cannot be, and are all among the classes: 1 to 3 for [1, 2, 3]. */
+static shale_status judge_array(source *file, int64_t column, vocabulary *classes) {
+  comm *comm = &file->context->comm;
+  label_counts counts = {0};
+  TRY(comm_agree(comm, count_labels(file, column, classes, &counts)));
+  comm_allreduce(comm, OVER_ALL, &counts, 2, SHALE_I64, REDUCE_SUM);
+  classes->names_values = counts.beyond_ids > 0 && counts.unlisted == 0;
+  return SHALE_OK;
+}
+
+static bool has_numbers(const vocabulary *classes) {
+  for (int64_t i = 0; i < classes->count; i++) {
+    const char *name = classes->words[i];
+    if (number_parse(name, name + strlen(name), 0, &(number){0})) return true;
+  }
+  return false;
 }
 
 shale_status data_open_targets(data *data, columns *targets) {
   if (columns_count(targets) != 1) return SHALE_OK;
-  vocabulary words = {0};
-  TRY(source_vocabulary(targets->source, targets->chosen.columns ? targets->chosen.columns[0] : 0, &words));
-  if (data->classes.count == 0 && !data->targets_opened) data->classes = words;
-  /* Numbers are class ids, unless some class is itself named by one, as in [-1, 1] or [2, 3, J]. */
-  bool numbered = false;
-  for (int64_t i = 0; targets->source->table && i < data->classes.count; i++) {
-    const char *name = data->classes.words[i];
-    numbered |= number_parse(name, name + strlen(name), 0, &(number){0});
-  }
-  if (data->classes.count > 0 && (words.count > 0 || numbered)) targets->chosen.words = &data->classes;
+  source *file = targets->source;
+  const int64_t column = targets->chosen.columns ? targets->chosen.columns[0] : 0;
+  const bool first = !data->targets_opened;
   data->targets_opened = true;
+  vocabulary words = {0}, *classes = &data->classes;
+  TRY(source_vocabulary(file, column, &words));
+  if (first && classes->count == 0 && words.count > 0) {
+    *classes = words;
+    TRY(comm_agree(&data->context->comm, doubt_classes(file, classes)));
+  }
+  if (classes->count == 0) return SHALE_OK;
+
+  /* Numbers are class ids, unless some class is itself named by one, as in [-1, 1] or [2, 3, J]. */
+  const bool numbered = has_numbers(classes);
+  if (first && numbered && !file->table && file->format->read) TRY(judge_array(file, column, classes));
+  if (file->table ? words.count > 0 || numbered : classes->names_values) targets->chosen.words = classes;
   return SHALE_OK;
 }
 
@@ -97,6 +179,21 @@ static const char *place_of(const columns *file, int64_t first_row, const matrix
                       first_row + rule_global(rule, comm_part(&values->context->comm, rule->over), local));
 }
 
+/* Labels such as 1 to 3, or -1 and 1, only need their names. */
+static phrase advise_classes(double label, int64_t count) {
+  phrase advice = {""};
+  if (label == -1 && count == 2) return (phrase){"; if the labels are -1 and 1, give `classes: [-1, 1]` under data"};
+  if (label != floor(label) || label < 0) return advice;
+  if (label != (double)count) return (phrase){"; if the labels are other numbers, list them in `classes` under data"};
+  snprintf(advice.text, sizeof advice.text,
+           "; if the labels count from 1, list them under data, as `classes: [1, %s%" PRId64 "]`",
+           count > 3    ? "2, ..., "
+           : count == 3 ? "2, "
+                        : "",
+           count);
+  return advice;
+}
+
 static shale_status check_targets(const data *data, const columns *targets, int64_t first_row, const matrix *values,
                                   const matrix *weights) {
   const loss *loss = &data->trainer->losses[0];
@@ -108,10 +205,11 @@ static shale_status check_targets(const data *data, const columns *targets, int6
   const char *place = place_of(targets, first_row, values, j);
   if (classes)
     return REFUSE("%s: the label %.9g is out of range; expected a whole number from 0 to %" PRId64
-                  ", as the last layer has a width of %" PRId64,
-                  place, value, width - 1, width);
-  return REFUSE("%s: the target is %.9g; %s expects %s", place, value, loss->name,
-                loss->regression ? "a finite number" : "a number from 0 to 1");
+                  ", as the last layer has a width of %" PRId64 "%s",
+                  place, value, width - 1, width, advise_classes(value, width).text);
+  if (loss->regression) return REFUSE("%s: the target is %.9g; %s expects a finite number", place, value, loss->name);
+  return REFUSE("%s: the target is %.9g; %s expects a number from 0 to 1%s", place, value, loss->name,
+                width == 1 ? advise_classes(value, 2).text : "");
 }
 
 shale_status data_check_targets(const data *data, const columns *targets, int64_t first_row, const matrix *values,

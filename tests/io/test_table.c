@@ -188,7 +188,8 @@ TEST(class_names_are_sorted_and_shared) {
   CHECK(open_text(&pool, context, "label\ndog\ncat\n", 3)->rows == 2);
   CHECK(open_text(&pool, context, ",kind\n0,dog\n1,cat\n", 0)->columns == 1);
 
-  words = (vocabulary){(const char *[]){"train", "val", "test"}, 3, true};
+  words = (vocabulary){(const char *[]){"train", "val", "test"}, 3, CASE_FOLDED};
+  CHECK_OK(vocabulary_index(&pool, &words));
   file = open_text(&pool, context, "Train\nTEST\nvall\n", 3);
   CHECK_OK(source_read_local(file, 0, 2, &(selection){.words = &words}, SHALE_I32, ids));
   CHECK(ids[0] == 0 && ids[1] == 2);

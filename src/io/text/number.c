@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#include <fenv.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +47,12 @@ static double compose_slowly(const char *text, const char *end, int64_t exponent
     if (is_digit(*text)) plain[used++] = *text;
   plain[used++] = 'e';
   plain[used + number_print(plain + used, SHALE_I64, &exponent)] = '\0';
-  return text_to_real(plain, NULL);
+  /* Names and ids are parsed too, outside any read, and 1e999 must not spring a caller's trap. */
+  fenv_t environment;
+  feholdexcept(&environment);
+  double value = text_to_real(plain, NULL);
+  fesetenv(&environment);
+  return value;
 }
 
 static const char *take_digits(const char *at, const char *end, uint64_t *value) {
@@ -137,11 +143,12 @@ static bool parse_word(const char *text, const char *end, bool negative, number 
   static const struct {
     const char *word;
     double value;
-  } words[] = {{"nan", NAN}, {"inf", INFINITY}, {"infinity", INFINITY}, {"true", 1}, {"false", 0}};
+    bool whole;
+  } words[] = {{"nan", NAN}, {"inf", INFINITY}, {"infinity", INFINITY}, {"true", 1, true}, {"false", 0, true}};
   for (int i = 0; i < COUNT(words); i++)
     if ((size_t)(end - text) == strlen(words[i].word) && strncasecmp(text, words[i].word, (size_t)(end - text)) == 0) {
-      *result = (number){0};
-      set_value(result, negative, words[i].value);
+      *result = (number){.real = negative ? -words[i].value : words[i].value};
+      if (words[i].whole) set_value(result, negative, words[i].value);
       return true;
     }
   return false;

@@ -16,7 +16,8 @@ static bool recognises(const char *head, int64_t size) {
 }
 
 shale_status table_create(source *source, table **result) {
-  *result = source->state = pool_copy(source->pool, &(table){source, .word = {source->pool}}, 1, sizeof(table));
+  *result = source->state =
+      pool_copy(source->pool, &(table){source, .word = {source->pool}, .spelling = {source->pool}}, 1, sizeof(table));
   source->dtype = SHALE_F64;
   return *result ? lines_open(&(*result)->lines, source->pool, source->input) : SHALE_ERROR_MEMORY;
 }

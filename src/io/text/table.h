@@ -28,7 +28,7 @@ typedef struct {
   int64_t row; /* the next one, or -1 */
   text_line line;
   cell *cells; /* of `line` */
-  buffer word;
+  buffer word, spelling;
 } table;
 
 /* Makes the source's state a table, at its first line. Local. */

@@ -9,9 +9,24 @@ static char separator_for(const char *suffix) {
   return strcmp(suffix, ".csv") == 0 ? ',' : strcmp(suffix, ".tsv") == 0 ? '\t' : ' ';
 }
 
-static void put_word(buffer *to, const char *word, char separator) {
-  bool quoted = !*word || strchr("#%/", *word) || strchr(word, separator) || strpbrk(word, "\"\t\r\n");
+/* Whether a spreadsheet would run the word. A number or a lone sign it only shows. */
+static bool is_formula(const char *word) {
+  word += strspn(word, " \t\r\n");
+  if (!*word || !strchr("=+-@", *word) || !word[1]) return false;
+  return !number_parse(word, word + strlen(word), 0, &(number){0});
+}
+
+/* A reader may split at a comma or a semicolon whatever the separator, and start a formula there. */
+static bool needs_quotes(const char *word, char separator) {
+  return !*word || strchr("#%/{", *word) || line_comment(&(text_line){.begin = word, .end = word + strlen(word)}) ||
+         strchr(word, separator) || strpbrk(word, ",;\"\t\r\n");
+}
+
+static void put_word(const sink_options *options, buffer *to, const char *word, char separator) {
+  const bool guarded = options->guarded && is_formula(word), quoted = needs_quotes(word, separator);
+  if (guarded) ++*options->guarded;
   buffer_add(to, "\"", quoted);
+  buffer_add(to, "'", guarded);
   for (const char *quote; (quote = strchr(word, '"')); word = quote + 1) {
     buffer_add(to, word, quote + 1 - word);
     buffer_add(to, "\"", 1);
@@ -32,10 +47,11 @@ shale_status table_write_header(const sink_options *options, const char *suffix,
   if (!options->names && !options->ids && !options->classes) return SHALE_OK;
   char separator = separator_for(suffix);
   const source *ids = options->ids;
-  if (ids) put_word(to, ids->names && options->id_column >= 0 ? ids->names[options->id_column] : "id", separator);
-  if (options->classes) put_word(to, "class", separator);
+  if (ids)
+    put_word(options, to, ids->names && options->id_column >= 0 ? ids->names[options->id_column] : "id", separator);
+  if (options->classes) put_word(options, to, "class", separator);
   for (int64_t j = 0; j < shape_count(options->axes - 1, options->shape + 1); j++) {
-    if (options->names) put_word(to, options->names[j], separator);
+    if (options->names) put_word(options, to, options->names[j], separator);
     if (!options->names) buffer_print(to, "output_%" PRId64 "%c", j, separator);
   }
   return end_line(to);
@@ -46,7 +62,7 @@ static shale_status put_id(const sink_options *options, int64_t row, char separa
   const char *id = NULL;
   TRY(table_go_to(options->ids->state, row));
   TRY(table_word(options->ids->state, options->id_column, &id));
-  put_word(to, id, separator);
+  put_word(options, to, id, separator);
   return SHALE_OK;
 }
 
@@ -70,7 +86,7 @@ shale_status table_write_rows(const sink_options *options, const char *suffix, c
   for (int64_t i = 0; i < rows->values.columns; i++) {
     block row = block_columns(rows->values, i, 1);
     if (options->ids) TRY(put_id(options, rows->first_line + i, separator, to));
-    if (options->classes) put_word(to, class_of(options->classes, row), separator);
+    if (options->classes) put_word(options, to, class_of(options->classes, row), separator);
     for (int64_t j = 0; j < row.rows; j++) {
       char *room = buffer_room(to, NUMBER_PRINT_BYTES);
       if (!room) return SHALE_ERROR_MEMORY;
