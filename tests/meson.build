@@ -24,14 +24,14 @@ endif
 areas = {
   'base': ['base'],
   'ops': ['accuracy', 'map', 'program', 'registry'],
-  'device': ['blas', 'copy', 'gemm', 'gpu', 'gpu_kernels', 'random', 'reduce', 'segment'],
+  'device': ['blas', 'copy', 'gemm', 'gpu', 'gpu_kernels', 'random', 'reduce', 'segment', 'team'],
   'comm': ['comm', 'exchange'],
   'plan': ['plan'],
-  'matrix': ['compute', 'create', 'distribution', 'move', 'sample'],
+  'matrix': ['compute', 'create', 'distribution', 'move', 'range', 'sample'],
   'graph': ['build'],
   'io': ['arrays', 'files', 'findings', 'number', 'table'],
-  'layers': ['gradients', 'graph_training', 'graph_values', 'model'],
-  'train': ['guest', 'store', 'trainer'],
+  'layers': ['edge_weights', 'gradients', 'graph_training', 'graph_values', 'model'],
+  'train': ['guest', 'import', 'refusals', 'statistics', 'store', 'trainer'],
 }
 if scalapack.found()
   areas += {'scalapack': ['scalapack']}

@@ -21,6 +21,7 @@ shale_status comm_open(comm *comm, MPI_Comm parent) {
   MPI_Finalized(&ended);
   if (!started || ended) return REFUSE("MPI is not running: make contexts between MPI_Init and MPI_Finalize");
   if (parent == MPI_COMM_NULL) return REFUSE("the communicator is MPI_COMM_NULL");
+  comm_meet(comm, parent);
   if (MPI_Comm_dup(parent, &comm->groups[OVER_ALL]) != MPI_SUCCESS)
     return FAIL(SHALE_ERROR_SYSTEM, "MPI could not duplicate the communicator");
   MPI_Comm all = comm->groups[OVER_ALL];
@@ -121,8 +122,10 @@ void comm_allreduce(comm *comm, grid_axes over, void *data, int64_t count, shale
   if (!sum) order_as_integers(data, count, dtype, operation, true);
   for (int64_t done = 0; done < count; done += chunk) {
     int64_t now = MIN(chunk, count - done);
-    MPI_Allreduce(MPI_IN_PLACE, (char *)data + done * size, (int)now, type, sum ? MPI_SUM : extreme,
-                  comm->groups[over]);
+    MPI_Request request;
+    MPI_Iallreduce(MPI_IN_PLACE, (char *)data + done * size, (int)now, type, sum ? MPI_SUM : extreme,
+                   comm->groups[over], &request);
+    comm_wait(comm, &request, now * size);
     comm_count(comm, now * size);
   }
   if (!sum) order_as_integers(data, count, dtype, operation, false);
@@ -130,7 +133,9 @@ void comm_allreduce(comm *comm, grid_axes over, void *data, int64_t count, shale
 
 int64_t comm_sum_before(comm *comm, int64_t value) {
   int64_t through = 0;
-  MPI_Scan(&value, &through, 1, MPI_INT64_T, MPI_SUM, comm->groups[OVER_ALL]);
+  MPI_Request request;
+  MPI_Iscan(&value, &through, 1, MPI_INT64_T, MPI_SUM, comm->groups[OVER_ALL], &request);
+  comm_wait(comm, &request, sizeof value);
   comm_count(comm, sizeof value);
   return through - value;
 }
@@ -138,18 +143,24 @@ int64_t comm_sum_before(comm *comm, int64_t value) {
 void comm_broadcast(comm *comm, int root, void *data, int64_t bytes) {
   for (int64_t done = 0; done < bytes; done += comm->message_limit) {
     int64_t now = MIN(comm->message_limit, bytes - done);
-    MPI_Bcast((char *)data + done, (int)now, MPI_BYTE, root, comm->groups[OVER_ALL]);
+    MPI_Request request;
+    MPI_Ibcast((char *)data + done, (int)now, MPI_BYTE, root, comm->groups[OVER_ALL], &request);
+    comm_wait(comm, &request, now);
     if (comm->rank == root) comm_count(comm, now);
   }
 }
 
 void comm_allgather(comm *comm, const void *mine, void *all, int bytes) {
-  MPI_Allgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, comm->groups[OVER_ALL]);
+  MPI_Request request;
+  MPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, comm->groups[OVER_ALL], &request);
+  comm_wait(comm, &request, (int64_t)bytes * comm->ranks);
   comm_count(comm, bytes);
 }
 
 void comm_alltoall(comm *comm, const void *to_each, void *from_each, int bytes) {
-  MPI_Alltoall(to_each, bytes, MPI_BYTE, from_each, bytes, MPI_BYTE, comm->groups[OVER_ALL]);
+  MPI_Request request;
+  MPI_Ialltoall(to_each, bytes, MPI_BYTE, from_each, bytes, MPI_BYTE, comm->groups[OVER_ALL], &request);
+  comm_wait(comm, &request, (int64_t)bytes * comm->ranks);
   comm_count(comm, (int64_t)bytes * (comm->ranks - 1));
 }
 
@@ -164,6 +175,7 @@ typedef struct {
 static void complete_transfers(comm *comm, transfer *transfers, int count) {
   MPI_Request requests[2 * PEERS_AT_ONCE];
   for (int pending = 1; pending > 0;) {
+    int64_t bytes = 0;
     pending = 0;
     for (transfer *t = transfers; t < transfers + count; t++) {
       int now = (int)MIN(t->bytes, comm->message_limit);
@@ -174,10 +186,11 @@ static void complete_transfers(comm *comm, transfer *transfers, int count) {
       else
         MPI_Irecv(t->data, now, MPI_BYTE, t->peer, TAG_ALLTOALL, comm->groups[OVER_ALL], request);
       if (t->send) comm_count(comm, now);
+      bytes += now;
       t->data += now;
       t->bytes -= now;
     }
-    for (int i = 0; i < pending; i++) MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    for (int i = 0; i < pending; i++) comm_wait(comm, &requests[i], bytes);
   }
 }
 
@@ -210,7 +223,9 @@ void comm_alltoallv(comm *comm, const void *to_each, const int64_t *to_counts, v
 }
 
 void comm_node_sum(comm *comm, int32_t *values, int count) {
-  MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_INT32_T, MPI_SUM, comm->node);
+  MPI_Request request;
+  MPI_Iallreduce(MPI_IN_PLACE, values, count, MPI_INT32_T, MPI_SUM, comm->node, &request);
+  comm_wait(comm, &request, count * (int64_t)sizeof *values);
 }
 
 bool comm_has_same_ranks(const comm *a, const comm *b) {

@@ -2,6 +2,7 @@
 #ifndef COMM_COMM_H
 #define COMM_COMM_H
 
+#include "base/call.h"
 #include "base/timer.h"
 #include "base/warning.h"
 #include "device/device.h"
@@ -19,7 +20,9 @@ typedef struct comm {
   int64_t message_limit; /* bytes in one MPI call */
   int64_t messages, bytes;
   double seconds[PHASES];
-  fault fault;     /* this rank's, until the next agreement */
+  int64_t waits; /* so far; and how often the spin of the next one is halved */
+  int spin_halvings;
+  fault fault; /* this rank's, until the next agreement */
   warnings warnings;
   bool checking;   /* SHALE_CHECK */
   void *transport; /* what exchanges of device memory need, made on first use */
@@ -55,6 +58,12 @@ static inline void comm_count(comm *c, int64_t bytes) {
 #define WARN(comm, ...) warnings_add(&(comm)->warnings, __VA_ARGS__)
 
 MPI_Datatype comm_datatype(shale_dtype dtype);
+
+/* Waits for a request that moves about `bytes`, and soon gives up the core meanwhile. */
+void comm_wait(comm *comm, MPI_Request *request, int64_t bytes);
+
+/* Waits likewise until all of a group have come here, so that a blocking call that follows has nobody to wait for. */
+void comm_meet(comm *comm, MPI_Comm group);
 
 /* Returns the status and message of the lowest rank that failed, now or in `comm->fault`, which it clears. */
 shale_status comm_vote(comm *comm, shale_status status);

@@ -20,6 +20,7 @@ typedef struct exchange {
   const int *to, *from;
   grid_axes over;
   reduction operation;
+  const block *scratch;         /* host memory of exchange_scratch_bytes; if NULL, preparing allocates it */
   bool by_library;              /* uses MPI's collectives even in a small group, so that tests reach them */
   struct exchange_state *state; /* set by exchange_prepare */
 } exchange;
@@ -29,6 +30,9 @@ shale_status exchange_open_transport(comm *comm, device *gpu);
 
 /* Call it before the GPU is destroyed. Collective. */
 void exchange_close_transport(comm *comm);
+
+/* The memory in which the other ranks' terms of a sum of host blocks arrive. Local. */
+int64_t exchange_scratch_bytes(const comm *comm, const exchange *exchange);
 
 /* Allocates all that the exchange will need. Local. */
 shale_status exchange_prepare(comm *comm, device *device, pool *pool, exchange *exchange);

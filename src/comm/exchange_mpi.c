@@ -9,6 +9,7 @@ enum { TAG_EXCHANGE = 2, SMALL_GROUP = 16, ONE_ROUND_BYTES = 64 << 10, TILE = 51
 struct mpi_exchange {
   int64_t limit; /* of bytes in a message, when the requests were counted */
   MPI_Request *requests;
+  int64_t pending_bytes;
   int pending, part, parts;
   bool by_library;
   bool one_round; /* an all-reduce so small that every rank sums all of it */
@@ -28,15 +29,32 @@ static block share_of(const mpi_exchange *s, const exchange *e, int part) {
 
 static int64_t count_chunks(const mpi_exchange *s, block b) { return (block_bytes(b) + s->limit - 1) / s->limit; }
 
-static void prepare_collective(mpi_exchange *s, pool *pool, const exchange *e, bool host) {
+/* How an exchange will go, with no memory yet. */
+static mpi_exchange outline(const comm *comm, const exchange *e, bool host) {
+  mpi_exchange s = {.limit = comm->message_limit, .part = comm_part(comm, e->over), .parts = comm_parts(comm, e->over)};
+  if (e->kind == EXCHANGE_MESSAGES) return s;
   int64_t bytes = block_bytes(exchange_whole(e));
   /* Open MPI's nonblocking collectives take no device memory. */
-  s->by_library = host && (s->parts > SMALL_GROUP || e->by_library) && bytes <= s->limit &&
-                  (e->kind != EXCHANGE_REDUCE_SCATTER || e->operation == REDUCE_SUM);
-  s->one_round = e->kind == EXCHANGE_ALLREDUCE && bytes <= ONE_ROUND_BYTES / MAX(s->parts - 1, 1);
-  block largest = share_of(s, e, 0);
-  s->requests = POOL_NEW(pool, MPI_Request, s->by_library ? 1 : 2 * count_chunks(s, largest) * (s->parts - 1));
-  if (reduces(e)) s->scratch = pool_reserve(pool, s->by_library ? 1 : s->parts - 1, (size_t)block_bytes(largest));
+  s.by_library = host && (s.parts > SMALL_GROUP || e->by_library) && bytes <= s.limit &&
+                 (e->kind != EXCHANGE_REDUCE_SCATTER || e->operation == REDUCE_SUM);
+  s.one_round = e->kind == EXCHANGE_ALLREDUCE && bytes <= ONE_ROUND_BYTES / MAX(s.parts - 1, 1);
+  return s;
+}
+
+static int64_t scratch_bytes(const mpi_exchange *s, const exchange *e) {
+  if (!reduces(e) || s->parts == 1) return 0;
+  return (s->by_library ? e->kind == EXCHANGE_REDUCE_SCATTER : s->parts - 1) * block_bytes(share_of(s, e, 0));
+}
+
+int64_t exchange_scratch_bytes(const comm *comm, const exchange *e) {
+  const mpi_exchange s = outline(comm, e, true);
+  return scratch_bytes(&s, e);
+}
+
+static void prepare_collective(mpi_exchange *s, pool *pool, const exchange *e) {
+  s->requests =
+      POOL_NEW(pool, MPI_Request, s->by_library ? 1 : 2 * count_chunks(s, share_of(s, e, 0)) * (s->parts - 1));
+  if (reduces(e) && !e->scratch) s->scratch = pool_reserve(pool, scratch_bytes(s, e), 1);
   s->terms = POOL_NEW(pool, const char *, s->parts);
   s->counts = POOL_NEW(pool, int, s->parts);
   s->starts = POOL_NEW(pool, int, s->parts);
@@ -50,10 +68,9 @@ static void prepare_collective(mpi_exchange *s, pool *pool, const exchange *e, b
 mpi_exchange *mpi_exchange_prepare(const comm *comm, pool *pool, const exchange *e, bool host) {
   mpi_exchange *s = POOL_NEW(pool, mpi_exchange, 1);
   if (!s) return NULL;
-  *s = (mpi_exchange){
-      .limit = comm->message_limit, .part = comm_part(comm, e->over), .parts = comm_parts(comm, e->over)};
+  *s = outline(comm, e, host);
   if (e->kind != EXCHANGE_MESSAGES) {
-    prepare_collective(s, pool, e, host);
+    prepare_collective(s, pool, e);
     return s;
   }
   int64_t chunks = 0;
@@ -70,6 +87,7 @@ static void post(comm *comm, mpi_exchange *s, direction direction, block b, grid
     int now = (int)MIN(s->limit, block_bytes(b) - done);
     char *data = (char *)block_data(b) + done;
     MPI_Request *request = &s->requests[s->pending++];
+    s->pending_bytes += now;
     if (direction == RECEIVE) {
       MPI_Irecv(data, now, MPI_BYTE, peer, TAG_EXCHANGE, comm->groups[over], request);
     } else {
@@ -79,9 +97,10 @@ static void post(comm *comm, mpi_exchange *s, direction direction, block b, grid
   }
 }
 
-static void wait_for_all(mpi_exchange *s) {
-  for (int i = 0; i < s->pending; i++) MPI_Wait(&s->requests[i], MPI_STATUS_IGNORE);
+static void wait_for_all(comm *comm, mpi_exchange *s) {
+  for (int i = 0; i < s->pending; i++) comm_wait(comm, &s->requests[i], s->pending_bytes);
   s->pending = 0;
+  s->pending_bytes = 0;
 }
 
 static void post_messages(comm *comm, mpi_exchange *s, const exchange *e) {
@@ -157,14 +176,19 @@ static void call_library(comm *comm, mpi_exchange *s, const exchange *e, bool ov
   void *data = block_data(whole);
   MPI_Datatype type = comm_datatype(whole.dtype);
   MPI_Comm group = comm->groups[e->over];
-  if (e->kind == EXCHANGE_ALLREDUCE && (!overlapped || e->operation != REDUCE_SUM)) {
+  if (e->kind == EXCHANGE_ALLREDUCE && e->operation != REDUCE_SUM) {
     comm_allreduce(comm, e->over, data, block_entries(whole), whole.dtype, e->operation);
     return;
   }
   comm_count(comm, block_bytes(e->kind == EXCHANGE_ALLGATHER ? share_of(s, e, s->part) : whole));
   s->pending = overlapped;
-  if (e->kind == EXCHANGE_ALLREDUCE)
+  s->pending_bytes = block_bytes(whole);
+  /* MPI's blocking collectives have the better algorithms, but they spin. */
+  if (!overlapped) comm_meet(comm, group);
+  if (e->kind == EXCHANGE_ALLREDUCE && overlapped)
     MPI_Iallreduce(MPI_IN_PLACE, data, (int)block_entries(whole), type, MPI_SUM, group, s->requests);
+  else if (e->kind == EXCHANGE_ALLREDUCE)
+    MPI_Allreduce(MPI_IN_PLACE, data, (int)block_entries(whole), type, MPI_SUM, group);
   else if (e->kind == EXCHANGE_ALLGATHER && overlapped)
     MPI_Iallgatherv(MPI_IN_PLACE, 0, type, data, s->counts, s->starts, type, group, s->requests);
   else if (e->kind == EXCHANGE_ALLGATHER)
@@ -176,6 +200,7 @@ static void call_library(comm *comm, mpi_exchange *s, const exchange *e, bool ov
 }
 
 void mpi_exchange_start(comm *comm, mpi_exchange *s, const exchange *e, bool overlapped) {
+  if (e->scratch) s->scratch = block_data(*e->scratch); /* a plan's buffers move with its arena */
   if (e->kind == EXCHANGE_MESSAGES)
     post_messages(comm, s, e);
   else if (s->by_library)
@@ -192,7 +217,7 @@ void mpi_exchange_poll(mpi_exchange *s) {
 }
 
 void mpi_exchange_finish(comm *comm, mpi_exchange *s, const exchange *e) {
-  wait_for_all(s);
+  wait_for_all(comm, s);
   if (!reduces(e)) return;
   block out = e->kind == EXCHANGE_ALLREDUCE ? share_of(s, e, s->part) : e->out[0];
   if (s->by_library) {
@@ -203,5 +228,5 @@ void mpi_exchange_finish(comm *comm, mpi_exchange *s, const exchange *e) {
   combine_terms(s, e->operation, out);
   if (e->kind != EXCHANGE_ALLREDUCE || s->one_round) return;
   post_gathering(comm, s, e);
-  wait_for_all(s);
+  wait_for_all(comm, s);
 }

@@ -3,9 +3,6 @@
 
 #include "base/text.h"
 
-#include <fenv.h>
-#include <omp.h>
-
 static void release_memory(void *owner, void *memory) { ((device *)owner)->release(owner, memory); }
 
 void *device_allocate(device *device, pool *pool, int64_t count, size_t size) {
@@ -31,37 +28,19 @@ const void *device_mirror(device *device, pool *pool, const void *array, int64_t
   return copy;
 }
 
-/* A host may trap on the overflows and NaNs that vector lanes meet on purpose, or flush denormals. */
-static void work_in_default_environment(void (*work)(void *, int, int), void *argument, int thread, int threads) {
-  fenv_t callers;
-  fegetenv(&callers);
-  fesetenv(FE_DFL_ENV);
-  work(argument, thread, threads);
-  fesetenv(&callers);
-}
-
-void device_parallel(int threads, void (*work)(void *argument, int thread, int threads), void *argument) {
-  if (threads == 1) {
-    work_in_default_environment(work, argument, 0, 1);
-    return;
-  }
-#pragma omp parallel num_threads(threads)
-  work_in_default_environment(work, argument, omp_get_thread_num(), omp_get_num_threads());
-}
-
 typedef struct {
   device *device;
   const kernel *kernel;
 } launch;
 
-static void run_share(void *argument, int thread, int threads) {
+static void run_share(void *argument, teammate *self) {
   const launch *l = argument;
-  l->device->run(l->device, l->kernel, thread, threads);
+  l->device->run(l->device, l->kernel, self->thread, self->threads);
 }
 
 void device_launch(device *device, const kernel *kernel) {
   int threads = kernel_cost(kernel) < DEVICE_THREADED_COST ? 1 : device->threads;
-  device_parallel(threads, run_share, &(launch){device, kernel});
+  team_run(&device->team, threads, kernel_depends_on_threads(kernel), run_share, &(launch){device, kernel});
 }
 
 shale_status device_finish(device *device) {

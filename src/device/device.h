@@ -3,6 +3,7 @@
 #define DEVICE_DEVICE_H
 
 #include "device/kernel.h"
+#include "device/team.h"
 
 typedef enum isa { ISA_BASELINE, ISA_AVX2, ISA_AVX512, ISAS } isa;
 
@@ -30,6 +31,7 @@ struct device {
   void (*destroy)(device *device);
 
   const struct gpu_table *gpu; /* NULL on the CPU */
+  struct team team;
 };
 
 /* What only a GPU has. */
@@ -69,9 +71,6 @@ void device_launch(device *device, const kernel *kernel);
 
 /* Below this kernel_cost, one thread is faster than several. */
 enum { DEVICE_THREADED_COST = 8192 };
-
-/* Calls `work` on `threads` threads, each in the default floating-point environment, and restores the caller's. */
-void device_parallel(int threads, void (*work)(void *argument, int thread, int threads), void *argument);
 
 /* The CPU. */
 isa cpu_best_isa(void);

@@ -150,7 +150,7 @@ typedef struct {
  *   MAX    out[0](:, c) = the largest x(e). NaN wins, and an empty list gives 0.
  *   TIES   out[0](:, c) = how many x(e) equal OWN(:, c), row by row.
  *   SHARE  out[0](:, c) = the sum of x(e) in those rows where KEYS(:, s) equals OWN(:, c). It has no HALO.
- *   DOT    out[0](h, e) = the sum of x(e) * OWN(:, c) over the rows of head h; the output has a row for each head.
+ *   DOT    out[0](h, POSITIONS[e]) = the sum of x(e) * OWN(:, c) over the rows of head h, for each head.
  * There are always SEGMENT_INPUTS inputs, and an operation ignores those that it does not name. What is left out is
  * neutral: without STARTS list c is the one entry c, and without INDICES or POSITIONS they are e itself.
  * STARTS is int64, and the other lists int32. They, the scales and the bias are contiguous vectors.
@@ -218,6 +218,9 @@ static inline bool kernel_takes_epilogue(const kernel *k) {
   if (k->kind == KERNEL_SEGMENT) return k->segment.operation != SEGMENT_DOT && !block_is_given(k->in[SEGMENT_COLUMNS]);
   return kernel_is_entrywise(k) || (k->kind == KERNEL_GEMM && !k->gemm.blas);
 }
+
+/* Whether its last bits may depend on how many threads share it. */
+static inline bool kernel_depends_on_threads(const kernel *k) { return k->kind == KERNEL_GEMM && k->gemm.blas; }
 
 /* Roughly the entries that it touches: enough to tell whether threads would pay. */
 static inline double kernel_cost(const kernel *k) {

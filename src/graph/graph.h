@@ -40,7 +40,7 @@ typedef struct {
   int32_t *edges;   /* the number of each entry's edge; NULL if that is the entry's own */
   int32_t *degrees; /* of own and halo nodes */
   lists lists[LISTS_KINDS];
-  block scales[SCALE_KINDS][2], ids;
+  block scales[SCALE_KINDS][2], loop_marks[2], ids;
 } adjacency;
 
 /* The nodes or the edges. */
@@ -102,6 +102,10 @@ lists graph_lists(plan *plan, const shale_graph *graph, bool looped, lists_kind 
 
 /* One row, for own and halo nodes; left out for SCALE_NONE. */
 block graph_scales(plan *plan, const shale_graph *graph, bool looped, scale_kind kind, shale_dtype dtype);
+
+/* What gives the plain graph exactly one loop at each node, as two rows of 0 and 1: the edges that stay, which are all
+ * but a node's loops before its last; and the own nodes that have no loop. */
+void graph_loop_marks(plan *plan, const shale_graph *graph, shale_dtype dtype, block *kept, block *missing);
 
 /* For dropout: a number for each edge, made from the ids of its ends. */
 block graph_edge_ids(plan *plan, const shale_graph *graph, bool looped);

@@ -148,6 +148,36 @@ block graph_scales(plan *plan, const shale_graph *graph, bool looped, scale_kind
   return made;
 }
 
+static block mark_loops(shale_graph *graph, shale_dtype dtype) {
+  const adjacency *a = &graph->plain;
+  const int64_t edges = a->starts[graph->own], count = edges + graph->own;
+  const block marks = block_of(pool_reserve(&graph->pool, count, dtype_size(dtype)), dtype, 1, count, 1);
+  if (!block_data(marks)) return (block){0};
+  for (int64_t node = 0; node < graph->own; node++) {
+    int64_t last_loop = -1;
+    for (int64_t e = a->starts[node]; e < a->starts[node + 1]; e++) {
+      block_set(marks, 0, edge_of(a, e), a->sources[e] != node);
+      if (a->sources[e] == node) last_loop = MAX(last_loop, edge_of(a, e));
+    }
+    if (last_loop >= 0) block_set(marks, 0, last_loop, 1);
+    block_set(marks, 0, edges + node, last_loop < 0);
+  }
+  return row_mirror(graph->device, &graph->pool, block_data(marks), dtype, count);
+}
+
+void graph_loop_marks(plan *plan, const shale_graph *graph, shale_dtype dtype, block *kept, block *missing) {
+  shale_graph *keeper = NULL;
+  adjacency *a = adjacency_of(plan, graph, false, &keeper);
+  if (a && !block_is_given(a->loop_marks[dtype])) {
+    block made = mark_loops(keeper, dtype);
+    if (succeeded(plan, keeper)) a->loop_marks[dtype] = made;
+  }
+  const rule edges = graph_columns(graph, true);
+  const block both = a && !plan_failed(plan) ? a->loop_marks[dtype] : block_of(NULL, dtype, 1, 0, 1);
+  *kept = block_columns(both, 0, rule_count(&edges, graph->context->comm.rank));
+  *missing = block_columns(both, kept->columns, graph->own);
+}
+
 block graph_edge_ids(plan *plan, const shale_graph *graph, bool looped) {
   shale_graph *keeper = NULL;
   adjacency *a = adjacency_of(plan, graph, looped, &keeper);

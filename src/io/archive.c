@@ -65,7 +65,12 @@ static shale_status open_here(pool *pool, shale_context *context, const char *pa
   }
   *result =
       pool_copy(pool, &(archive){.name = file->name, .context = context, .input = file->input}, 1, sizeof **result);
-  return *result ? safetensors_parse(pool, *result) : SHALE_ERROR_MEMORY;
+  archive *self = *result;
+  if (!self) return SHALE_ERROR_MEMORY;
+  TRY(safetensors_parse(pool, self));
+  for (archive_tensor *t = self->tensors; t < self->tensors + self->tensor_count; t++)
+    if (!names_add(pool, &self->tensor_names, t->name, t)) return SHALE_ERROR_MEMORY;
+  return SHALE_OK;
 }
 
 shale_status archive_open(pool *pool, shale_context *context, const char *path, bool verify, archive **result) {
@@ -74,9 +79,7 @@ shale_status archive_open(pool *pool, shale_context *context, const char *path, 
 }
 
 const archive_tensor *archive_find(const archive *archive, const char *name) {
-  for (int i = 0; i < archive->tensor_count; i++)
-    if (strcmp(archive->tensors[i].name, name) == 0) return &archive->tensors[i];
-  return NULL;
+  return names_find(&archive->tensor_names, name);
 }
 
 const char *archive_metadata(const archive *archive, const char *key) {

@@ -2,6 +2,7 @@
 #ifndef IO_ARCHIVE_H
 #define IO_ARCHIVE_H
 
+#include "base/names.h"
 #include "io/source.h"
 
 typedef struct {
@@ -20,6 +21,7 @@ typedef struct {
 typedef struct {
   const char *name;
   archive_tensor *tensors; /* in the order of their data */
+  name_table tensor_names;
   archive_note *notes;
   int tensor_count, note_count;
   shale_context *context;

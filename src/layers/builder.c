@@ -5,16 +5,13 @@
 #include <math.h>
 #include <string.h>
 
-layer *model_find_layer(const shale_model *model, const char *name) {
-  layer *found = model->first;
-  while (found && strcmp(found->name, name) != 0) found = found->next;
-  return found;
-}
+layer *model_find_layer(const shale_model *model, const char *name) { return names_find(&model->layer_names, name); }
 
-weight *model_find_weight(const shale_model *model, const char *name) {
-  weight *found = model->weights;
-  while (found && strcmp(found->name, name) != 0) found = found->next;
-  return found;
+weight *model_find_weight(const shale_model *model, const char *name) { return names_find(&model->weight_names, name); }
+
+/* Makes room for one more in a list of pointers, which doubles whenever its count is a power of two. */
+static void *with_room(pool *pool, void *list, int count) {
+  return (count & (count - 1)) == 0 ? pool_resize(pool, list, MAX(2 * count, 1), sizeof(void *)) : list;
 }
 
 int64_t layer_parameters(const layer *layer) {
@@ -50,14 +47,16 @@ weight *layer_add_weight(layer *layer, const char *key, int64_t rows, int64_t co
                   .value = matrix_describe(model->context, model->device, model->dtype, layout),
                   .initializer = usual,
                   .trained = !options_flag(reader, "frozen", false)};
-  weight *made = fresh.name ? pool_copy(&model->pool, &fresh, 1, sizeof fresh) : NULL, **tail = &model->weights;
+  weight *made = fresh.name ? pool_copy(&model->pool, &fresh, 1, sizeof fresh) : NULL;
+  const weight *named = made ? names_add(&model->pool, &model->weight_names, made->name, made) : NULL;
+  weight **list = named ? with_room(&model->pool, model->weight_at, model->weight_count) : NULL;
   fault_keep(&reader->fault, model->pool.status);
-  if (!made) return NULL;
-  if (model_find_weight(model, made->name))
+  if (!list) return NULL;
+  if (named != made)
     fault_keep(&reader->fault, OPTION_REFUSE(layer->options, "two weights are called '%s'", made->name));
-  while (*tail) tail = &(*tail)->next;
-  *tail = made;
-  model->weight_count++;
+  *(model->weight_count > 0 ? &list[model->weight_count - 1]->next : &model->weights) = made;
+  list[model->weight_count++] = made;
+  model->weight_at = list;
   if (layer->weight_count++ == 0) layer->weights = made;
   return made;
 }
@@ -119,15 +118,19 @@ static shale_status configure_layer(layer *layer, options *reader, shale_tensor 
   layer->name = options_text(reader, "name", pool_format(&model->pool, "%d", layer->index));
   layer->settings = pool_allocate(&model->pool, 1, layer->type->settings_size);
   TRY(model->pool.status);
-  TRY(connect(layer, inputs, count, options_node(reader, "inputs")));
+  const option *names = options_node(reader, "inputs");
+  if (names && count > 0)
+    WARN(&model->context->comm, "layer '%s': the key inputs has no effect, since it is given tensors", layer->name);
+  TRY(connect(layer, inputs, count, names));
   TRY(check_inputs(layer));
   /* On one rank the two layouts are the same thing. */
   layer->element = options_choice(reader, "layout", model->element, "column|element") && !layer->type->uses_graph &&
-                   model->context->comm.ranks > 1;
+                   !layer->type->calls_host && model->context->comm.ranks > 1;
   layer->shape = layer->inputs[0]->shape;
   layer->width = layer->inputs[0]->width;
   layer->kind = layer->inputs[0]->kind;
   model->uses_graph = model->uses_graph || layer->type->uses_graph;
+  model->calls_host = model->calls_host || layer->type->calls_host;
   layer->reader = reader;
   shale_status status = layer->type->configure ? layer->type->configure(layer, reader) : SHALE_OK;
   layer->reader = NULL;
@@ -147,6 +150,7 @@ static shale_status append(layer *layer) {
   if (width < 1 || width > WIDTH_LIMIT)
     return OPTION_REFUSE(layer->options, "'%s' has %.0f features; expected 1 to %d", layer->name, width, WIDTH_LIMIT);
   layer->width = (int64_t)width;
+  if (!names_add(&model->pool, &model->layer_names, layer->name, layer)) return SHALE_ERROR_MEMORY;
   *(model->last ? &model->last->next : &model->first) = layer;
   model->last = layer;
   if (layer->type) model->last_layer = layer;
@@ -245,7 +249,7 @@ shale_tensor *shale_output(shale_tensor *tensor) {
   if (!tensor || !tensor->layer) return tensor;
   shale_model *model = tensor->model;
   if (!is_open(model)) return &model->poison;
-  layer **outputs = pool_resize(&model->pool, model->outputs, model->output_count + 1, sizeof(layer *));
+  layer **outputs = with_room(&model->pool, model->outputs, model->output_count);
   fault_keep(&model->fault, model->pool.status);
   if (!outputs) return &model->poison;
   model->outputs = outputs;

@@ -22,8 +22,6 @@ static shale_status blame(const layer *layer, const char *function, shale_status
 
 static shale_status configure(layer *layer, options *reader) {
   layer_read_activation(layer, reader);
-  layer->element = false;
-  layer->tensor.model->calls_host = true;
   TRY(blame(layer, "setup", enter(layer)->setup(layer, functions_of(layer)->user)));
   if (layer->input_count + layer->weight_count <= OPERAND_LIMIT) return SHALE_OK;
   return REFUSE("layer '%s' has more than %d inputs and weights", layer->name, OPERAND_LIMIT);
@@ -96,13 +94,13 @@ shale_status shale_layer_register(shale_context *context, const char *type, shal
   TRY(comm_check(&context->comm, "shale_layer_register(%s)", or_empty(type)));
   if (!type || !setup || !forward) return REFUSE("a layer type needs a name, a setup and a forward function");
   /* A built-in name may be taken over, so that a later release's new layers break no program. */
-  registered_layer own = {
-      {pool_format(&context->pool, "%s", type), 1, OPERAND_LIMIT, .configure = configure, .record = record},
-      setup,
-      forward,
-      backward,
-      user,
-      context->layer_types};
+  registered_layer own = {{pool_format(&context->pool, "%s", type), 1, OPERAND_LIMIT, .calls_host = true,
+                           .configure = configure, .record = record},
+                          setup,
+                          forward,
+                          backward,
+                          user,
+                          context->layer_types};
   registered_layer *kept = pool_copy(&context->pool, &own, 1, sizeof own);
   TRY(comm_agree(&context->comm, kept && own.type.name ? SHALE_OK : SHALE_ERROR_MEMORY));
   context->layer_types = kept;

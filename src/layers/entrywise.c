@@ -29,6 +29,11 @@ static shale_status check_expression(const layer *layer, const char *text, int i
   const program *program = NULL;
   shale_status status =
       program_compile_public(&scratch, &layer->tensor.model->context->registry, text, inputs, &program);
+  for (int i = 0; status == SHALE_OK && i < inputs; i++)
+    if (inputs > 1 && !(program->used >> i & 1))
+      WARN(&layer->tensor.model->context->comm,
+           "layer '%s': its input '%s' has no effect, since the expression has no %c", layer->name,
+           layer->inputs[i]->name, 'a' + i);
   pool_release(&scratch);
   return option_locate(place, status);
 }

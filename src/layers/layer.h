@@ -9,6 +9,7 @@ struct layer_type {
   int least_inputs, most_inputs;
   size_t settings_size;
   bool uses_graph;   /* and so runs in `column` layout */
+  bool calls_host;   /* the caller's own code, and so likewise */
   bool takes_sparse; /* or else a sparse input is made dense for it */
   bool mixes_kinds;  /* or else all its inputs must be of one kind */
 

@@ -95,6 +95,15 @@ static value *pass(tape *tape, value *x, passage how) {
   return result;
 }
 
+value *tape_graph_row(tape *tape, tensor_kind kind, block row) {
+  const shale_model *model = tape->model;
+  matrix m = matrix_describe(model->context, model->device, model->dtype, tape_layout(tape, kind, false, 1));
+  m.local = block_columns(row, 0, m.local.columns);
+  value *result = tape_value(tape, m);
+  result->constant = true;
+  return result;
+}
+
 value *tape_aggregate(tape *tape, value *x, flow flow) {
   return pass(tape, x, (passage){flow, LISTS_IN_NEIGHBOURS, LISTS_OUT_NEIGHBOURS});
 }

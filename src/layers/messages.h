@@ -12,7 +12,7 @@ typedef struct {
   bool looped; /* on the graph with one loop at each node, whose edge tensors are a rank's own affair */
   bool maximum;
   scale_kind source_scale, target_scale;
-  value *weights; /* an edge tensor with a row for each head */
+  value *weights; /* an edge tensor with a row for each head; not together with scales */
   value *bias;
 } flow;
 
@@ -25,6 +25,9 @@ value *tape_gather(tape *tape, value *x, bool looped, bool targets);
 
 /* The aggregate of `weights` x, with the two in whichever order costs less. A maximum is taken before the product. */
 value *tape_aggregate_product(tape *tape, value *weights, value *x, flow flow);
+
+/* A constant value for a row that the graph keeps, with a column for each node or edge. */
+value *tape_graph_row(tape *tape, tensor_kind kind, block row);
 
 /* From the order of the matrices of a call to the graph's own, or `back`. */
 value *tape_reorder(tape *tape, value *x, tensor_kind kind, bool back);
@@ -46,5 +49,8 @@ static inline initializer initializer_glorot(int64_t fan_in, int64_t fan_out) {
 
 /* For configure: refuses an input of another kind. */
 shale_status layer_require_kind(const layer *layer, tensor_kind kind);
+
+/* The same for a layer of nodes, whose second input, if it has one, is a weight for each edge. */
+shale_status layer_require_weighted_nodes(const layer *layer);
 
 #endif

@@ -45,6 +45,19 @@ void shale_model_destroy(shale_model *model) {
   if (model) pool_release(&model->pool);
 }
 
+/* Inputs come before the layers that read them, so one walk from the last layer finds all that the outputs need. */
+static void mark_needed(shale_model *model) {
+  pool scratch = {0};
+  layer **order = POOL_NEW(&scratch, layer *, model->layer_count);
+  int count = 0;
+  for (layer *l = model->first; order && l; l = l->next) order[count++] = l;
+  for (int i = 0; i < model->output_count; i++) model->outputs[i]->needed = true;
+  while (count-- > 0)
+    for (int i = 0; order[count]->needed && i < order[count]->input_count; i++) order[count]->inputs[i]->needed = true;
+  if (!order) model->pool.status = scratch.status;
+  pool_release(&scratch);
+}
+
 static shale_status seal(shale_model *model) {
   TRY(model->pool.status);
   if (model->layer_count == model->input_count) return REFUSE("the model has no layers");
@@ -53,6 +66,7 @@ static shale_status seal(shale_model *model) {
   if (!model->inputs) return SHALE_ERROR_MEMORY;
   for (layer *l = model->first; l; l = l->next)
     if (!l->type) model->inputs[l->index] = l;
+  mark_needed(model);
   return model->pool.status;
 }
 
@@ -94,6 +108,7 @@ static shale_status build(shale_model *model) {
   TRY(comm_check(comm, "shale_model_build"));
   TRY(comm_agree(comm, allocate_weights(model)));
   if (comm->checking) TRY(check_same_layers(comm, model));
+  model_advise(model);
   plan *plan = context_plan(model->context, model->device);
   for (const weight *w = model->weights; w; w = w->next)
     initializer_record(plan, w->initializer, philox_key(model->seed, PURPOSE_WEIGHT, (uint64_t)w->index), &w->value);
@@ -130,9 +145,7 @@ int64_t shale_model_output_width(const shale_model *model, int index) {
 }
 
 const char *shale_model_weight_name(const shale_model *model, int index) {
-  for (const weight *w = model->weights; w; w = w->next)
-    if (w->index == index) return w->name;
-  return NULL;
+  return index >= 0 && index < model->weight_count ? model->weight_at[index]->name : NULL;
 }
 
 shale_status shale_model_weight(shale_model *model, const char *name, shale_matrix **result) {

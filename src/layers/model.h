@@ -2,6 +2,7 @@
 #ifndef LAYERS_MODEL_H
 #define LAYERS_MODEL_H
 
+#include "base/names.h"
 #include "base/options.h"
 #include "layers/initializer.h"
 #include "matrix/matrix.h"
@@ -35,11 +36,15 @@ typedef struct weight {
 
 typedef enum { NORMALIZE_NONE, NORMALIZE_AFFINE, NORMALIZE_L1 } normalization_kind;
 
+/* Who chose a normalisation. One that a caller gave or asked for is not replaced by one that comes with weights. */
+typedef enum { CHOSEN_BY_NOBODY, CHOSEN_BY_CALLER, CHOSEN_BY_FILE } chooser;
+
 /* AFFINE is (x - mean) / deviation. Whoever changes it adds 1 to the model's `version`. */
 typedef struct {
   normalization_kind kind;
   double *mean, *deviation; /* on the host */
-  block figures;            /* the two as columns, in the model's dtype and on its device */
+  block figures;            /* the two as columns on the model's device, in the dtype that they are applied in */
+  chooser chooser;
 } normalization;
 
 struct shale_tensor {
@@ -58,6 +63,7 @@ struct shale_layer {
   layer **inputs;
   bool element; /* its layout */
   bool constant;
+  bool needed; /* by an output; set by sealing */
 
   shape shape; /* of one sample of its output */
   int64_t width;
@@ -84,11 +90,13 @@ struct shale_model {
   bool element; /* the layers' default layout */
 
   layer *first, *last, **inputs, **outputs;
-  layer *last_layer; /* that is no input */
-  weight *weights;
+  layer *last_layer;            /* that is no input */
+  weight *weights, **weight_at; /* as a list, and by index */
+  name_table layer_names, weight_names;
   int layer_count, input_count, output_count, weight_count; /* layer_count includes the inputs */
   bool sealed, built, uses_graph, calls_host;
-  bool unfused; /* for tests: every kernel a step of its own */
+  bool mixes_samples; /* in training, as batch_norm does */
+  bool unfused;       /* for tests: every kernel a step of its own */
   int version;
 
   const option *metadata; /* what a job stores with the model, such as column and class names; a map in `pool` */
@@ -96,6 +104,18 @@ struct shale_model {
   shale_tensor poison;
   struct predictor *predictor;
 };
+
+/* The ends of a sealed model are its inputs and then its outputs. */
+static inline int model_end_count(const shale_model *m) { return m->input_count + m->output_count; }
+static inline layer *model_end(const shale_model *m, int i) {
+  return i < m->input_count ? m->inputs[i] : m->outputs[i - m->input_count];
+}
+
+/* The dtype in which an input is taken, or an output is given: the model's, unless that is too narrow for values that
+ * are not normalised. */
+static inline shale_dtype layer_outer_dtype(const layer *end) {
+  return end->normalization.kind == NORMALIZE_AFFINE ? end->normalization.figures.dtype : end->tensor.model->dtype;
+}
 
 /* shale_model_create, from a reader that the caller closes. Collective only if it opens the GPU. */
 shale_status model_create(shale_context *context, options *reader, shale_model **model);
@@ -116,7 +136,11 @@ weight *model_find_weight(const shale_model *model, const char *name);
 /* The entries of its trained weights. */
 int64_t layer_parameters(const layer *layer);
 
-/* Builds the model, and fills from a state_dict the layers that name no file of their own. Collective. */
+/* Warns of what a sealed model was given to no effect. Uniform. */
+void model_advise(const shale_model *model);
+
+/* Builds the model, and fills from a state_dict the layers that name no file of their own. A file that Shale wrote
+ * also gives its normalisation and metadata. After a failure the model may be partly filled. Collective. */
 shale_status model_load_other_weights(shale_model *model, const char *path);
 
 /* Loads the weights of every layer that names a file of its own; building calls it. Collective. */

@@ -23,6 +23,7 @@ static weight *add_statistic(layer *layer, const char *key, int64_t rows, double
 
 static shale_status configure_batch_norm(layer *layer, options *reader) {
   TRY(configure_layer_norm(layer, reader));
+  layer->tensor.model->mixes_samples = true;
   ((settings *)layer->settings)->momentum = options_real(reader, "momentum", 0.1, 0, 1);
   add_statistic(layer, "running_mean", layer->width, 0);
   add_statistic(layer, "running_var", layer->width, 1);
@@ -33,55 +34,63 @@ static shale_status configure_batch_norm(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-typedef struct {
-  value *mean, *centred, *variance;
-  double count;
-} moments;
-
-static moments moments_of(tape *tape, value *x, bool each_row) {
-  moments m = {.count = (double)(each_row ? matrix_columns(&x->matrix) : matrix_rows(&x->matrix))};
-  const double *count = SCALARS(fmax(m.count, 1));
+static value *mean_of(tape *tape, value *x, bool each_row) {
+  const int64_t count = each_row ? matrix_columns(&x->matrix) : matrix_rows(&x->matrix);
   value *sum = tape_sum(tape, x, each_row);
-  m.mean = tape_map(tape, "a / $0", &sum, 1, count);
-  m.centred = tape_map(tape, "a - b", VALUES(x, m.mean), NULL);
-  value *squares = tape_sum(tape, tape_map(tape, "square(a)", &m.centred, 1, NULL), each_row);
-  m.variance = tape_map(tape, "a / $0", &squares, 1, count);
-  return m;
+  return tape_map(tape, "a / $0", &sum, 1, SCALARS((double)MAX(count, 1)));
 }
 
-static value *rescale(tape *tape, const layer *layer, value *centred, value *variance) {
-  value *scale = tape_map(tape, "rsqrt(a + $0)", &variance, 1, SCALARS(((settings *)layer->settings)->epsilon));
+static value *rescale(tape *tape, const layer *layer, value *centred, value *scale) {
   value *operands[] = {centred, scale, layer_weight(tape, layer, "weight"), layer_weight(tape, layer, "bias")};
   return tape_map(tape, operands[3] ? "a * b * c + d" : "a * b * c", operands, operands[3] ? 4 : 3, NULL);
 }
 
 static value *record_layer_norm(tape *tape, const layer *layer, value *const *inputs) {
-  moments m = moments_of(tape, inputs[0], false);
-  return rescale(tape, layer, m.centred, m.variance);
+  const settings *own = layer->settings;
+  value *centred = tape_map(tape, "a - b", VALUES(inputs[0], mean_of(tape, inputs[0], false)), NULL);
+  return rescale(tape, layer, centred, tape_inverse_root(tape, centred, false, own->epsilon, NULL));
 }
 
-/* A batch whose variance is not finite fails its step, and must not spoil the model. */
-static void track(tape *tape, const value *running, const value *latest, const value *variance, double momentum,
-                  double factor) {
-  PLAN_MAP(tape->plan, "where(c - c == 0, a * $0 + b * $1, a)",
-           READS(running->matrix.local, latest->matrix.local, variance->matrix.local), WRITES(running->matrix.local),
-           .map.scalars = {1 - momentum, momentum * factor});
+typedef struct {
+  const layer *layer;
+  block mean, variance; /* the second is float64 */
+  double count;
+} batch_statistics;
+
+/* A step without a loss is never refused, so a variance that is not finite must be kept out here. */
+static void track(tape *tape, const void *state, block refusal) {
+  static const char *const blend = "where((d == 0) * (c - c == 0), a * $0 + b * $1, a)";
+  plan *plan = tape->plan;
+  const batch_statistics *batch = state;
+  const double momentum = ((const settings *)batch->layer->settings)->momentum;
+  const block mean = layer_weight(tape, batch->layer, "running_mean")->matrix.local;
+  const block variance = layer_weight(tape, batch->layer, "running_var")->matrix.local;
+  const block latest = plan_buffer(plan, variance.dtype, variance.rows, 1);
+  plan_copy(plan, batch->variance, latest, false);
+  PLAN_MAP(plan, blend, READS(mean, batch->mean, latest, refusal), WRITES(mean),
+           .map.scalars = {1 - momentum, momentum});
+  PLAN_MAP(plan, blend, READS(variance, latest, latest, refusal), WRITES(variance),
+           .map.scalars = {1 - momentum, momentum * (batch->count / (batch->count - 1))});
+
+  const block counter = layer_weight(tape, batch->layer, "num_batches_tracked")->matrix.local;
+  const block taken = plan_buffer(plan, refusal.dtype, counter.rows, counter.columns);
+  PLAN_MAP(plan, "a == 0", READS(refusal), WRITES(taken));
+  plan_copy(plan, taken, counter, true);
 }
 
 static value *record_batch_norm(tape *tape, const layer *layer, value *const *inputs) {
-  value *mean = layer_weight(tape, layer, "running_mean"), *variance = layer_weight(tape, layer, "running_var");
-  if (!tape->training) return rescale(tape, layer, tape_map(tape, "a - b", VALUES(inputs[0], mean), NULL), variance);
-  moments m = moments_of(tape, inputs[0], true);
-  if (m.count > 1) { /* one sample says nothing of the variance */
-    double momentum = ((settings *)layer->settings)->momentum;
-    track(tape, mean, m.mean, m.variance, momentum, 1);
-    track(tape, variance, m.variance, m.variance, momentum, m.count / (m.count - 1));
-    block counter = layer_weight(tape, layer, "num_batches_tracked")->matrix.local;
-    block one = plan_buffer(tape->plan, SHALE_I64, counter.rows, counter.columns);
-    plan_fill(tape->plan, one, 1);
-    plan_copy(tape->plan, one, counter, true);
+  const settings *own = layer->settings;
+  value *mean = tape->training ? mean_of(tape, inputs[0], true) : layer_weight(tape, layer, "running_mean");
+  value *centred = tape_map(tape, "a - b", VALUES(inputs[0], mean), NULL);
+  if (!tape->training) {
+    value *variance = layer_weight(tape, layer, "running_var");
+    return rescale(tape, layer, centred, tape_map(tape, "rsqrt(a + $0)", &variance, 1, SCALARS(own->epsilon)));
   }
-  return rescale(tape, layer, m.centred, m.variance);
+  batch_statistics batch = {
+      .layer = layer, .mean = mean->matrix.local, .count = (double)matrix_columns(&centred->matrix)};
+  value *scale = tape_inverse_root(tape, centred, true, own->epsilon, &batch.variance);
+  if (batch.count > 1) tape_defer_change(tape, track, &batch, sizeof batch); /* one sample has no variance */
+  return rescale(tape, layer, centred, scale);
 }
 
 const layer_type layer_norm_layer = {

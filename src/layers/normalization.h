@@ -9,8 +9,23 @@ typedef enum { METHOD_NONE, METHOD_STANDARD, METHOD_MAX, METHOD_L1 } normalizati
 
 static inline bool method_needs_samples(normalization_method m) { return m == METHOD_STANDARD || m == METHOD_MAX; }
 
-/* `mean` and `deviation` have an entry for each feature, and are read only for NORMALIZE_AFFINE. Local. */
-shale_status normalization_set(layer *layer, normalization_kind kind, const double *mean, const double *deviation);
+/* A normalisation to be. The arrays have an entry for each feature, and are read only for NORMALIZE_AFFINE. */
+typedef struct {
+  normalization_kind kind;
+  const double *mean, *deviation;
+  chooser chooser;
+  bool rounds_first; /* its model was trained on values that were rounded to float32, whatever that cost */
+} scaling;
+
+/* Gives a layer a normalisation. A float32 model applies it in float64 if the figures call for that. Collective. */
+shale_status normalization_set(layer *layer, const scaling *wanted);
+
+/* The same in two local steps: one that can fail and changes nothing, and one that cannot fail. */
+shale_status normalization_prepare(layer *layer, const scaling *wanted);
+void normalization_apply(layer *layer, const scaling *wanted);
+
+/* Whether a layer has just this normalisation. */
+bool normalization_is(const layer *layer, const scaling *other);
 
 /* Takes the figures from the samples whose weight is not 0. `weights` is one row or NULL, and `samples` may be NULL for
  * a method that needs none. Collective. */

@@ -12,7 +12,7 @@ typedef struct predictor {
 } predictor;
 
 static void record(void *owner, recording *recording, tape *tape, value **streams) {
-  model_record_prediction(tape, streams, recording->results);
+  model_record_prediction(tape, streams, recording->outputs);
 }
 
 static void release_workspace(void *owner, void *workspace) { shale_workspace_destroy(workspace); }
@@ -44,7 +44,8 @@ static shale_status find_predictor(shale_model *model) {
   return SHALE_OK;
 }
 
-static void run_share(void *argument, int thread, int threads) {
+static void run_share(void *argument, teammate *self) {
+  const int thread = self->thread, threads = self->threads;
   predictor *p = argument;
   int64_t count = p->blocks[0].columns, tile = workspace_tile(p->workspaces[0]);
   int64_t share = (count + threads - 1) / threads;
@@ -60,7 +61,7 @@ static shale_status predict_in_threads(predictor *p, shale_model *model) {
   for (int i = 0; i < model->output_count; i++) p->blocks[model->input_count + i] = p->outputs[i].local;
   int threads = (int)MIN(model->device->threads, 1 + p->blocks[0].columns / 24);
   double start = timer_now();
-  device_parallel(threads, run_share, p);
+  team_run(&model->device->team, threads, false, run_share, p);
   comm->seconds[PHASE_FORWARD] += timer_now() - start;
   for (int thread = 0; thread < threads; thread++) {
     fault_keep(&comm->fault, fault_report(&p->faults[thread]));
@@ -74,11 +75,11 @@ static shale_status predict_in_chunks(predictor *p, const shale_model *model) {
   int64_t limit = runner_chunk_limit(runner);
   for (int64_t first = 0; runner_chunk(runner, first, limit); first += limit) {
     recording *r = NULL;
-    TRY(runner_prepare(runner, 0, &runner->chunk, &r));
+    TRY(runner_prepare(runner, FOR_PREDICTION, &runner->chunk, &r));
     TRY(runner_feed(runner, r, &runner->chunk));
     plan_run(&r->plan);
     for (int i = 0; i < model->output_count; i++) {
-      matrix from = recording_resolve(r, r->results[i]);
+      matrix from = recording_resolve(r, r->outputs[i]);
       matrix to = runner->chunk.graph ? p->outputs[i] : runner_chunk_of(runner, p->outputs[i], first);
       TRY(runner_transfer(&from, &to));
     }
@@ -113,7 +114,7 @@ static shale_status take_outputs(predictor *p, shale_model *model, shale_matrix 
   }
   if (*direct) return comm_agree(comm, check_apart(runner, outputs));
   for (int i = 0; i < model->output_count; i++)
-    p->outputs[i] = matrix_allocate(&runner->call, model->context, device, model->dtype,
+    p->outputs[i] = matrix_allocate(&runner->call, model->context, device, layer_outer_dtype(model->outputs[i]),
                                     samples_layout(&runner->samples, comm, KIND_SAMPLE, model->outputs[i]->width));
   return comm_agree(comm, runner->call.status);
 }

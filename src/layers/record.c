@@ -15,7 +15,7 @@ distribution layer_layout(const tape *tape, const layer *layer) {
 }
 
 static value *affine(tape *tape, const char *expression, value *x, const normalization *n) {
-  value *operands[3] = {x};
+  value *operands[3] = {tape_cast(tape, x, n->figures.dtype)};
   for (int i = 1; i < 3; i++) {
     operands[i] = tape_value(tape, (matrix){x->matrix.context,
                                             x->matrix.device,
@@ -29,7 +29,8 @@ static value *affine(tape *tape, const char *expression, value *x, const normali
 value *tape_normalize(tape *tape, value *x, const normalization *normalization) {
   if (normalization->kind == NORMALIZE_NONE) return x;
   if (x->sparse) return tape_sparse_normalize(tape, x, normalization);
-  if (normalization->kind == NORMALIZE_AFFINE) return affine(tape, "(a - b) / c", x, normalization);
+  if (normalization->kind == NORMALIZE_AFFINE)
+    return tape_cast(tape, affine(tape, "(a - b) / c", x, normalization), tape->model->dtype);
   value *sums = tape_sum(tape, tape_map(tape, "abs(a)", &x, 1, NULL), false);
   return tape_map(tape, "safe_div(a, b)", VALUES(x, sums), NULL);
 }
@@ -66,10 +67,22 @@ static value *record_layer(tape *tape, forms *all, const layer *l) {
   return l->activation ? tape_map(tape, l->activation, &result, 1, NULL) : result;
 }
 
+/* A sample of weight 0 has a gradient of 0, but 0 times its NaN or overflow would still be NaN. So it is read as zeros;
+ * or, where its values can matter, those of them are that are not finite. */
+static value *silence(tape *tape, value *x) {
+  matrix weights = x->matrix;
+  weights.layout.rows = rule_whole(1);
+  weights.local = tape->sample_weights;
+  const bool matters = tape->shows_outputs || tape->model->mixes_samples;
+  return tape_map(tape, matters ? "where((b == 0) * (a - a != 0), 0, a)" : "where(b == 0, 0, a)",
+                  VALUES(x, tape_value(tape, weights)), NULL);
+}
+
 /* An input that is left out stands for the graph's sparse features. */
 static value *record_input(tape *tape, const layer *l, value *given) {
-  return tape_normalize(tape, given ? tape_reorder(tape, given, l->kind, false) : tape_sparse_input(tape),
-                        &l->normalization);
+  value *x = given ? tape_reorder(tape, given, l->kind, false) : tape_sparse_input(tape);
+  x = tape_normalize(tape, x, &l->normalization);
+  return block_is_given(tape->sample_weights) ? silence(tape, x) : x;
 }
 
 static bool add_weights(tape *tape) {

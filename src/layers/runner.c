@@ -39,12 +39,21 @@ static bool is_constant(const shale_model *model, const samples *samples, int st
   return samples->graph && stream < model->input_count && model->inputs[stream]->constant;
 }
 
+/* Scores compare with the targets as they were given, and not as the model would round them. */
+static shale_dtype dtype_of_stream(const shale_model *model, recording_purpose purpose, int stream) {
+  if (stream < model->input_count) return layer_outer_dtype(model->inputs[stream]);
+  if (stream == stream_of_ids(model)) return SHALE_I64;
+  if (stream == stream_of_weights(model)) return model->dtype;
+  return purpose == FOR_EVALUATION ? SHALE_F64 : layer_outer_dtype(model->outputs[stream - model->input_count]);
+}
+
 /* A constant input is read where it lies, if that suits; otherwise it is copied, once. */
-static matrix constant_feed(const shale_model *model, recording *r, const matrix *given, distribution layout) {
-  if (given->device == model->device && given->local.dtype == model->dtype &&
+static matrix constant_feed(const shale_model *model, recording *r, const matrix *given, shale_dtype dtype,
+                            distribution layout) {
+  if (given->device == model->device && given->local.dtype == dtype &&
       distribution_equal(&model->context->comm, &given->layout, &layout))
     return (matrix){model->context, model->device, layout, given->local};
-  return matrix_allocate(&r->plan.pool, model->context, model->device, model->dtype, layout);
+  return matrix_allocate(&r->plan.pool, model->context, model->device, dtype, layout);
 }
 
 /* Gives every stream that is present a feed, and a value for it. */
@@ -59,9 +68,9 @@ static value **record_feeds(tape *tape, recording *r, const samples *samples) {
     distribution layout =
         samples_layout(&recorded, &model->context->comm, kind_of_stream(model, i), matrix_rows(given));
     if (constant) r->constants[i] = given->local.address;
-    r->feeds[i] = constant ? constant_feed(model, r, given, layout)
-                           : matrix_buffer(&r->plan, model->context,
-                                           i == stream_of_ids(model) ? SHALE_I64 : model->dtype, layout);
+    const shale_dtype dtype = dtype_of_stream(model, r->purpose, i);
+    r->feeds[i] = constant ? constant_feed(model, r, given, dtype, layout)
+                           : matrix_buffer(&r->plan, model->context, dtype, layout);
     plan_hold(&r->plan, r->feeds[i].local);
     values[i] = tape_value(tape, r->feeds[i]);
     values[i]->constant = constant;
@@ -69,7 +78,7 @@ static value **record_feeds(tape *tape, recording *r, const samples *samples) {
   return values;
 }
 
-static shale_status record(runner *runner, int purpose, const samples *samples, recording *r) {
+static shale_status record(runner *runner, recording_purpose purpose, const samples *samples, recording *r) {
   shale_model *model = runner->model;
   shale_context *context = model->context;
   comm *comm = &context->comm;
@@ -84,7 +93,9 @@ static shale_status record(runner *runner, int purpose, const samples *samples, 
   r->graph = samples->graph ? samples->graph->serial : 0;
   r->starts = pool_copy(&r->plan.pool, samples->starts, comm->ranks + 1, sizeof(int64_t));
   r->feeds = POOL_NEW(&r->plan.pool, matrix, stream_count(model));
-  r->results = POOL_NEW(&r->plan.pool, matrix, 2 * model->output_count + model->input_count);
+  r->outputs = POOL_NEW(&r->plan.pool, matrix, model->output_count);
+  r->output_gradients = POOL_NEW(&r->plan.pool, matrix, model->output_count);
+  r->input_gradients = POOL_NEW(&r->plan.pool, matrix, model->input_count);
   r->constants = POOL_NEW(&r->plan.pool, uintptr_t, model->input_count);
   TRY(r->plan.pool.status);
 
@@ -102,12 +113,12 @@ static shale_status record(runner *runner, int purpose, const samples *samples, 
   return SHALE_OK;
 }
 
-shale_status runner_draft(runner *runner, int purpose, const samples *samples, recording *recording) {
+shale_status runner_draft(runner *runner, recording_purpose purpose, const samples *samples, recording *recording) {
   TRY(record(runner, purpose, samples, recording));
   return plan_compile(&recording->plan);
 }
 
-static bool fits(const runner *runner, const recording *r, int purpose, const samples *samples) {
+static bool fits(const runner *runner, const recording *r, recording_purpose purpose, const samples *samples) {
   const shale_model *model = runner->model;
   if (r->last_use == 0 || r->purpose != purpose || r->version != model->version ||
       r->graph != (samples->graph ? samples->graph->serial : 0) ||
@@ -131,7 +142,7 @@ static bool constants_moved(const runner *runner, const recording *r, const samp
   return moved;
 }
 
-shale_status runner_prepare(runner *runner, int purpose, const samples *samples, recording **result) {
+shale_status runner_prepare(runner *runner, recording_purpose purpose, const samples *samples, recording **result) {
   recording *chosen = runner->recordings;
   bool found = false;
   for (recording *r = runner->recordings; r < runner->recordings + RUNNER_RECORDINGS && !found; r++) {

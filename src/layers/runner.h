@@ -18,17 +18,21 @@ typedef struct samples {
   int64_t *starts; /* the samples' ranges over the ranks */
 } samples;
 
+/* An open step pauses for the caller between its parts; an open model is one without a loss. */
+typedef enum { FOR_PREDICTION, FOR_EVALUATION, FOR_STEP, FOR_OPEN_STEP, FOR_OPEN_MODEL } recording_purpose;
+
 /* A plan for one purpose and one shape of batch. */
 typedef struct {
   plan plan, once;
-  int purpose, version;
+  recording_purpose purpose;
+  int version;
   uint64_t graph, last_use;
   int64_t *starts;
-  matrix *feeds;        /* by stream: buffers that the caller fills before a run */
-  uintptr_t *constants; /* by input: where the caller's matrix lay, if it is constant */
-  matrix *results;      /* as its recorder likes: two for each output, then one for each input */
-  int pauses[2];
-  bool primed; /* whether `once` has run */
+  matrix *feeds;                                        /* by stream: buffers that the caller fills before a run */
+  uintptr_t *constants;                                 /* by input: where the caller's matrix lay, if it is constant */
+  matrix *outputs, *output_gradients, *input_gradients; /* those that the caller reads or writes; the rest are {0} */
+  int after_loss, after_forward, before_update;         /* a step's pauses */
+  bool primed;                                          /* whether `once` has run */
 } recording;
 
 enum { RUNNER_RECORDINGS = 6 };
@@ -78,10 +82,10 @@ bool runner_chunk(runner *runner, int64_t first, int64_t limit);
 matrix runner_chunk_of(const runner *runner, matrix aligned, int64_t first);
 
 /* Finds or makes the recording for these samples' shape. Collective when it makes one, which all ranks do alike. */
-shale_status runner_prepare(runner *runner, int purpose, const samples *samples, recording **result);
+shale_status runner_prepare(runner *runner, recording_purpose purpose, const samples *samples, recording **result);
 
 /* Records without agreeing or allocating the arena, to learn plan.bytes. Local. */
-shale_status runner_draft(runner *runner, int purpose, const samples *samples, recording *recording);
+shale_status runner_draft(runner *runner, recording_purpose purpose, const samples *samples, recording *recording);
 
 /* A matrix in a recording's buffer, where it lies now. */
 matrix recording_resolve(const recording *recording, matrix buffer);

@@ -45,20 +45,15 @@ static shale_status take(runner *runner, int stream, const matrix *given, const 
   return SHALE_OK;
 }
 
-shale_status runner_take(runner *runner, const shale_graph *graph, shale_matrix *const *inputs,
-                         shale_matrix *const *targets, const int64_t *target_rows, const matrix *weights,
-                         const matrix *ids) {
+static shale_status take_all(runner *runner, const shale_graph *graph, shale_matrix *const *inputs,
+                             shale_matrix *const *targets, const int64_t *target_rows, const matrix *weights,
+                             const matrix *ids) {
   const shale_model *model = runner->model;
-  const comm *comm = &model->context->comm;
   samples *s = &runner->samples;
-  if (model->uses_graph && !graph) return REFUSE("the model has graph layers, so it needs a graph");
-  if (graph && (graph->context != model->context || graph->device != model->device))
-    return REFUSE("the graph and the model are on different devices, or belong to different contexts");
-  if (!inputs || (!graph && !inputs[0])) return REFUSE("input 0 is NULL");
-  pool_rewind(&runner->call);
   memset(s->streams, 0, (size_t)stream_count(model) * sizeof(matrix));
   s->graph = graph;
-  choose_ranges(comm, graph ? (distribution){rule_whole(1), graph_given_columns(graph, false)} : inputs[0]->layout,
+  choose_ranges(&model->context->comm,
+                graph ? (distribution){rule_whole(1), graph_given_columns(graph, false)} : inputs[0]->layout,
                 s->starts);
 
   for (int i = 0; i < model->input_count; i++)
@@ -69,6 +64,30 @@ shale_status runner_take(runner *runner, const shale_graph *graph, shale_matrix 
   if (targets && weights)
     TRY(take(runner, stream_of_weights(model), weights, "sample weights", 0, 1, model->outputs[0]->kind));
   if (ids && !graph) TRY(take(runner, stream_of_ids(model), ids, "sample ids", 0, 1, KIND_SAMPLE));
+  return SHALE_OK;
+}
+
+shale_status runner_take(runner *runner, const shale_graph *graph, shale_matrix *const *inputs,
+                         shale_matrix *const *targets, const int64_t *target_rows, const matrix *weights,
+                         const matrix *ids) {
+  const shale_model *model = runner->model;
+  if (model->uses_graph && !graph) return REFUSE("the model has graph layers, so it needs a graph");
+  if (graph && (graph->context != model->context || graph->device != model->device))
+    return REFUSE("the graph and the model are on different devices, or belong to different contexts");
+  if (!inputs || (!graph && !inputs[0])) return REFUSE("input 0 is NULL");
+  if (!graph && inputs[0]->context != model->context)
+    return REFUSE("input 0 belongs to another context than the model");
+
+  /* The chunk's room takes the new samples, so that a refusal leaves the old ones to a step that is open. */
+  const samples before = runner->samples;
+  runner->samples = runner->chunk;
+  shale_status status = take_all(runner, graph, inputs, targets, target_rows, weights, ids);
+  if (status != SHALE_OK) {
+    runner->samples = before;
+    return status;
+  }
+  runner->chunk = before;
+  pool_rewind(&runner->call);
   return SHALE_OK;
 }
 

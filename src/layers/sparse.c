@@ -24,7 +24,9 @@ value *tape_sparse_input(tape *tape) {
   return result;
 }
 
-static bool keeps_zeros(const normalization *n, int64_t width) {
+/* Whether the entries alone can be normalised, in their own dtype. */
+static bool keeps_zeros(const normalization *n, int64_t width, shale_dtype dtype) {
+  if (n->kind == NORMALIZE_AFFINE && n->figures.dtype != dtype) return false;
   for (int64_t i = 0; n->kind == NORMALIZE_AFFINE && i < width; i++)
     if (n->mean[i] != 0) return false;
   return true;
@@ -43,7 +45,8 @@ static block sum_magnitudes(plan *plan, const value *x) {
 
 value *tape_sparse_normalize(tape *tape, value *x, const normalization *normalization) {
   const sparse_features *features = x->sparse;
-  if (!keeps_zeros(normalization, features->width)) return tape_normalize(tape, tape_densify(tape, x), normalization);
+  if (!keeps_zeros(normalization, features->width, tape->model->dtype))
+    return tape_normalize(tape, tape_densify(tape, x), normalization);
   value *result = tape_sparse_like(tape, x, x->constant);
   plan *plan = tape_plan(tape, result);
   const block entries = x->matrix.local;

@@ -96,8 +96,44 @@ value *tape_sum(tape *tape, value *x, bool each_row) {
   return result;
 }
 
+static double terms_of(const value *x, bool each_row) {
+  return (double)MAX(each_row ? matrix_columns(&x->matrix) : matrix_rows(&x->matrix), 1);
+}
+
+/* The gradient is -g r^3 x / n. Taken in this order, the factors overflow only if the product does. */
+static void inverse_root_backward(tape *tape, const node *node) {
+  value *x = node->inputs[0];
+  const bool each_row = *(bool *)node->state;
+  const block root = node->result->matrix.local, slope = node->result->gradient;
+  plan_allreduce(tape->plan, reduced_over(x, each_row), REDUCE_SUM, slope);
+  PLAN_MAP(tape->plan, "a * b * $0 * b", READS(slope, root), WRITES(slope),
+           .map.scalars = {-1 / terms_of(x, each_row)});
+  bool accumulate = false;
+  block gradient = tape_gradient(tape, x, &accumulate);
+  PLAN_MAP(tape->plan, "a * b * c", READS(x->matrix.local, root, slope), WRITES(gradient), .accumulate = accumulate);
+}
+
+value *tape_inverse_root(tape *tape, value *x, bool each_row, double epsilon, block *mean_square) {
+  node *node = NULL;
+  value *result = tape_result(tape, reduced_layout(x, each_row), &x, 1, !mean_square, sizeof each_row, &node);
+  if (!node) return result;
+  *(bool *)node->state = each_row;
+  node->backward = inverse_root_backward;
+  plan *plan = tape_plan(tape, result);
+  const block to = result->matrix.local, squares = plan_buffer(plan, SHALE_F64, to.rows, to.columns);
+  const block root = plan_buffer(plan, SHALE_F64, to.rows, to.columns);
+  plan_reduce(plan, REDUCE_SUM_SQUARES, each_row, x->matrix.local, squares, false);
+  plan_allreduce(plan, reduced_over(x, each_row), REDUCE_SUM, squares);
+  PLAN_MAP(plan, "a / $0", READS(squares), WRITES(squares), .map.scalars = {terms_of(x, each_row)});
+  /* Squares that overflow even so give NaN, and not a root of 0 that would pass for a result. */
+  PLAN_MAP(plan, "rsqrt(a + $0) + (a - a)", READS(squares), WRITES(root), .map.scalars = {epsilon});
+  plan_copy(plan, root, to, false);
+  if (mean_square) *mean_square = squares;
+  return result;
+}
+
 value *tape_column_maximum(tape *tape, value *x) {
-  value *result = tape_buffer(tape, reduced_layout(x, false));
+  value *result = tape_buffer(tape, tape->model->dtype, reduced_layout(x, false));
   reduce(tape, REDUCE_MAX, false, x, result);
   return result;
 }

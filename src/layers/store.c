@@ -1,9 +1,8 @@
 /* Writes models, and makes them again from the record in their files. */
 #include "layers/store.h"
 
-#include "layers/normalization.h"
-
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 static json_t *describe_input(pool *pool, json_t *list, const layer *input) {
@@ -45,30 +44,17 @@ json_t *store_describe_model(pool *pool, const shale_model *model) {
   return description;
 }
 
-static void describe_normalization(pool *pool, json_t *all, const layer *layer) {
-  const normalization *scaling = &layer->normalization;
-  if (scaling->kind == NORMALIZE_NONE) return;
-  json_t *entry = json_put(pool, all, layer->name, json_object());
-  json_put(pool, entry, "type", json_string(scaling->kind == NORMALIZE_L1 ? "l1" : "affine"));
-  if (scaling->kind == NORMALIZE_L1) return;
-  json_t *mean = json_put(pool, entry, "mean", json_array()), *deviation = json_put(pool, entry, "std", json_array());
-  for (int64_t i = 0; i < layer->width; i++) {
-    json_put(pool, mean, NULL, json_real(scaling->mean[i]));
-    json_put(pool, deviation, NULL, json_real(scaling->deviation[i]));
-  }
-}
-
 static void add_weights(store *list, const shale_model *model) {
   for (const weight *w = model->weights; w; w = w->next) store_add(list, w->name, w->shape, w->value, false);
 }
 
 store store_begin(pool *pool, const shale_model *model, const char *content) {
   store result = {.pool = pool, .record = json_own(pool, json_object())};
-  json_put(pool, result.record, "format_version", json_integer(STORE_VERSION));
+  json_put(pool, result.record, "format_version", json_integer(STORE_FIRST_VERSION));
   json_put(pool, result.record, "content", json_string(content));
   json_put(pool, result.record, "model", json_incref(store_describe_model(pool, model)));
-  json_t *scalings = json_put(pool, result.record, "normalization", json_object());
-  for (const layer *layer = model->first; layer; layer = layer->next) describe_normalization(pool, scalings, layer);
+  json_integer_set(json_object_get(result.record, "format_version"),
+                   store_describe_scalings(pool, result.record, model));
   if (model->metadata) json_put(pool, result.record, "data", option_to_json(model->metadata));
   add_weights(&result, model);
   return result;
@@ -93,10 +79,24 @@ shale_status store_write(store *store, shale_context *context, const char *path,
   return archive_write(context, path, &content);
 }
 
+shale_status store_find_spoilt_weight(const shale_model *model, bool infinities, const weight **found) {
+  for (*found = model->weights; *found; *found = (*found)->next) {
+    double largest = 0;
+    if (dtype_is_real((*found)->value.local.dtype))
+      TRY(shale_matrix_reduce(&(*found)->value, SHALE_NORM_MAX, &largest));
+    if (isnan(largest) || (infinities && isinf(largest))) break;
+  }
+  return SHALE_OK;
+}
+
 shale_status shale_model_save(shale_model *model, const char *path) {
   TRY(comm_check(&model->context->comm, "shale_model_save(%s)", or_empty(path)));
   if (!path) return REFUSE("the path to save the model at is missing");
   TRY(shale_model_build(model));
+  const weight *spoilt = NULL;
+  TRY(store_find_spoilt_weight(model, false, &spoilt));
+  if (spoilt)
+    return FAIL(SHALE_ERROR_NUMERIC, "%s: is not written, since the weight '%s' has a NaN", path, spoilt->name);
   pool pool = {0};
   store file = store_begin(&pool, model, "model");
   shale_status status = store_write(&file, model->context, path, false, NULL);
@@ -125,36 +125,33 @@ shale_status store_read_record(pool *pool, const archive *archive, json_t **reco
   return comm_agree(&archive->context->comm, parse_record(pool, archive, record));
 }
 
-static shale_status restore_normalization(pool *pool, layer *layer, const json_t *entry) {
-  const char *type = json_string_value(json_object_get(entry, "type"));
-  if (!entry) return normalization_set(layer, NORMALIZE_NONE, NULL, NULL);
-  if (type && strcmp(type, "l1") == 0) return normalization_set(layer, NORMALIZE_L1, NULL, NULL);
-  const json_t *mean = json_object_get(entry, "mean"), *deviation = json_object_get(entry, "std");
-  size_t width = (size_t)layer->width;
-  if (!type || strcmp(type, "affine") != 0 || json_array_size(mean) != width || json_array_size(deviation) != width)
-    return REFUSE("the normalization of '%s' is damaged", layer->name);
-  double *figures = POOL_NEW(pool, double, 2 * layer->width);
-  if (!figures) return SHALE_ERROR_MEMORY;
-  for (size_t i = 0; i < width; i++) {
-    figures[i] = json_to_real(json_array_get(mean, i));
-    figures[width + i] = json_to_real(json_array_get(deviation, i));
-  }
-  return normalization_set(layer, NORMALIZE_AFFINE, figures, figures + width);
+shale_status store_read_any_record(pool *pool, const archive *archive, json_t **record) {
+  *record = NULL;
+  return archive_metadata(archive, "shale") ? store_read_record(pool, archive, record) : SHALE_OK;
+}
+
+shale_status store_read_notes(shale_model *model, const json_t *record, const option **notes) {
+  json_t *stored = json_object_get(record, "data");
+  *notes = json_is_object(stored) ? json_to_option(&model->pool, stored) : NULL;
+  shale_status status = model->pool.status;
+  model->pool.status = SHALE_OK; /* a failure here leaves the model usable */
+  return comm_agree(&model->context->comm, status);
 }
 
 static shale_status blame(const char *path, shale_status status) {
   return status == SHALE_ERROR_INPUT ? REFUSE("%s: %s", path, shale_error_message()) : status;
 }
 
-shale_status store_restore(pool *pool, shale_model *model, const archive *archive, json_t *record) {
-  const json_t *scalings = json_object_get(record, "normalization");
-  shale_status status = SHALE_OK;
-  for (layer *layer = model->first; layer && status == SHALE_OK; layer = layer->next)
-    status = restore_normalization(pool, layer, json_object_get(scalings, layer->name));
-  TRY(comm_agree(&model->context->comm, blame(archive->name, status)));
-  store weights = {.pool = pool};
-  add_weights(&weights, model);
-  return store_read_items(&weights, archive);
+shale_status store_restore(store *list, shale_model *model, const archive *archive, json_t *record) {
+  scaling *scalings = NULL;
+  TRY(store_read_scalings(list->pool, model, archive, record, &scalings));
+  for (int i = 0; i < model_end_count(model); i++)
+    if (scalings[i].chooser == CHOSEN_BY_NOBODY)
+      return REFUSE("%s: the normalization of '%s' is damaged", archive->name, model_end(model, i)->name);
+  add_weights(list, model);
+  TRY(store_read_items(list, archive));
+  store_apply_scalings(model, scalings);
+  return SHALE_OK;
 }
 
 static shale_status add_input(pool *pool, shale_model *model, json_t *entry) {
@@ -171,7 +168,7 @@ static shale_status add_input(pool *pool, shale_model *model, json_t *entry) {
 }
 
 static shale_status add_layers(pool *pool, shale_model *model, json_t *record) {
-  json_t *description = json_object_get(record, "model"), *item = NULL, *notes = json_object_get(record, "data");
+  json_t *description = json_object_get(record, "model"), *item = NULL;
   size_t i = 0;
   json_array_foreach(json_object_get(description, "inputs"), i, item) TRY(add_input(pool, model, item));
   json_array_foreach(json_object_get(description, "layers"), i, item) {
@@ -185,7 +182,6 @@ static shale_status add_layers(pool *pool, shale_model *model, json_t *record) {
     if (!output) return REFUSE("output %zu is none of the layers", i);
     shale_output(&output->tensor);
   }
-  if (json_is_object(notes)) model->metadata = json_to_option(&model->pool, notes);
   TRY(model->pool.status);
   return model_seal(model);
 }
@@ -225,7 +221,8 @@ shale_status store_load_model(pool *pool, shale_context *context, const char *pa
   TRY(comm_agree(comm, model_create(context, &merged, model)));
   TRY(options_close(&merged));
   TRY(comm_agree(comm, blame(path, add_layers(pool, *model, record))));
+  TRY(store_read_notes(*model, record, &(*model)->metadata));
   TRY(check_sizes(*model, file));
   TRY(shale_model_build(*model));
-  return store_restore(pool, *model, file, record);
+  return store_restore(&(store){.pool = pool}, *model, file, record);
 }

@@ -15,12 +15,12 @@ value *tape_value(tape *tape, matrix matrix) {
   return made;
 }
 
-value *tape_buffer(tape *tape, distribution layout) {
-  return tape_value(tape, matrix_buffer(tape->plan, tape->model->context, tape->model->dtype, layout));
+value *tape_buffer(tape *tape, shale_dtype dtype, distribution layout) {
+  return tape_value(tape, matrix_buffer(tape->plan, tape->model->context, dtype, layout));
 }
 
-value *tape_result(tape *tape, distribution layout, value *const *inputs, int count, bool may_be_constant,
-                   size_t state_size, node **made) {
+static value *result_in(tape *tape, shale_dtype dtype, distribution layout, value *const *inputs, int count,
+                        bool may_be_constant, size_t state_size, node **made) {
   const shale_model *model = tape->model;
   pool *pool = &tape->plan->pool;
   bool constant = may_be_constant && tape->once, needs_gradient = false;
@@ -28,9 +28,8 @@ value *tape_result(tape *tape, distribution layout, value *const *inputs, int co
     constant = constant && inputs[i]->constant && !inputs[i]->needs_gradient;
     needs_gradient = needs_gradient || inputs[i]->needs_gradient;
   }
-  value *result = constant
-                      ? tape_value(tape, matrix_allocate(pool, model->context, model->device, model->dtype, layout))
-                      : tape_buffer(tape, layout);
+  value *result = constant ? tape_value(tape, matrix_allocate(pool, model->context, model->device, dtype, layout))
+                           : tape_buffer(tape, dtype, layout);
   node fresh = {.inputs = pool_copy(pool, inputs, count, sizeof(value *)),
                 .result = result,
                 .input_count = count,
@@ -46,6 +45,39 @@ value *tape_result(tape *tape, distribution layout, value *const *inputs, int co
   result->needs_gradient = needs_gradient;
   result->producer = tape->last = *made;
   return result;
+}
+
+value *tape_result(tape *tape, distribution layout, value *const *inputs, int count, bool may_be_constant,
+                   size_t state_size, node **made) {
+  return result_in(tape, inputs[0]->matrix.local.dtype, layout, inputs, count, may_be_constant, state_size, made);
+}
+
+static void cast_backward(tape *tape, const node *node) {
+  if (!node->inputs[0]->needs_gradient) return;
+  bool accumulate = false;
+  block gradient = tape_gradient(tape, node->inputs[0], &accumulate);
+  plan_copy(tape->plan, node->result->gradient, gradient, accumulate);
+}
+
+value *tape_cast(tape *tape, value *x, shale_dtype dtype) {
+  if (x->matrix.local.dtype == dtype) return x;
+  node *node = NULL;
+  value *result = result_in(tape, dtype, x->matrix.layout, &x, 1, true, 0, &node);
+  if (!node) return result;
+  node->backward = cast_backward;
+  plan_copy(tape_plan(tape, result), x->matrix.local, result->matrix.local, false);
+  return result;
+}
+
+void tape_defer_change(tape *tape, void (*record)(struct tape *, const void *, block), const void *state, size_t size) {
+  pool *pool = &tape->plan->pool;
+  const change fresh = {.record = record, .state = pool_copy(pool, state, 1, size), .next = tape->changes};
+  change *kept = pool_copy(pool, &fresh, 1, sizeof fresh);
+  if (plan_check(tape->plan, SHALE_OK)) tape->changes = kept;
+}
+
+void tape_record_changes(tape *tape, block refusal) {
+  for (const change *c = tape->changes; c; c = c->next) c->record(tape, c->state, refusal);
 }
 
 block tape_gradient(tape *tape, value *value, bool *accumulate) {

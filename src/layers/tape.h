@@ -38,6 +38,14 @@ struct node {
   node *previous;
 };
 
+/* A change that a training step makes to a weight that is not trained. It waits until the step is known to be sound:
+ * `refusal` is 1 x 1, and unless it is 0 the weight must stay as it is. */
+typedef struct change {
+  void (*record)(tape *tape, const void *state, block refusal);
+  const void *state;
+  struct change *next;
+} change;
+
 /* The columns of one kind of tensor: how `column` layout deals them out, and their global ids (int64, one row), which
  * may be left out for positions. */
 typedef struct {
@@ -52,12 +60,15 @@ struct tape {
   const shale_graph *graph;
   domain domains[KINDS];
   bool training;
-  block step; /* the step's number, for dropout */
+  block step;           /* the step's number, for dropout */
+  block sample_weights; /* if given: the samples of weight 0 must not spoil a gradient */
+  bool shows_outputs;   /* of every sample, whatever its weight */
 
   value **weights; /* by index */
   void (*gradient_done)(void *argument, value *weight);
   void *argument;
   node *last;
+  change *changes;
   value failed;
 };
 
@@ -66,11 +77,11 @@ distribution tape_layout(const tape *tape, tensor_kind kind, bool element, int64
 
 /* A value for an existing matrix, and one in a new buffer. */
 value *tape_value(tape *tape, matrix matrix);
-value *tape_buffer(tape *tape, distribution layout);
+value *tape_buffer(tape *tape, shale_dtype dtype, distribution layout);
 
-/* For writing an operation: its result, and the node that is returned through `made`, with `state_size` zeroed bytes.
- * The caller sets its functions, unless it is NULL, after a failure. An operation that `may_be_constant` records into
- * tape_plan(tape, result). */
+/* For writing an operation: its result, in its first input's dtype, and the node that is returned through `made`, with
+ * `state_size` zeroed bytes. The caller sets its functions, unless it is NULL, after a failure. An operation that
+ * `may_be_constant` records into tape_plan(tape, result). */
 value *tape_result(tape *tape, distribution layout, value *const *inputs, int count, bool may_be_constant,
                    size_t state_size, node **made);
 static inline plan *tape_plan(const tape *t, const value *result) { return result->constant ? t->once : t->plan; }
@@ -82,6 +93,10 @@ block tape_gradient(tape *tape, value *value, bool *accumulate);
 block tape_gradient_begin(tape *tape, value *value);
 void tape_gradient_end(tape *tape, value *value, block written);
 
+/* Puts off a change, with a copy of its state; and records all that were put off. */
+void tape_defer_change(tape *tape, void (*record)(struct tape *, const void *, block), const void *state, size_t size);
+void tape_record_changes(tape *tape, block refusal);
+
 /* Records the gradients of everything behind the values that have one. */
 void tape_backward(tape *tape);
 
@@ -90,11 +105,18 @@ value *tape_map(tape *tape, const char *expression, value *const *inputs, int co
 #define VALUES(...) (value *[]){__VA_ARGS__}, (int)(sizeof((value *[]){__VA_ARGS__}) / sizeof(value *))
 #define SCALARS(...) ((const double[PROGRAM_SCALARS]){__VA_ARGS__})
 
+/* The value in a dtype: itself, if that is its own. Only a normalisation works in another than the model's. */
+value *tape_cast(tape *tape, value *x, shale_dtype dtype);
+
 /* The value in another layout. The source has no copies, or they are partial results, which are added. */
 value *tape_spread(tape *tape, value *x, distribution layout);
 
 /* The sum of each column (one row) or of each row (one column), over all ranks. */
 value *tape_sum(tape *tape, value *x, bool each_row);
+
+/* 1 / sqrt(the mean square + epsilon) of each column or row, over all ranks. The mean square is kept in float64, where
+ * that of float32 entries cannot overflow; `mean_square`, if not NULL, gets its block. */
+value *tape_inverse_root(tape *tape, value *x, bool each_row, double epsilon, block *mean_square);
 
 /* The largest of each column. It has no gradient: it is for shifts that cancel. */
 value *tape_column_maximum(tape *tape, value *x);

@@ -17,8 +17,6 @@ struct shale_workspace {
   arena arena;
   tiling whole, rest;
   block *blocks;
-  int64_t count;
-  shale_status status;
 };
 
 bool workspace_suits(const shale_model *model) {
@@ -40,7 +38,8 @@ static shale_status record(shale_workspace *workspace, tiling *t, int64_t count)
   t->ends = POOL_NEW(&plan->pool, matrix, model->input_count + model->output_count);
   if (!inputs || !t->ends) return SHALE_ERROR_MEMORY;
   for (int i = 0; i < model->input_count; i++) {
-    inputs[i] = tape_buffer(&tape, tape_layout(&tape, KIND_SAMPLE, false, model->inputs[i]->width));
+    const layer *input = model->inputs[i];
+    inputs[i] = tape_buffer(&tape, layer_outer_dtype(input), tape_layout(&tape, KIND_SAMPLE, false, input->width));
     t->ends[i] = inputs[i]->matrix;
     plan_hold(plan, t->ends[i].local);
   }
@@ -119,13 +118,9 @@ const shale_model *shale_workspace_model(const shale_workspace *workspace) { ret
 
 shale_dtype shale_workspace_dtype(const shale_workspace *workspace) { return workspace->dtype; }
 
-static void run_all(void *argument, int thread, int threads) {
-  shale_workspace *workspace = argument;
-  workspace->status = workspace_run(workspace, workspace->blocks, 0, workspace->count);
-}
-
 shale_status shale_workspace_predict(shale_workspace *workspace, int64_t count, const void *const *inputs,
                                      void *const *outputs) {
+  ENTER(workspace);
   const shale_model *model = workspace->model;
   if (count < 0) return REFUSE("the count of samples is %lld; expected 0 or more", (long long)count);
   if (count == 0) return SHALE_OK;
@@ -137,7 +132,5 @@ shale_status shale_workspace_predict(shale_workspace *workspace, int64_t count, 
     if (!data) return REFUSE("%s %d is NULL", output < 0 ? "input" : "output", output < 0 ? i : output);
     workspace->blocks[i] = block_of(data, workspace->dtype, width, count, width);
   }
-  workspace->count = count;
-  device_parallel(1, run_all, workspace);
-  return workspace->status;
+  return workspace_run(workspace, workspace->blocks, 0, count);
 }

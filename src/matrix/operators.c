@@ -17,16 +17,8 @@ shale_status shale_operator_register(shale_context *context, const shale_operato
 }
 
 typedef struct {
-  const shale_operator *descriptor;
-  isa isa;
   double low, high, tolerance;
-  shale_status status;
 } gradient_check;
-
-static void run_check(void *argument, int thread, int threads) {
-  gradient_check *c = argument;
-  c->status = operator_check(c->descriptor, (int)c->isa, c->low, c->high, c->tolerance);
-}
 
 static shale_status read_check(pool *pool, const char *text, gradient_check *check) {
   options reader;
@@ -39,13 +31,14 @@ static shale_status read_check(pool *pool, const char *text, gradient_check *che
 
 shale_status shale_operator_check(const shale_context *context, const char *name, const char *options) {
   if (!context || !name) return REFUSE("the context or the operator's name is NULL");
-  gradient_check check = {registry_at(&context->registry, registry_find(&context->registry, name)), context->cpu.isa};
-  if (!check.descriptor) return registry_refuse(&context->registry, name);
+  const shale_operator *descriptor = registry_at(&context->registry, registry_find(&context->registry, name));
+  if (!descriptor) return registry_refuse(&context->registry, name);
   pool pool = {0};
-  check.status = read_check(&pool, options, &check);
+  gradient_check check = {0};
+  shale_status status = read_check(&pool, options, &check);
   pool_release(&pool);
-  if (check.status == SHALE_OK) device_parallel(1, run_check, &check); /* which masks floating-point traps */
-  return check.status;
+  TRY(status);
+  return operator_check(descriptor, (int)context->cpu.isa, check.low, check.high, check.tolerance);
 }
 
 const char *shale_operator_name(const shale_context *context, int index) {

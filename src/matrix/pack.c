@@ -10,8 +10,7 @@ typedef struct {
   bool packs;
 } packing;
 
-static void copy_planes(void *argument, int thread, int threads) {
-  const packing *p = argument;
+static void copy_planes(const packing *p) {
   device cpu;
   cpu_device_init(&cpu, ISA_BASELINE, 1);
   selector in_field = {.period = 1, .advance = p->strides[0]}, in_feature = {.period = 1, .advance = p->feature_stride};
@@ -33,6 +32,7 @@ static void copy_planes(void *argument, int thread, int threads) {
 static shale_status copy_field(bool packs, shale_dtype field_dtype, const void *field, int dimensions,
                                const int64_t *extents, const int64_t *strides, shale_dtype feature_dtype,
                                const void *feature, int64_t feature_stride) {
+  GUARD_ARITHMETIC();
   TRY(dtype_check(field_dtype));
   TRY(dtype_check(feature_dtype));
   if (dimensions < 1 || dimensions > DIMENSION_LIMIT || !extents || !strides)
@@ -51,7 +51,7 @@ static shale_status copy_field(bool packs, shale_dtype field_dtype, const void *
   if (!field || !feature) return REFUSE("the field or the feature is NULL");
   p.field = block_of(field, field_dtype, p.extents[0], p.extents[1], p.strides[1]);
   p.feature = block_of(feature, feature_dtype, p.extents[0], p.extents[1], p.extents[0] * feature_stride);
-  device_parallel(1, copy_planes, &p);
+  copy_planes(&p);
   return SHALE_OK;
 }
 

@@ -19,6 +19,7 @@ typedef struct {
   shale_reduction kind;
   reduction local, across; /* on a block, and on results */
   shale_dtype dtype;       /* of the numbers */
+  double scale;            /* if not 0, multiplies the entries first */
   number *values;
   int64_t *positions; /* for ARGMAX */
 } tally;
@@ -50,7 +51,17 @@ static void *reduce_on_device(tally *t, reduce_work work, shale_dtype dtype, blo
   return host;
 }
 
+/* A copy of a float64 block, times the tally's scale. */
+static block scaled(tally *t, block x) {
+  const block copy = device_block(t->x->device, &t->pool, x.dtype, x.rows, x.columns);
+  kernel map = {.kind = KERNEL_MAP, READS(x), WRITES(copy), .map.scalars = {t->scale}};
+  if (t->pool.status == SHALE_OK) t->pool.status = program_compile(&t->pool, NULL, "a * $0", 1, &map.map.program);
+  if (t->pool.status == SHALE_OK && block_entries(x) > 0) device_launch(t->x->device, &map);
+  return copy;
+}
+
 static bool reduce_lines(tally *t, bool each_row, block x, block y) {
+  if (t->scale != 0) x = y = scaled(t, x);
   t->values = reduce_on_device(t, (reduce_work){t->local, each_row}, t->dtype, x, y);
   if (t->kind == SHALE_ARGMAX)
     t->positions = reduce_on_device(t, (reduce_work){REDUCE_ARGMAX, each_row}, SHALE_I64, x, y);
@@ -141,7 +152,7 @@ static total reduce_block(tally *t) {
   return sum;
 }
 
-static shale_status reduce_whole(tally *t, double *result) {
+static shale_status reduce_whole(tally *t, number *result) {
   const matrix *x = t->x;
   total sum = reduce_block(t);
   TRY(tally_agree(t));
@@ -150,13 +161,13 @@ static shale_status reduce_whole(tally *t, double *result) {
                    shale_matrix_global_index(x, SHALE_COLUMNS, sum.position / x->local.rows) * matrix_rows(x);
   combine_ranks(t, (grid_axes)(x->layout.rows.over | x->layout.columns.over), &sum.value, &sum.position, 1,
                 matrix_rows(x) * matrix_columns(x));
-  *result = t->dtype == SHALE_I64 ? (double)sum.value.integer : sum.value.real;
+  *result = sum.value;
   return SHALE_OK;
 }
 
 /* ---- Each row or column ---- */
 
-static shale_status reduce_each(tally *t, bool each_row, const matrix *result) {
+static shale_status reduce_each(tally *t, bool each_row, number **result) {
   const matrix *x = t->x;
   const rule *along = each_row ? &x->layout.columns : &x->layout.rows;
   int64_t count = each_row ? x->local.rows : x->local.columns;
@@ -167,18 +178,94 @@ static shale_status reduce_each(tally *t, bool each_row, const matrix *result) {
     t->positions[i] = global < 0 ? INT64_MAX : global;
   }
   combine_ranks(t, along->over, t->values, t->positions, count, along->length);
-  distribution layout = x->layout;
-  *(each_row ? &layout.columns : &layout.rows) = rule_whole(1);
-  matrix lines = matrix_describe(x->context, &x->context->cpu, t->dtype, layout);
-  lines.local.address = (uintptr_t)t->values;
-  return matrix_move(&lines, result, 0);
+  *result = t->values;
+  return SHALE_OK;
 }
 
-/* Either of the two, out of reach of the caller's floating-point traps. */
-static shale_status tally_run(tally *t, double *whole, bool each_row, const matrix *each) {
+/* ---- Sums that leave the range of a double ---- */
+
+typedef enum { OF_WHOLE, OF_ROWS, OF_COLUMNS } extent;
+
+typedef struct {
+  number *values, whole;
+  int64_t count;
+} results;
+
+static shale_status reduce_once(tally *t, extent extent, results *r) {
+  if (extent != OF_WHOLE) {
+    r->count = extent == OF_ROWS ? t->x->local.rows : t->x->local.columns;
+    return reduce_each(t, extent == OF_ROWS, &r->values);
+  }
+  *r = (results){.values = &r->whole, .count = 1};
+  return reduce_whole(t, &r->whole);
+}
+
+/* What the entries must be scaled by if a result is to be right, or 0 if it is right already. `largest` is their
+ * largest magnitude, or NaN while that is not known. */
+static double rescue_scale(const tally *t, double result, double largest) {
+  if (largest == 0 || isinf(largest)) return 0;
+  if (!isfinite(result)) return 0x1p-600;
+  return t->kind == SHALE_NORM_2 && result < 0x1p-450 ? 0x1p600 : 0;
+}
+
+static bool any_rank(const tally *t, extent extent, bool here) {
+  int32_t any = here;
+  if (extent != OF_WHOLE) comm_allreduce(&t->x->context->comm, OVER_ALL, &any, 1, SHALE_I32, REDUCE_MAX);
+  return any;
+}
+
+static shale_status reduce_scaled(tally *t, extent extent, double scale, const results *largest, results *r) {
+  bool needed = false;
+  for (int64_t i = 0; i < r->count; i++) needed |= rescue_scale(t, r->values[i].real, largest->values[i].real) == scale;
+  if (!any_rank(t, extent, needed)) return SHALE_OK;
+  results again;
+  t->scale = scale;
+  TRY(reduce_once(t, extent, &again));
+  for (int64_t i = 0; i < r->count; i++)
+    if (rescue_scale(t, r->values[i].real, largest->values[i].real) == scale)
+      r->values[i].real = again.values[i].real / scale;
+  return SHALE_OK;
+}
+
+/* Only float64 entries can overflow or underflow a sum in double. That is rare, so it is mended afterwards. */
+static shale_status rescue(tally *t, extent extent, results *r) {
+  const bool sums = t->local == REDUCE_SUM || t->local == REDUCE_SUM_SQUARES;
+  if (!sums || t->x->local.dtype != SHALE_F64) return SHALE_OK;
+  bool doubtful = false;
+  for (int64_t i = 0; i < r->count; i++) doubtful |= rescue_scale(t, r->values[i].real, NAN) != 0;
+  if (!any_rank(t, extent, doubtful)) return SHALE_OK;
+
+  tally search;
+  results largest;
+  TRY(tally_open(&search, t->x, SHALE_NORM_MAX, 0));
+  shale_status status = reduce_once(&search, extent, &largest);
+  for (int64_t i = 0; status == SHALE_OK && i < largest.count; i++)
+    if (isnan(largest.values[i].real)) largest.values[i].real = 0; /* no scale helps */
+  if (status == SHALE_OK) status = reduce_scaled(t, extent, 0x1p600, &largest, r);
+  if (status == SHALE_OK) status = reduce_scaled(t, extent, 0x1p-600, &largest, r);
+  pool_release(&search.pool);
+  return status;
+}
+
+static shale_status deliver(const tally *t, extent extent, const results *r, double *whole, const matrix *each) {
+  if (extent == OF_WHOLE) {
+    *whole = t->dtype == SHALE_I64 ? (double)r->whole.integer : r->whole.real;
+    return SHALE_OK;
+  }
+  distribution layout = t->x->layout;
+  *(extent == OF_ROWS ? &layout.columns : &layout.rows) = rule_whole(1);
+  matrix lines = matrix_describe(t->x->context, &t->x->context->cpu, t->dtype, layout);
+  lines.local.address = (uintptr_t)r->values;
+  return matrix_move(&lines, each, 0);
+}
+
+static shale_status tally_run(tally *t, extent extent, double *whole, const matrix *each) {
   fenv_t callers;
   feholdexcept(&callers);
-  shale_status status = each ? reduce_each(t, each_row, each) : reduce_whole(t, whole);
+  results found;
+  shale_status status = reduce_once(t, extent, &found);
+  if (status == SHALE_OK) status = rescue(t, extent, &found);
+  if (status == SHALE_OK) status = deliver(t, extent, &found, whole, each);
   fesetenv(&callers);
   pool_release(&t->pool);
   return status;
@@ -188,7 +275,7 @@ shale_status shale_matrix_reduce(const shale_matrix *matrix, shale_reduction red
   TRY(comm_check(&matrix->context->comm, "reduction %d of %s", (int)reduction, matrix_phrase(matrix).text));
   tally t;
   TRY(tally_open(&t, matrix, reduction, matrix_rows(matrix) * matrix_columns(matrix)));
-  return tally_run(&t, result, false, NULL);
+  return tally_run(&t, OF_WHOLE, result, NULL);
 }
 
 shale_status shale_matrix_reduce_each(const shale_matrix *matrix, shale_axis each, shale_reduction reduction,
@@ -205,7 +292,7 @@ shale_status shale_matrix_reduce_each(const shale_matrix *matrix, shale_axis eac
                   matrix_phrase(matrix).text, rows, columns, matrix_phrase(result).text);
   tally t;
   TRY(tally_open(&t, matrix, reduction, each_row ? matrix_columns(matrix) : matrix_rows(matrix)));
-  return tally_run(&t, NULL, each_row, result);
+  return tally_run(&t, each_row ? OF_ROWS : OF_COLUMNS, NULL, result);
 }
 
 shale_status shale_matrix_dot(const shale_matrix *a, const shale_matrix *b, double *result) {
@@ -215,5 +302,5 @@ shale_status shale_matrix_dot(const shale_matrix *a, const shale_matrix *b, doub
   TRY(tally_open(&t, a, SHALE_SUM, 0));
   t.y = b;
   t.local = REDUCE_DOT;
-  return tally_run(&t, result, false, NULL);
+  return tally_run(&t, OF_WHOLE, result, NULL);
 }

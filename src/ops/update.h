@@ -26,6 +26,7 @@ enum {
   FACTOR_RATE,       /* the learning rate */
   FACTOR_STEP,       /* the learning rate with the rule's own correction or decay */
   FACTOR_CORRECTION, /* Adam: 1 / sqrt(1 - beta2^t). Momentum: 1 - dampening, but 1 in the first step */
+  FACTOR_REFUSED,    /* if not 0, the step changes nothing */
   UPDATE_FACTORS
 };
 

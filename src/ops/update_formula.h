@@ -2,6 +2,7 @@
 #include "base/philox.h"
 #include "ops/update.h"
 
+#include <float.h>
 #include <math.h>
 
 typedef struct {
@@ -20,20 +21,22 @@ HOST_AND_DEVICE update_terms update_prepare(const update_rule *rule, const real 
   t.first_gain = (real)(1 - rule->first_decay);
   t.second_decay = (real)rule->second_decay;
   t.second_gain = (real)(1 - rule->second_decay);
-  t.epsilon = (real)rule->epsilon;
+  t.epsilon =
+      (real)fmax(rule->epsilon, sizeof(real) == 4 ? FLT_MIN : DBL_MIN); /* a gradient of 0 must not give 0 / 0 */
   t.nesterov = rule->nesterov;
   return t;
 }
 
 HOST_AND_DEVICE real update_root(real x) { return sizeof(real) == 4 ? (real)sqrtf((float)x) : (real)sqrt((double)x); }
 
+HOST_AND_DEVICE real update_size(real x) { return sizeof(real) == 4 ? (real)fabsf((float)x) : (real)fabs((double)x); }
+
 /* A dead unit's moments decay for ever. They are dropped before they turn denormal, which many CPUs are slow at. */
 HOST_AND_DEVICE real update_settle(real x) {
-  real size = sizeof(real) == 4 ? (real)fabsf((float)x) : (real)fabs((double)x);
-  return size < (real)(sizeof(real) == 4 ? 1e-33 : 1e-300) ? 0 : x;
+  return update_size(x) < (real)(sizeof(real) == 4 ? 1e-33 : 1e-300) ? 0 : x;
 }
 
-/* Returns the new weight. A rule touches only the moments that it has. */
+/* Returns the new weight, or the old one if the new would overflow. A rule touches only the moments that it has. */
 HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real weight, real gradient, real *first,
                                   real *second) {
   real g = gradient * t->gradient + t->coupled_decay * weight, direction = g, square = 0;
@@ -61,5 +64,6 @@ HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real 
     direction = g / (update_root(*first) + t->epsilon);
     break;
   }
-  return weight * t->kept - t->step * direction;
+  real moved = weight * t->kept - t->step * direction;
+  return update_size(moved) < (real)INFINITY ? moved : weight;
 }

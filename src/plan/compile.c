@@ -1,10 +1,9 @@
-/* Turns a recording into something to run: fuses kernels, and lets buffers that never live at once share memory. */
+/* Turns a recording into something to run: fuses kernels, and finds when each buffer lives. */
 #include "base/text.h"
-#include "plan/plan.h"
+#include "plan/place.h"
 
-static int operand_count(const kernel *k) { return k->inputs + k->outputs; }
-
-static block *operand(const kernel *k, int i) { return i < k->inputs ? &k->in[i] : &k->out[i - k->inputs]; }
+/* Each kernel of a chain is compared with all those before it, and by this length the saving is made. */
+enum { LONGEST_CHAIN = 32 };
 
 static uintptr_t block_end(block b) {
   return b.address + (uintptr_t)((b.columns - 1) * b.stride + b.rows) * dtype_size(b.dtype);
@@ -46,10 +45,11 @@ static bool can_follow(const kernel *head, const kernel *next) {
 static void fuse_kernels(plan *plan) {
   for (step *s = plan->first; s; s = s->next) {
     kernel *tail = &s->kernel;
-    for (; s->kind == STEP_KERNEL && s->next && s->next->kind == STEP_KERNEL; s->next = s->next->next) {
-      if (!can_follow(&s->kernel, &s->next->kernel)) break;
+    for (int length = 1; length < LONGEST_CHAIN && s->kind == STEP_KERNEL && s->next; length++) {
+      if (s->next->kind != STEP_KERNEL || !can_follow(&s->kernel, &s->next->kernel)) break;
       tail->epilogue = &s->next->kernel;
       tail = &s->next->kernel;
+      s->next = s->next->next;
     }
   }
 }
@@ -66,11 +66,6 @@ static void find_lifetimes(plan *plan) {
         b->last = time;
         b->last_user = k;
       }
-}
-
-static int root_of(const plan *plan, int buffer) {
-  while (plan->buffers[buffer].alias) buffer = plan->buffers[buffer].alias;
-  return buffer;
 }
 
 static bool is_whole_buffer(const plan *plan, block b) {
@@ -102,36 +97,6 @@ static void work_in_place(plan *plan, const kernel *head, const kernel *k) {
       plan->buffers[made->alias].last_user = made->last_user;
     }
   }
-}
-
-/* Puts a buffer in the lowest gap among those already placed that it lives beside. */
-static void place(plan *plan, int number) {
-  buffer_record *buffers = plan->buffers, *b = &buffers[number];
-  size_t bytes = (b->bytes + MEMORY_ALIGNMENT - 1) / MEMORY_ALIGNMENT * MEMORY_ALIGNMENT;
-  for (int at = buffers[0].above; at && buffers[at].offset < b->offset + bytes; at = buffers[at].above)
-    if (buffers[at].first <= b->last && b->first <= buffers[at].last)
-      b->offset = MAX(b->offset, buffers[at].offset + buffers[at].bytes);
-  int below = 0;
-  while (buffers[below].above && buffers[buffers[below].above].offset <= b->offset) below = buffers[below].above;
-  b->above = buffers[below].above;
-  buffers[below].above = number;
-  b->bytes = bytes;
-  b->maker = NULL;
-  plan->bytes = MAX(plan->bytes, b->offset + bytes);
-}
-
-/* The largest go first, which leaves the fewest holes. */
-static void place_buffers(plan *plan) {
-  for (;;) {
-    int largest = 0;
-    for (int i = 1; i <= plan->buffer_count; i++) {
-      const buffer_record *b = &plan->buffers[i];
-      if (b->maker && !b->alias && (!largest || b->bytes > plan->buffers[largest].bytes)) largest = i;
-    }
-    if (!largest) break;
-    place(plan, largest);
-  }
-  for (int i = 1; i <= plan->buffer_count; i++) plan->buffers[i].offset = plan->buffers[root_of(plan, i)].offset;
 }
 
 /* Adds `shift` to the address of every operand in a buffer, and the buffer's offset as well if it is `new`. */

@@ -38,7 +38,8 @@ typedef struct {
   int first, last; /* the steps over which it lives */
   const kernel *maker, *last_user;
   int alias; /* the buffer whose place it takes over, or 0 */
-  int above; /* the next placed buffer, by offset */
+  int slot;  /* the first buffer of the slot that it takes its turn in, or 0 */
+  int next;  /* the next fitted buffer, by offset; or the next vacant slot */
 } buffer_record;
 
 typedef struct plan {

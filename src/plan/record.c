@@ -75,9 +75,23 @@ void plan_kernel(plan *plan, kernel kernel) {
     if (!(kernel.map.program->used >> i & 1)) s->kernel.in[i] = (block){0};
 }
 
+/* An exchange's scratch is a buffer like any other, and a further output of its steps. A sum has one output. */
+static kernel operands_of(const exchange *e) {
+  return (kernel){.inputs = e->inputs, .outputs = e->outputs + (e->scratch != NULL), .in = e->in, .out = e->out};
+}
+
 static exchange *append_exchange(plan *plan, step_kind kind, exchange e) {
-  step *s = append(plan, kind, (kernel){.inputs = e.inputs, .outputs = e.outputs, .in = e.in, .out = e.out});
+  const int64_t scratch_bytes = plan->device->host ? exchange_scratch_bytes(plan->comm, &e) : 0;
+  block with_scratch[2];
+  if (scratch_bytes > 0) {
+    with_scratch[0] = e.out[0];
+    with_scratch[1] = plan_buffer(plan, SHALE_I32, scratch_bytes / (int64_t)sizeof(int32_t), 1);
+    e.out = with_scratch;
+    e.scratch = &with_scratch[1];
+  }
+  step *s = append(plan, kind, operands_of(&e));
   if (!s) return NULL;
+  if (e.scratch) e.scratch = &s->kernel.out[1];
   e.in = s->kernel.in;
   e.out = s->kernel.out;
   if (e.to) e.to = pool_copy(&plan->pool, e.to, e.inputs, sizeof(int));
@@ -95,7 +109,7 @@ exchange *plan_start_exchange(plan *plan, exchange exchange) { return append_exc
 
 void plan_finish_exchange(plan *plan, exchange *e) {
   if (!e) return;
-  step *s = append(plan, STEP_FINISH, (kernel){.inputs = e->inputs, .outputs = e->outputs, .in = e->in, .out = e->out});
+  step *s = append(plan, STEP_FINISH, operands_of(e));
   if (!s) return;
   s->phase = PHASE_EXCHANGE;
   s->exchange = e;

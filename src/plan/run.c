@@ -53,22 +53,21 @@ static void run_on_master(plan *plan, master *m, const step *s) {
   }
 }
 
-static void run_stretch(void *argument, int thread, int threads) {
+static void run_stretch(void *argument, teammate *self) {
   const stretch *part = argument;
+  const int thread = self->thread;
   plan *plan = part->plan;
   bool timed = thread == 0 && plan->comm, after_threaded = false;
   master m = {.phase = part->first->phase, .since = timed ? timer_now() : 0};
   for (step *s = part->first; s != part->end; s = s->next) {
     /* A run of small steps on the master needs no barrier within it. */
-    if (threads > 1 && s != part->first && (s->threaded || after_threaded)) {
-#pragma omp barrier
-    }
+    if (s != part->first && (s->threaded || after_threaded)) team_barrier(self);
     after_threaded = s->threaded;
     if (timed && s->phase != m.phase) book_time(plan, &m, s->phase);
     if (s->kind == STEP_KERNEL && plan->device->gpu)
       s = plan_run_series(plan, s);
     else if (s->threaded)
-      plan->device->run(plan->device, &s->kernel, thread, threads);
+      plan->device->run(plan->device, &s->kernel, thread, self->threads);
     else if (thread == 0)
       run_on_master(plan, &m, s);
     for (int i = 0; i < POLLED_LIMIT; i++)
@@ -89,9 +88,12 @@ void plan_run_part(plan *plan, int from, int to) {
   if (part.first == part.end) return;
   plan_follow_arena(plan);
   int threads = 1;
-  for (const step *s = part.first; s != part.end; s = s->next)
+  bool all = false;
+  for (const step *s = part.first; s != part.end; s = s->next) {
     if (s->threaded) threads = plan->threads;
-  device_parallel(threads, run_stretch, &part);
+    all = all || (s->threaded && kernel_depends_on_threads(&s->kernel));
+  }
+  team_run(&plan->device->team, threads, all, run_stretch, &part);
 }
 
 void plan_run(plan *plan) { plan_run_part(plan, 0, PLAN_END); }

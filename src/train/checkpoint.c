@@ -1,10 +1,9 @@
 /* Saves and restores a trainer, in a form that does not depend on the ranks or the layout. */
 #include "train/checkpoint.h"
 
+#include "base/difference.h"
+
 #include <inttypes.h>
-#include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 /* The batch and the shuffle matter only to a place within an epoch. */
 static json_t *describe_training(pool *pool, const shale_trainer *trainer, bool within_epoch) {
@@ -29,9 +28,9 @@ static json_t *describe_training(pool *pool, const shale_trainer *trainer, bool 
 
 /* Moves the progress to a JSON object or, with no pool, from it. */
 static void exchange_progress(pool *pool, json_t *object, progress *p) {
-  static const char *const count_keys[] = {"steps", "epochs", "batches"};
+  static const char *const count_keys[] = {"steps", "epochs", "batches", "samples"};
   static const char *const real_keys[] = {"loss_sum", "weight_sum", "train_loss", "step_loss", "learning_rate"};
-  int64_t *counts[] = {&p->steps, &p->epochs, &p->batches};
+  int64_t *counts[] = {&p->steps, &p->epochs, &p->batches, &p->samples};
   double *reals[] = {&p->loss_sum, &p->weight_sum, &p->train_loss, &p->step_loss, &p->learning_rate};
   for (int i = 0; i < COUNT(counts); i++) {
     if (pool)
@@ -55,20 +54,13 @@ static void add_moments(store *list, const optimizer *optimizer) {
                 p->moments[i], false);
 }
 
-static shale_status check_finite(const shale_trainer *trainer) {
-  for (const weight *w = trainer->model->weights; w; w = w->next) {
-    double largest = 0;
-    if (dtype_is_real(w->value.local.dtype)) TRY(shale_matrix_reduce(&w->value, SHALE_NORM_MAX, &largest));
-    if (!isfinite(largest))
-      return FAIL(SHALE_ERROR_NUMERIC, "the weight '%s' is not finite after step %" PRId64, w->name,
-                  trainer->progress.steps);
-  }
-  return SHALE_OK;
-}
-
 shale_status checkpoint_begin(pool *pool, shale_trainer *trainer, store *file) {
   TRY(trainer_settle(trainer));
-  TRY(check_finite(trainer));
+  const weight *spoilt = NULL;
+  TRY(store_find_spoilt_weight(trainer->model, true, &spoilt));
+  if (spoilt)
+    return FAIL(SHALE_ERROR_NUMERIC, "the weight '%s' is not finite after step %" PRId64, spoilt->name,
+                trainer->progress.steps);
   *file = store_begin(pool, trainer->model, "checkpoint");
   json_put(pool, file->record, "training",
            json_incref(describe_training(pool, trainer, trainer->progress.batches > 0)));
@@ -77,57 +69,10 @@ shale_status checkpoint_begin(pool *pool, shale_trainer *trainer, store *file) {
   return SHALE_OK;
 }
 
-typedef struct {
-  char place[256]; /* as --set would name it */
-  const json_t *stored, *present;
-} difference;
-
-static bool differs(json_t *stored, json_t *present, difference *found);
-
-static bool differs_at(const char *key, json_t *stored, json_t *present, difference *found) {
-  size_t length = strlen(found->place);
-  snprintf(found->place + length, sizeof found->place - length, "%s%s", length ? "." : "", key);
-  if (differs(stored, present, found)) return true;
-  found->place[length] = '\0';
-  return false;
-}
-
-static bool differs(json_t *stored, json_t *present, difference *found) {
-  if (json_is_object(stored) && json_is_object(present)) {
-    const char *key = NULL;
-    json_t *value = NULL;
-    json_object_foreach(stored, key, value) {
-      if (differs_at(key, value, json_object_get(present, key), found)) return true;
-    }
-    json_object_foreach(present, key, value) {
-      if (!json_object_get(stored, key)) return differs_at(key, NULL, value, found);
-    }
-    return false;
-  }
-  if (json_is_object(json_array_get(stored, 0)) && json_is_array(present)) {
-    for (size_t i = 0; i < MAX(json_array_size(stored), json_array_size(present)); i++)
-      if (differs_at(text_from_real((double)i).text, json_array_get(stored, i), json_array_get(present, i), found))
-        return true;
-    return false;
-  }
-  found->stored = stored;
-  found->present = present;
-  return !json_equal(stored, present) && !(json_to_real(stored) == json_to_real(present));
-}
-
-static const char *quote(pool *pool, const json_t *value) {
-  const char *text = json_is_string(value) ? json_string_value(value)
-                     : value               ? json_format(pool, value, JSON_REAL_PRECISION(15))
-                                           : NULL;
-  return text ? text : "absent";
-}
-
 shale_status checkpoint_compare(pool *pool, const archive *file, const char *subject, json_t *stored, json_t *present) {
-  difference found = {0};
   TRY(pool->status);
-  if (!differs(stored, present, &found)) return SHALE_OK;
-  return REFUSE("%s: the checkpoint is of %s: %s is %s there, but %s here", file->name, subject, found.place,
-                quote(pool, found.stored), quote(pool, found.present));
+  const char *difference = json_difference(pool, stored, present);
+  return difference ? REFUSE("%s: the checkpoint is of %s: %s", file->name, subject, difference) : pool->status;
 }
 
 static shale_status check_record(pool *pool, const shale_trainer *trainer, const archive *file, const json_t *record) {
@@ -143,12 +88,12 @@ shale_status checkpoint_check(pool *pool, const shale_trainer *trainer, const ar
   return comm_agree(&file->context->comm, check_record(pool, trainer, file, record));
 }
 
-shale_status checkpoint_restore(pool *pool, shale_trainer *trainer, const archive *file, json_t *record) {
-  store moments = {.pool = pool};
-  add_moments(&moments, &trainer->optimizer);
-  TRY(store_read_items(&moments, file));
-  TRY(store_restore(pool, trainer->model, file, record));
+shale_status checkpoint_restore(store *list, shale_trainer *trainer, const archive *file, json_t *record) {
+  add_moments(list, &trainer->optimizer);
+  TRY(store_restore(list, trainer->model, file, record));
   exchange_progress(NULL, json_object_get(record, "progress"), &trainer->progress);
+  trainer->open = NULL;
+  trainer->passes = 0;
   trainer_resume(trainer);
   return SHALE_OK;
 }
@@ -171,7 +116,11 @@ static shale_status load(pool *pool, shale_trainer *trainer, const char *path) {
   TRY(archive_open(pool, trainer->model->context, path, true, &file));
   TRY(store_read_record(pool, file, &record));
   TRY(checkpoint_check(pool, trainer, file, record));
-  return checkpoint_restore(pool, trainer, file, record);
+  const option *notes = NULL;
+  TRY(store_read_notes(trainer->model, record, &notes));
+  TRY(checkpoint_restore(&(store){.pool = pool, .cautious = true}, trainer, file, record));
+  if (notes) trainer->model->metadata = notes;
+  return SHALE_OK;
 }
 
 shale_status shale_trainer_load(shale_trainer *trainer, const char *path) {

@@ -12,8 +12,8 @@ shale_status checkpoint_begin(pool *pool, shale_trainer *trainer, store *file);
 /* Refuses the checkpoint of another model or optimizer, naming the difference. Collective. */
 shale_status checkpoint_check(pool *pool, const shale_trainer *trainer, const archive *file, const json_t *record);
 
-/* Gives the trainer the state in a checked file. Collective. */
-shale_status checkpoint_restore(pool *pool, shale_trainer *trainer, const archive *file, json_t *record);
+/* Gives the trainer the state in a checked file, by way of an empty list. Collective. */
+shale_status checkpoint_restore(store *list, shale_trainer *trainer, const archive *file, json_t *record);
 
 /* Refuses a file whose description of `subject`, such as "data", is not the present one. Local. */
 shale_status checkpoint_compare(pool *pool, const archive *file, const char *subject, json_t *stored, json_t *present);

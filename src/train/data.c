@@ -1,41 +1,9 @@
-/* What all kinds of data share: paths, normalisation, fingerprints, and the move to a device. */
+/* What all kinds of data share: paths, fingerprints, and the move to a device. */
 #include "train/data.h"
 
-#include "layers/normalization.h"
-
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 #include <strings.h>
-
-static const char *const normalization_keys[] = {"normalize", "normalize_targets"};
-
-/* A method's name, or {mean: FILE, std: FILE}. */
-typedef struct {
-  normalization_method method;
-  const option *figures[2];
-} scaling;
-
-static shale_status read_scaling(const option *node, scaling *result) {
-  options reader;
-  options_open(&reader, node);
-  result->method = options_choice(&reader, "type", METHOD_NONE, NORMALIZATION_METHODS);
-  if (!option_find(node, "type")) {
-    result->figures[0] = options_node(&reader, "mean");
-    result->figures[1] = options_node(&reader, "std");
-  }
-  return options_close(&reader);
-}
-
-bool data_needs_samples(const option *node) {
-  for (int i = 0; i < COUNT(normalization_keys); i++) {
-    scaling wanted = {0};
-    if (read_scaling(option_find(node, normalization_keys[i]), &wanted) == SHALE_OK &&
-        method_needs_samples(wanted.method))
-      return true;
-  }
-  return false;
-}
 
 void data_note_keys(data *data, const char *const *keys, int count) {
   for (int i = 0; i < count; i++) {
@@ -56,8 +24,7 @@ shale_status data_begin(data *data, options *reader) {
   options_open(reader, data->node);
   if (generate) options_choice(reader, "generate", 0, "table|mesh|skewed");
   if (reader->bad_choice) return options_close(reader);
-  for (int i = 0; i < COUNT(normalization_keys); i++)
-    TRY(read_scaling(options_node(reader, normalization_keys[i]), &(scaling){0}));
+  TRY(data_check_scalings(reader));
   const option *classes = options_node(reader, "classes");
   if (classes && !generate) TRY(data_list_classes(data, classes));
   return data->pool->status;
@@ -107,62 +74,6 @@ generation data_read_generation(const data *data, options *reader) {
   return result;
 }
 
-/* The figures in a file, one for each feature or one for all; or a plain number. */
-static shale_status read_figures(data *data, const option *node, int64_t width, double *figures) {
-  shale_context *context = data->context;
-  int64_t count = 1;
-  if (option_to_real(node, -INFINITY, INFINITY, figures) != SHALE_OK) {
-    source *file = NULL;
-    TRY(data_open_source(data, node, NULL, &file));
-    count = file->rows * file->columns;
-    if (count != width && count != 1)
-      return REFUSE("%s: has %" PRId64 " values; expected one for each of %" PRId64 " features", file->name, count,
-                    width);
-    matrix to = matrix_describe(context, &context->cpu, SHALE_F64,
-                                (distribution){rule_whole(file->columns), rule_whole(file->rows)});
-    to.local.address = (uintptr_t)figures;
-    TRY(source_read(file, 0, &(selection){.finite = true}, &to, true));
-  }
-  for (int64_t i = count; i < width; i++) figures[i] = figures[0];
-  return SHALE_OK;
-}
-
-static shale_status normalize(data *data, const option *node, layer *end, const matrix *samples,
-                              const matrix *weights) {
-  comm *comm = &data->context->comm;
-  scaling wanted = {0};
-  TRY(read_scaling(node, &wanted));
-  static const char *const methods[] = {"none", "standard", "max", "l1"};
-  if (wanted.method != METHOD_NONE || wanted.figures[0] || wanted.figures[1])
-    json_put(data->pool, data->fingerprint, node->key,
-             json_string(wanted.method != METHOD_NONE ? methods[wanted.method] : "given"));
-  TRY(comm_agree(comm, data->pool->status));
-  if (!samples && method_needs_samples(wanted.method)) return SHALE_OK;
-  if (!wanted.figures[0] && !wanted.figures[1])
-    return option_locate(node, normalization_fit(end, wanted.method, samples, weights));
-  int64_t width = end->width;
-  double *mean = POOL_NEW(data->pool, double, width), *deviation = POOL_NEW(data->pool, double, width);
-  TRY(comm_agree(comm, mean && deviation ? SHALE_OK : SHALE_ERROR_MEMORY));
-  if (wanted.figures[0]) TRY(read_figures(data, wanted.figures[0], width, mean));
-  if (wanted.figures[1]) TRY(read_figures(data, wanted.figures[1], width, deviation));
-  for (int64_t i = 0; i < width; i++)
-    if (deviation[i] == 0) deviation[i] = 1; /* a constant feature is only centred */
-  return comm_agree(comm, option_locate(node, normalization_set(end, NORMALIZE_AFFINE, mean, deviation)));
-}
-
-shale_status data_normalize(data *data, const matrix *features, const matrix *targets, const matrix *weights) {
-  const option *of_features = option_find(data->node, normalization_keys[0]);
-  const option *of_targets = option_find(data->node, normalization_keys[1]);
-  scaling wanted = {0};
-  TRY(read_scaling(of_targets, &wanted));
-  bool scales_targets = wanted.method != METHOD_NONE || wanted.figures[0] || wanted.figures[1];
-  if (scales_targets && data->trainer && !data->trainer->losses[0].regression)
-    return OPTION_REFUSE(of_targets, "normalize_targets is for regression, but the loss is %s",
-                         data->trainer->losses[0].name);
-  TRY(normalize(data, of_features, data->model->inputs[0], features, weights));
-  return scales_targets ? normalize(data, of_targets, data->model->outputs[0], targets, weights) : SHALE_OK;
-}
-
 /* Quick rather than secret: it tells apart the data of honest jobs. */
 static uint64_t hash_bytes(const char *bytes, size_t count) {
   uint64_t hash = 0;
@@ -198,6 +109,12 @@ shale_status data_fingerprint_sum(data *data, const char *name, int64_t rows, in
   json_put(data->pool, entry, "checksum",
            json_sprintf("%016" PRIx64, ((uint64_t)halves[0] << 32) + (uint64_t)halves[1]));
   return comm_agree(comm, data->pool->status);
+}
+
+shale_status data_change_dtype(data *data, matrix *values, shale_dtype dtype) {
+  pool_drop(data->pool, block_data(values->local));
+  *values = matrix_allocate(data->pool, data->context, values->device, dtype, values->layout);
+  return comm_agree(&data->context->comm, data->pool->status);
 }
 
 static size_t local_bytes(const matrix *m) { return (size_t)block_entries(m->local) * dtype_size(m->local.dtype); }

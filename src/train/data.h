@@ -13,6 +13,19 @@ static inline const char *part_name(part part) {
   return names[part];
 }
 
+/* What data give a model, each with a normalisation of its own. */
+typedef enum { ROLE_FEATURES, ROLE_EDGE_FEATURES, ROLE_TARGETS, ROLES } role;
+
+/* Some columns of a file. */
+typedef struct {
+  source *source;
+  selection chosen;
+} columns;
+
+static inline int64_t columns_count(const columns *c) {
+  return c->chosen.columns ? c->chosen.count : c->source->columns;
+}
+
 typedef struct data_kind data_kind;
 
 typedef struct {
@@ -21,12 +34,14 @@ typedef struct {
   const data_kind *kind;
   const option *node; /* the job's `data` */
   const char *folder; /* the job file's, with its slash, or "" */
+  bool resumes;       /* from a checkpoint, whose model has settled what the data mean */
   int ranks;          /* of the launch in question, which for `shale info` may not be the context's */
 
   /* Set by `open`. */
-  int64_t widths[KINDS];  /* of `input` and of `edge_input`; 0 for one that the data lack */
-  int64_t samples[PARTS]; /* 0 for an absent part. `load` may correct a count that is not 0 */
-  int64_t steps;          /* in an epoch; 0 leaves it to the batch size */
+  int64_t widths[KINDS];                     /* of `input` and of `edge_input`; 0 for one that the data lack */
+  int64_t samples[PARTS];                    /* 0 for an absent part. `load` may correct a count that is not 0 */
+  int64_t steps;                             /* in an epoch; 0 leaves it to the batch size */
+  columns *features[PARTS], *targets[PARTS]; /* of the files whose columns can be chosen, or NULL */
   bool targets_opened;
   vocabulary classes; /* see data_open_targets */
   json_t *notes;      /* becomes the model's metadata; it has the job's `undirected` and `first_node` already */
@@ -49,7 +64,7 @@ typedef struct {
 
 /* All are collective. */
 struct data_kind {
-  /* Reads its keys, closes the reader (the keys normalize, normalize_targets and classes are taken already), and opens
+  /* Reads its keys, closes the reader (the keys of normalisation, and classes, are taken already), and opens
    * the files to learn their extents. */
   shale_status (*open)(data *data, options *reader);
 
@@ -59,6 +74,12 @@ struct data_kind {
 
   /* Reads and checks the data, and calls data_fingerprint and data_normalize. */
   shale_status (*load)(data *data);
+
+  /* For data_normalize, within `load`: reads one role's matrices again, in their places and in another dtype. */
+  shale_status (*reread)(data *data, role role, shale_dtype dtype);
+
+  /* Takes over the keys in data->notes that a stored model has added, if any are its own. May be NULL. */
+  shale_status (*adopt)(data *data);
 
   /* Trains to the end of the present epoch, and closes it. It may return SHALE_STOPPED once trainer->observer asks on
    * any rank; trainer->progress.batches then says where the next call goes on, also after a checkpoint. */
@@ -97,16 +118,6 @@ shale_status data_name_file(const data *data, const option *node, named_file *fi
  */
 shale_status data_open_source(data *data, const option *node, const source_options *text, source **result);
 
-/* Some columns of a file. */
-typedef struct {
-  source *source;
-  selection chosen;
-} columns;
-
-static inline int64_t columns_count(const columns *c) {
-  return c->chosen.columns ? c->chosen.count : c->source->columns;
-}
-
 /* For `open`: if the targets are words, has `chosen` read them as class ids. The first call's words become the data's
  * classes, unless the job lists those. Collective. */
 shale_status data_open_targets(data *data, columns *targets);
@@ -133,10 +144,36 @@ shale_status data_fingerprint(data *data, const char *name, const matrix *values
 /* The same for anything else: `sum` is this rank's wrapping sum of a hash (philox_draw) of each of its items. */
 shale_status data_fingerprint_sum(data *data, const char *name, int64_t rows, int64_t columns, uint64_t sum);
 
-/* Gives the model the job's `normalize` and `normalize_targets`. Figures come from the columns whose weight is not 0;
- * any of the three may be NULL, and figures that would need a missing one are left to the caller. Collective. */
-shale_status data_normalize(data *data, const matrix *features, const matrix *targets, const matrix *weights);
-bool data_needs_samples(const option *node);
+/* Takes and checks the keys of normalisation. Local. */
+shale_status data_check_scalings(options *reader);
+
+/* Whether the job's normalisation is still to be taken from the training samples, if a model file brings `stored` ones.
+ * Local. */
+bool data_needs_samples(const option *node, bool stored);
+
+/* Gives the model the figures that the job itself has, and marks what it wants fitted afresh. Call it before weights
+ * are loaded, which bring a normalisation for the rest. Collective. */
+shale_status data_give_scalings(data *data);
+
+/* The training samples of one role, on the host. Figures come from the columns whose weight is not 0. */
+typedef struct {
+  const matrix *values, *weights; /* either may be NULL */
+  const source *file;             /* NULL if they were generated */
+} role_samples;
+
+/* Fits the role's normalisation, unless it has one by now. If float32 has lost what that needs, the values are read
+ * again in float64. Without values, figures that need them are left to the caller. Collective. */
+shale_status data_normalize(data *data, role role, role_samples samples);
+
+/* Whether data_normalize would fit figures for the role. Local. */
+bool data_fits(const data *data, role role);
+
+/* Makes the data mean what a model's `notes` say: its order of columns and of classes, and its kind of graph. Call it
+ * between `open` and `load`. `path` names the model's file. Collective. */
+shale_status data_adopt_notes(data *data, const option *notes, const char *path);
+
+/* Gives a host matrix of data->pool new memory, uninitialised and of another dtype. Collective. */
+shale_status data_change_dtype(data *data, matrix *values, shale_dtype dtype);
 
 /* Moves host matrices to the model's device if all fit there beside `reserve` bytes; skips those without a context.
  * They must come from matrix_allocate on data->pool. Collective. */

@@ -1,102 +1,145 @@
 /* Evaluation: the loss and the scores of a model on given samples, taken in chunks. */
+#include "layers/survey.h"
 #include "train/trainer.h"
 
 #include <math.h>
 #include <string.h>
 
-/* After each output's totals come, for each feature of a regression's first output, these weighted sums. */
-enum { SUM_SQUARED_ERRORS, SUM_TARGETS, SUM_SQUARED_TARGETS, SUMS };
-
+/* A set's sums are each output's totals, and then two runs with an entry for each feature of a regression's first
+ * output: the weighted sum of its squared errors, and what those errors are first scaled by, so that no square
+ * overflows or underflows. */
 static int64_t totals_count(const shale_trainer *trainer) { return (int64_t)trainer->model->output_count * TOTALS; }
 
 static int64_t scored_width(const shale_trainer *t) {
   return t->losses[0].regression ? t->model->outputs[0]->width : 0;
 }
 
-int64_t trainer_score_count(const shale_trainer *trainer) {
-  return totals_count(trainer) + SUMS * scored_width(trainer);
-}
-
-static block widened(plan *plan, block b) {
-  block wide = plan_buffer(plan, SHALE_F64, b.rows, b.columns);
-  plan_copy(plan, b, wide, false);
-  return wide;
+void trainer_allocate_scoresheet(shale_trainer *trainer) {
+  pool *pool = &trainer->pool;
+  const int64_t width = scored_width(trainer), count = totals_count(trainer) + 2 * width;
+  trainer->sheet = (scoresheet){.errors = POOL_NEW(pool, double, width),
+                                .spreads = POOL_NEW(pool, double, width),
+                                .sums = POOL_NEW(pool, double, count),
+                                .device_sums = device_block(trainer->model->device, pool, SHALE_F64, count, 1)};
 }
 
 void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **streams) {
-  static const char *const sums[SUMS] = {"where(c == 0, 0, c * square(a - b))", "where(c == 0, 0, c * b)",
-                                         "where(c == 0, 0, c * square(b))"};
   const shale_model *model = trainer->model;
   plan *plan = tape->plan;
   plan->phase = PHASE_EVALUATE;
   const int64_t count = totals_count(trainer), width = scored_width(trainer);
-  const block totals = plan_buffer(plan, SHALE_F64, count, 1);
+  const block sums = trainer->sheet.device_sums, totals = plan_buffer(plan, SHALE_F64, count, 1);
   const loss_term *terms = trainer_record_losses(trainer, tape, streams, totals);
-  plan_copy(plan, totals, block_part(trainer->scored, 0, count, 0, 1), true);
+  plan_copy(plan, totals, block_part(sums, 0, count, 0, 1), true);
   if (!terms || width == 0) return;
+
   /* Errors are in the targets' own units. */
-  value *output = tape_denormalize(tape, terms[0].output, &model->outputs[0]->normalization);
-  block in[] = {widened(plan, output->matrix.local), widened(plan, streams[stream_of_target(model, 0)]->matrix.local),
-                widened(plan, terms[0].weights)};
-  for (int i = 0; i < SUMS; i++) {
-    block entries = plan_buffer(plan, SHALE_F64, width, in[0].columns);
-    PLAN_MAP(plan, sums[i], .inputs = 3, .in = in, WRITES(entries));
-    plan_reduce(plan, REDUCE_SUM, true, entries, block_part(trainer->scored, count + i * width, width, 0, 1), true);
-  }
+  value *output =
+      tape_cast(tape, tape_denormalize(tape, terms[0].output, &model->outputs[0]->normalization), SHALE_F64);
+  const block targets = streams[stream_of_target(model, 0)]->matrix.local;
+  const block weights = plan_buffer(plan, SHALE_F64, 1, targets.columns);
+  const block squares = plan_buffer(plan, SHALE_F64, width, targets.columns);
+  plan_copy(plan, terms[0].weights, weights, false);
+  PLAN_MAP(plan, "where(c == 0, 0, c * square(a * d - b * d))",
+           READS(output->matrix.local, targets, weights, block_part(sums, count + width, width, 0, 1)),
+           WRITES(squares));
+  plan_reduce(plan, REDUCE_SUM, true, squares, block_part(sums, count, width, 0, 1), true);
 }
 
-/* R^2 is the mean of the features', as in scikit-learn, where a constant target scores 1 if it is met and else 0. */
-static void score_regression(scores *s, const double *sums, int64_t width, double weight) {
-  double errors = 0, r2 = 0;
-  for (int64_t i = 0; i < width; i++) {
-    double error = sums[SUM_SQUARED_ERRORS * width + i], total = sums[SUM_TARGETS * width + i];
-    double squares = sums[SUM_SQUARED_TARGETS * width + i], spread = squares - total * total / weight;
-    errors += error;
-    r2 += spread > 1e-14 * squares ? 1 - error / spread : error == 0;
-  }
-  s->rmse = sqrt(errors / (weight * (double)width));
-  s->r2 = r2 / (double)width;
+/* Zeroes the sums, and for a regression surveys the targets and chooses the scales. */
+static shale_status begin_set(shale_trainer *trainer, survey *targets) {
+  const shale_model *model = trainer->model;
+  const matrix *streams = trainer->runner.samples.streams, *weights = &streams[stream_of_weights(model)];
+  const scoresheet *sheet = &trainer->sheet;
+  const int64_t width = scored_width(trainer);
+  const size_t bytes = (size_t)sheet->device_sums.rows * sizeof(double);
+  memset(sheet->sums, 0, bytes);
+  if (width > 0)
+    TRY(survey_samples(&trainer->runner.call, &streams[stream_of_target(model, 0)], weights->context ? weights : NULL,
+                       WEIGHTS_WEIGH, targets));
+  double *scales = sheet->sums + totals_count(trainer) + width;
+  for (int64_t i = 0; i < width; i++)
+    scales[i] = survey_scale(targets->deviation[i] != 0 ? targets->deviation[i] : targets->mean[i]);
+  model->device->upload(model->device, block_data(sheet->device_sums), sheet->sums, bytes);
+  return SHALE_OK;
 }
 
-static void score(void *argument, int thread, int threads) {
-  shale_trainer *trainer = argument;
-  const double *sums = trainer->score_sums;
-  scores s = {0, NAN, NAN, NAN};
-  for (const double *t = sums; t < sums + totals_count(trainer); t += TOTALS) s.loss += t[TOTAL_LOSS] / t[TOTAL_WEIGHT];
-  if (!trainer->losses[0].regression)
-    s.accuracy = sums[TOTAL_CORRECT] / sums[TOTAL_WEIGHT];
-  else if (sums[TOTAL_WEIGHT] != 0)
-    score_regression(&s, sums + totals_count(trainer), scored_width(trainer), sums[TOTAL_WEIGHT]);
-  trainer->scores = s;
-}
-
-shale_status shale_trainer_evaluate(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
-                                    shale_matrix *const *targets) {
+static shale_status sum_set(shale_trainer *trainer) {
   runner *runner = &trainer->runner;
   device *device = trainer->model->device;
   comm *comm = &trainer->model->context->comm;
-  const shale_matrix *ids = trainer->ids;
-  trainer->ids = NULL; /* nothing is drawn, and these may be other samples than the ids belong to */
-  shale_status status = trainer_take(trainer, "evaluate", graph, inputs, targets);
-  trainer->ids = ids;
-  TRY(status);
-  TRY(runner_align(runner));
-
-  double *sums = trainer->score_sums;
-  const int64_t count = trainer_score_count(trainer), limit = runner_chunk_limit(runner);
-  const size_t bytes = (size_t)count * sizeof(double);
-  device->upload(device, block_data(trainer->scored), memset(sums, 0, bytes), bytes);
+  const int64_t limit = runner_chunk_limit(runner), count = totals_count(trainer) + scored_width(trainer);
   for (int64_t first = 0; runner_chunk(runner, first, limit); first += limit) {
     recording *r = NULL;
     TRY(runner_prepare(runner, FOR_EVALUATION, &runner->chunk, &r));
     TRY(runner_feed(runner, r, &runner->chunk));
     plan_run(&r->plan);
   }
-  device->download(device, sums, block_data(trainer->scored), bytes);
+  double *sums = trainer->sheet.sums;
+  device->download(device, sums, block_data(trainer->sheet.device_sums), (size_t)count * sizeof(double));
   TRY(comm_agree(comm, device_finish(device)));
   comm_allreduce(comm, OVER_ALL, sums, count, SHALE_F64, REDUCE_SUM);
   for (int64_t i = TOTAL_BAD_LABELS; i < totals_count(trainer); i += TOTALS)
     if (sums[i] != 0) return loss_refuse_labels(sums[i]);
-  device_parallel(1, score, trainer);
   return SHALE_OK;
+}
+
+static void add_set(shale_trainer *trainer, const survey *targets, bool further) {
+  scoresheet *sheet = &trainer->sheet;
+  const int64_t width = scored_width(trainer);
+  const double *sums = sheet->sums, *squares = sums + totals_count(trainer), *scales = squares + width;
+  if (!further) {
+    sheet->sets = 0;
+    sheet->loss = sheet->accuracy = 0;
+    for (int64_t i = 0; i < width; i++) sheet->errors[i] = sheet->spreads[i] = 0;
+  }
+  sheet->sets++;
+  for (const double *t = sums; t < squares; t += TOTALS) sheet->loss += t[TOTAL_LOSS] / t[TOTAL_WEIGHT];
+  sheet->accuracy += sums[TOTAL_CORRECT] / sums[TOTAL_WEIGHT];
+  for (int64_t i = 0; i < width; i++) {
+    sheet->errors[i] = hypot(sheet->errors[i], sqrt(squares[i] / sums[TOTAL_WEIGHT]) / scales[i]);
+    sheet->spreads[i] = hypot(sheet->spreads[i], targets->deviation[i]);
+  }
+}
+
+/* As in scikit-learn, a constant target scores 1 if it is met, and otherwise 0. */
+static double determination(double error, double spread) {
+  if (spread == 0 && isfinite(error)) return error == 0;
+  return 1 - (error / spread) * (error / spread);
+}
+
+static scores read_sheet(const shale_trainer *trainer) {
+  const scoresheet *sheet = &trainer->sheet;
+  const double sets = (double)sheet->sets, width = (double)scored_width(trainer);
+  scores result = {.loss = sheet->loss / sets, .accuracy = sheet->accuracy / sets, .rmse = NAN, .r2 = NAN};
+  if (!trainer->losses[0].regression) return result;
+  result.accuracy = NAN;
+  result.rmse = result.r2 = 0;
+  for (int64_t i = 0; i < scored_width(trainer); i++) {
+    result.rmse = hypot(result.rmse, sheet->errors[i] / sqrt(sets * width));
+    result.r2 += determination(sheet->errors[i], sheet->spreads[i]);
+  }
+  result.r2 /= width;
+  return result;
+}
+
+shale_status trainer_evaluate(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
+                              shale_matrix *const *targets, bool further) {
+  survey found = {0};
+  TRY(trainer_take(trainer, "evaluate", graph, inputs, targets));
+  TRY(runner_align(&trainer->runner));
+  TRY(begin_set(trainer, &found));
+  TRY(sum_set(trainer));
+  add_set(trainer, &found, further);
+  trainer->scores = read_sheet(trainer);
+  if (!isfinite(trainer->scores.loss) && trainer->sheet.sums[TOTAL_WEIGHT] != 0)
+    WARN(&trainer->model->context->comm,
+         "the loss of an evaluation is NaN or infinite; an output that is NaN counts as wrong, and such an epoch is "
+         "never the best");
+  return SHALE_OK;
+}
+
+shale_status shale_trainer_evaluate(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
+                                    shale_matrix *const *targets) {
+  return trainer_evaluate(trainer, graph, inputs, targets, false);
 }

@@ -42,16 +42,19 @@ static shale_status measure(data *data, footprint *training, double *data_bytes)
   return SHALE_OK;
 }
 
-typedef shale_status trainer_call(shale_trainer *, const shale_graph *, shale_matrix *const *, shale_matrix *const *);
+/* The matrices of one call of the trainer. */
+typedef struct {
+  matrix features, target, *inputs[KINDS], *targets[1];
+} operands;
 
-static shale_status call_trainer(data *data, trainer_call *call, part part, int64_t snapshot) {
+static void choose_operands(data *data, part part, int64_t snapshot, operands *chosen) {
   graph_set *set = data->state;
   const int held = set->series ? part : PART_TRAIN;
-  matrix features = field_snapshot(set, &set->features[held], snapshot), *inputs[KINDS];
-  matrix targets = field_snapshot(set, &set->targets[held], snapshot);
-  graph_set_inputs(set, data->model, &features, inputs);
+  chosen->features = field_snapshot(set, &set->features[held], snapshot);
+  chosen->target = field_snapshot(set, &set->targets[held], snapshot);
+  chosen->targets[0] = &chosen->target;
+  graph_set_inputs(set, data->model, &chosen->features, chosen->inputs);
   shale_trainer_set_sample_weights(data->trainer, set->series ? NULL : &set->masks[part]);
-  return call(data->trainer, set->graph, inputs, (matrix *[]){&targets});
 }
 
 static void order_snapshots(const shale_trainer *trainer, int64_t *order, int64_t count) {
@@ -76,7 +79,9 @@ static shale_status train(data *data) {
   shale_trainer *trainer = data->trainer;
   order_snapshots(trainer, set->order, data->steps);
   for (int64_t step = trainer->progress.batches; step < data->steps; step++) {
-    TRY(call_trainer(data, shale_trainer_step, PART_TRAIN, set->order[step]));
+    operands chosen;
+    choose_operands(data, PART_TRAIN, set->order[step], &chosen);
+    TRY(shale_trainer_step(trainer, set->graph, chosen.inputs, chosen.targets));
     trainer->progress.batches = step + 1;
     if (step + 1 < data->steps && is_asked_to_stop(data, step + 1))
       return FAIL(SHALE_STOPPED, "training was stopped on request");
@@ -87,18 +92,11 @@ static shale_status train(data *data) {
 /* Over snapshots, r2 compares the error with the mean variance within a snapshot. */
 static shale_status evaluate(data *data, part part) {
   const graph_set *set = data->state;
-  if (!set->series) return call_trainer(data, shale_trainer_evaluate, part, 0);
-  scores *latest = &data->trainer->scores;
-  double loss = 0, accuracy = 0, error = 0, variance = 0, count = (double)set->features[part].snapshots;
-  for (int64_t snapshot = 0; snapshot < set->features[part].snapshots; snapshot++) {
-    TRY(call_trainer(data, shale_trainer_evaluate, part, snapshot));
-    loss += latest->loss;
-    accuracy += latest->accuracy;
-    error += latest->rmse * latest->rmse;
-    if (latest->r2 < 1) variance += latest->rmse * latest->rmse / (1 - latest->r2);
+  for (int64_t snapshot = 0; snapshot < (set->series ? set->features[part].snapshots : 1); snapshot++) {
+    operands chosen;
+    choose_operands(data, part, snapshot, &chosen);
+    TRY(trainer_evaluate(data->trainer, set->graph, chosen.inputs, chosen.targets, snapshot > 0));
   }
-  *latest =
-      (scores){loss / count, accuracy / count, sqrt(error / count), variance > 0 ? 1 - error / variance : latest->r2};
   return SHALE_OK;
 }
 
@@ -122,4 +120,12 @@ static shale_status infer(data *data, double *norm) {
   return status;
 }
 
-const data_kind graph_data = {graph_data_open, measure, graph_data_load, train, evaluate, infer, graph_data_predict};
+const data_kind graph_data = {.open = graph_data_open,
+                              .measure = measure,
+                              .load = graph_data_load,
+                              .reread = graph_data_reread,
+                              .adopt = graph_data_adopt,
+                              .train = train,
+                              .evaluate = evaluate,
+                              .infer = infer,
+                              .predict = graph_data_predict};

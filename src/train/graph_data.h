@@ -40,6 +40,8 @@ typedef struct {
 /* The kind's first stages. */
 shale_status graph_data_open(data *data, options *reader);
 shale_status graph_data_load(data *data);
+shale_status graph_data_reread(data *data, role role, shale_dtype dtype);
+shale_status graph_data_adopt(data *data);
 shale_status graph_data_predict(pool *pool, const prediction *request);
 
 /* The method that the job's `normalize` names; "" if it gives figures instead. */

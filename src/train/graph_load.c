@@ -48,16 +48,40 @@ static shale_status fingerprint_field(data *data, const graph_set *set, const ch
   return status;
 }
 
+static shale_status read_field(const graph_set *set, const field *f, bool finite) {
+  if (!f->file.source) return SHALE_OK;
+  selection chosen = f->file.chosen;
+  chosen.finite = finite;
+  if (!set->series) return source_read(f->file.source, 0, &chosen, &f->values, true);
+  for (int64_t snapshot = 0; snapshot < f->snapshots; snapshot++) {
+    matrix one = field_snapshot(set, f, snapshot);
+    TRY(graph_set_read_snapshot(f->file.source, snapshot, &one));
+  }
+  return SHALE_OK;
+}
+
 static shale_status load_series(data *data, graph_set *set, part part) {
   field *fields[] = {&set->features[part], &set->targets[part]};
   TRY(allocate_part(data, set, part));
   if (set->generator != GENERATE_NOTHING) graph_generate_snapshots(set, part);
   for (int i = 0; i < COUNT(fields); i++) {
-    for (int64_t snapshot = 0; fields[i]->file.source && snapshot < fields[i]->snapshots; snapshot++) {
-      matrix one = field_snapshot(set, fields[i], snapshot);
-      TRY(graph_set_read_snapshot(fields[i]->file.source, snapshot, &one));
-    }
+    TRY(read_field(set, fields[i], true));
     if (part != PART_TEST) TRY(fingerprint_field(data, set, i ? "targets" : "features", part, fields[i]));
+  }
+  return SHALE_OK;
+}
+
+shale_status graph_data_reread(data *data, role role, shale_dtype dtype) {
+  graph_set *set = data->state;
+  if (role == ROLE_EDGE_FEATURES) {
+    TRY(data_change_dtype(data, &set->edge_features, dtype));
+    return source_read(set->edge_source, 0, &(selection){0}, &set->edge_features, true);
+  }
+  for (part part = 0; part < PARTS; part++) {
+    field *f = role == ROLE_TARGETS ? &set->targets[part] : &set->features[part];
+    if (!f->values.context) continue;
+    TRY(data_change_dtype(data, &f->values, dtype));
+    TRY(read_field(set, f, false)); /* the values have been checked */
   }
   return SHALE_OK;
 }
@@ -75,11 +99,8 @@ static shale_status fingerprint_sparse(data *data, const shale_graph *graph) {
 
 static shale_status read_split_graph(data *data, graph_set *set) {
   field *features = &set->features[0], *targets = &set->targets[0];
-  if (!set->sparse) TRY(source_read(features->file.source, 0, &(selection){.finite = true}, &features->values, true));
-  /* A node that is in no part needs no target. */
-  selection chosen = targets->file.chosen;
-  chosen.finite = false;
-  TRY(source_read(targets->file.source, 0, &chosen, &targets->values, true));
+  if (!set->sparse) TRY(read_field(set, features, true));
+  TRY(read_field(set, targets, false)); /* a node that is in no part needs no target */
   TRY(graph_split_read(set));
   for (int part = 0; part < PARTS; part++)
     TRY(data_check_targets(data, &targets->file, 0, &targets->values, &set->masks[part]));
@@ -108,7 +129,8 @@ static shale_status load_split_graph(data *data, graph_set *set) {
 
 /* `normalize: max` for sparse features; the mask is in the graph's order. */
 static shale_status normalize_sparse(data *data, const graph_set *set) {
-  if (!set->sparse || strcasecmp(graph_data_normalization(data), "max") != 0) return SHALE_OK;
+  if (!set->sparse || !data_fits(data, ROLE_FEATURES) || strcasecmp(graph_data_normalization(data), "max") != 0)
+    return SHALE_OK;
   const sparse_features *f = set->graph->features;
   double largest = 0, *figures = POOL_NEW(data->pool, double, 2 * f->width);
   TRY(comm_agree(&data->context->comm, figures ? SHALE_OK : SHALE_ERROR_MEMORY));
@@ -118,6 +140,15 @@ static shale_status normalize_sparse(data *data, const graph_set *set) {
   comm_allreduce(&data->context->comm, OVER_ALL, &largest, 1, SHALE_F64, REDUCE_MAX);
   for (int64_t i = 0; i < f->width; i++) figures[f->width + i] = largest > 0 ? largest : 1;
   return shale_model_set_normalization(data->model, "input", figures, figures + f->width);
+}
+
+static shale_status normalize(data *data, const graph_set *set) {
+  const field *features = &set->features[0], *targets = &set->targets[0];
+  const matrix *mask = set->series ? NULL : &set->masks[PART_TRAIN];
+  TRY(data_normalize(data, ROLE_FEATURES,
+                     (role_samples){set->sparse ? NULL : &features->values, mask, features->file.source}));
+  TRY(data_normalize(data, ROLE_EDGE_FEATURES, (role_samples){&set->edge_features, NULL, set->edge_source}));
+  return data_normalize(data, ROLE_TARGETS, (role_samples){&targets->values, mask, targets->file.source});
 }
 
 /* Replaces a matrix of `times` snapshots by one in the graph's order. */
@@ -185,8 +216,7 @@ shale_status graph_data_load(data *data) {
     if (set->features[part].snapshots > 0) TRY(load_series(data, set, part));
   set->order = POOL_NEW(data->pool, int64_t, set->features[PART_TRAIN].snapshots);
   TRY(comm_agree(&data->context->comm, data->pool->status));
-  TRY(data_normalize(data, set->sparse ? NULL : &set->features[0].values, &set->targets[0].values,
-                     set->series ? NULL : &set->masks[PART_TRAIN]));
+  TRY(normalize(data, set));
   TRY(arrange_all(set));
   TRY(normalize_sparse(data, set));
   return move_to_device(data, set);

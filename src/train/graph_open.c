@@ -64,6 +64,8 @@ static shale_status open_split_graph(data *data, graph_set *set) {
     return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " nodes in %s",
                   targets->source->name, targets->source->rows, set->draft.nodes, set->features[0].file.source->name);
   TRY(data_open_targets(data, targets));
+  data->features[PART_TRAIN] = &set->features[0].file;
+  data->targets[PART_TRAIN] = targets;
   TRY(graph_split_open(data, set, option_find(data->node, "split")));
   if (data->samples[PART_TRAIN] > 0) return SHALE_OK;
   return REFUSE("%s: no node is for training", (set->split ? set->split : set->split_lists[PART_TRAIN])->name);
@@ -129,4 +131,14 @@ shale_status graph_data_open(data *data, options *reader) {
   data->steps = set->features[PART_TRAIN].snapshots;
   if (!partition_is_file(set->draft.partition)) return SHALE_OK;
   return data_path(data, option_find(data->node, "partition"), &set->owners);
+}
+
+shale_status graph_data_adopt(data *data) {
+  graph_set *set = data->state;
+  if (set->draft.undirected || !json_is_true(json_object_get(data->notes, "undirected"))) return SHALE_OK;
+  if (data->widths[KIND_EDGE] > 0)
+    return OPTION_REFUSE(data->node, "the weights are of an undirected graph, which edge features cannot go with; list "
+                                     "each edge both ways, and write `undirected: false`");
+  set->draft.undirected = true;
+  return SHALE_OK;
 }

@@ -2,6 +2,7 @@
 #include "train/job.h"
 
 #include "io/file.h"
+#include "layers/store.h"
 
 #include <math.h>
 #include <string.h>
@@ -103,10 +104,10 @@ void shale_job_destroy(shale_job *job) {
 shale_status shale_job_set(shale_job *job, const char *key, const char *value) {
   TRY(comm_check(&job->context->comm, "shale_job_set(%s, %s)", or_empty(key), or_empty(value)));
   if (!key || !value) return REFUSE("the key or the value to set is missing");
-  job_close(job);
   job->pool.status = SHALE_OK;                          /* an earlier call's failure has been reported */
   option *changed = option_copy(&job->pool, job->root); /* so that a failure leaves the job as it was */
   TRY(comm_agree(&job->context->comm, changed ? options_set(&job->pool, changed, key, value) : SHALE_ERROR_MEMORY));
+  job_close(job);
   job->root = changed;
   return SHALE_OK;
 }
@@ -199,18 +200,48 @@ shale_status job_open(shale_job *job, shale_context *launch) {
   data->model = job->model;
   data->trainer = job->trainer;
   if (data->steps == 0) data->steps = (data->samples[PART_TRAIN] - 1) / job->trainer->batch + 1;
-  return comm_agree(comm, data_note_classes(data));
+  TRY(comm_agree(comm, data_note_classes(data)));
+  job_advise_on_keys(job);
+  return SHALE_OK;
 }
 
-shale_status job_load_data(shale_job *job, const char *weights) {
+shale_status job_take_weights(shale_job *job, const char *weights) {
+  TRY(shale_model_build(job->model));
+  TRY(data_give_scalings(&job->data));
+  if (!weights) return SHALE_OK;
+  TRY(model_load_other_weights(job->model, weights));
+  return data_adopt_notes(&job->data, job->model->metadata, weights);
+}
+
+/* The run may have begun with another model's weights, and with that one's columns and normalisation. */
+static shale_status take_meaning(shale_job *job, const found_checkpoint *checkpoint) {
+  shale_model *model = job->model;
+  scaling *scalings = NULL;
+  job->data.resumes = true;
+  TRY(store_read_scalings(&job->stage, model, checkpoint->file, checkpoint->record, &scalings));
+  for (int i = 0; i < model_end_count(model); i++) {
+    const layer *end = model_end(model, i);
+    if (end->normalization.kind == NORMALIZE_AFFINE && scalings[i].kind == NORMALIZE_AFFINE &&
+        !normalization_is(end, &scalings[i]))
+      WARN(&job->context->comm, "%s: the job's figures for '%s' have no effect, since the run began with others",
+           checkpoint->file->name, end->name);
+  }
+  store_apply_scalings(model, scalings);
+  TRY(store_read_notes(model, checkpoint->record, &model->metadata));
+  return data_adopt_notes(&job->data, model->metadata, checkpoint->file->name);
+}
+
+shale_status job_load_data(shale_job *job, const char *weights, const found_checkpoint *checkpoint) {
   comm *comm = &job->context->comm;
   TRY(job_check_memory(job));
   TRY(trainer_allocate(job->trainer));
   booking loading = booking_begin(comm);
-  if (weights) TRY(model_load_other_weights(job->model, weights));
+  TRY(job_take_weights(job, weights));
+  if (checkpoint) TRY(take_meaning(job, checkpoint));
   TRY(job->data.kind->load(&job->data));
   booking_end(comm, &loading, PHASE_LOAD);
   TRY(job_annotate_model(job));
+  job_advise_on_model(job);
   job->loaded = true;
   return SHALE_OK;
 }
@@ -238,7 +269,7 @@ shale_status shale_job_rehearse(shale_job *job, const char *options) {
   TRY(comm_agree(comm, read_mode(options, &mode)));
   if (!job->loaded) {
     TRY(job_open(job, job->context));
-    TRY(job_load_data(job, NULL));
+    TRY(job_load_data(job, NULL, NULL));
   }
   if (mode == MODE_LOAD) return SHALE_OK;
   if (mode == MODE_PREDICT) return job->data.kind->infer(&job->data, &job->output_norm);

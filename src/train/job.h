@@ -2,6 +2,7 @@
 #ifndef TRAIN_JOB_H
 #define TRAIN_JOB_H
 
+#include "io/archive.h"
 #include "train/data.h"
 
 #include <shale/job.h>
@@ -72,6 +73,11 @@ shale_status job_check(shale_job *job);
  * Collective. */
 shale_status job_build_model(shale_job *job, shale_context *context, const int64_t widths[KINDS]);
 
+/* The first stage for a job that has been checked, and whose data are not wanted. The width of its input comes from
+ * `inputs`, or else from the weights and their record, which may be NULL, or else from `widths`. Collective. */
+shale_status job_open_model(shale_job *job, shale_context *context, const archive *weights, const json_t *record,
+                            const int64_t widths[KINDS]);
+
 /* shale_model_load from a reader, which it closes. `widths` are those of the files to predict from, or 0. After a
  * failure the caller destroys any model. Collective. */
 shale_status model_open(pool *pool, shale_context *context, const char *path, options *reader,
@@ -87,9 +93,23 @@ shale_status job_annotate_model(shale_job *job);
  * job's context or describes another. It ends any earlier stage, and allocates nothing large. Collective. */
 shale_status job_open(shale_job *job, shale_context *launch);
 
-/* The second: checks that all will fit, makes the weights (`weights` may name a file), and loads the data. Collective.
- */
-shale_status job_load_data(shale_job *job, const char *weights);
+/* A checkpoint that has been opened and found sound. */
+typedef struct {
+  archive *file;
+  json_t *record;
+} found_checkpoint;
+
+/* The second: checks that all will fit, makes the weights, and loads the data. The weights may come from a file. The
+ * data then mean what they did to its model, or else to that of a checkpoint, which the caller goes on to restore.
+ * Either may be NULL. Collective. */
+shale_status job_load_data(shale_job *job, const char *weights, const found_checkpoint *checkpoint);
+
+/* Gives the sealed model its weights and the normalisation that needs no samples. Collective. */
+shale_status job_take_weights(shale_job *job, const char *weights);
+
+/* Warns of keys that have no effect, once the job is open; and of doubtful models, once it is loaded. Uniform. */
+void job_advise_on_keys(const shale_job *job);
+void job_advise_on_model(const shale_job *job);
 
 /* Releases what the stages made. Uniform. */
 void job_close(shale_job *job);

@@ -63,26 +63,61 @@ static void print_memory(buffer *text, const comm *launch, const job_memory *mem
   print_bytes(text, "total on the GPU", memory->device);
 }
 
-static shale_status describe(pool *pool, shale_job *job, shale_context *launch, const char *options, char **result) {
-  comm *comm = &job->context->comm;
+static shale_status print_training(buffer *text, shale_job *job, shale_context *launch) {
   job_memory memory;
-  TRY(comm_agree(comm, imagine(pool, options, launch)));
   TRY(job_open(job, launch));
   TRY(job_measure(job, &memory));
   double sizes[] = {memory.process, memory.host}; /* so that all ranks have the same text */
-  comm_broadcast(comm, 0, sizes, sizeof sizes);
-  memory.process = sizes[0], memory.host = sizes[1];
+  comm_broadcast(&job->context->comm, 0, sizes, sizeof sizes);
+  memory.process = sizes[0];
+  memory.host = sizes[1];
 
-  buffer text = {pool};
   const shale_trainer *trainer = job->trainer;
-  buffer_print(&text, "%s: %s, %s, %s; %" PRId64 " epochs of %" PRId64 " steps\n", job->path,
+  buffer_print(text, "%s: %s, %s, %s; %" PRId64 " epochs of %" PRId64 " steps\n", job->path,
                dtype_name(job->model->dtype), trainer->losses[0].name, trainer->optimizer.name, job->settings.epochs,
                job->data.steps);
   for (part part = 0; part < PARTS; part++)
     if (job->data.samples[part])
-      buffer_print(&text, "  %-7s%" PRId64 " samples\n", part_name(part), job->data.samples[part]);
-  print_layers(&text, job);
-  print_memory(&text, &launch->comm, &memory);
+      buffer_print(text, "  %-7s%" PRId64 " samples\n", part_name(part), job->data.samples[part]);
+  print_layers(text, job);
+  print_memory(text, &launch->comm, &memory);
+  return SHALE_OK;
+}
+
+/* A job that only predicts may leave its input's width to the weights. */
+static shale_status print_model(buffer *text, shale_job *job, shale_context *launch) {
+  const bool has_width = option_find(option_find(job->root, "inputs"), "input");
+  job_close(job);
+  TRY(job_check(job));
+  shale_status status = job_open_model(job, launch, NULL, NULL, (int64_t[KINDS]){!has_width});
+  if (status == SHALE_ERROR_INPUT && !has_width)
+    return REFUSE("%s; the input's width is unknown, and inputs: {input: WIDTH} would give it", shale_error_message());
+  TRY(status);
+  buffer_print(text, "%s: %s; a model with no data to train on\n", job->path, dtype_name(job->model->dtype));
+  if (!has_width) buffer_print(text, "  shown for an input of width 1; inputs: {input: WIDTH} gives another\n");
+  print_layers(text, job);
+  job_memory memory = {0};
+  for (const weight *w = job->model->weights; w; w = w->next)
+    memory.training.weights += (double)block_entries(w->value.local) * (double)dtype_size(w->value.local.dtype);
+  print_memory(text, &launch->comm, &memory);
+  return SHALE_OK;
+}
+
+/* Without a loss, `data` may still say how inputs are scaled and classes named. */
+static bool is_for_training(const shale_job *job) {
+  static const char *const sources[] = {"train", "edges", "generate"};
+  const option *data = option_find(job->root, "data");
+  for (int i = 0; i < COUNT(sources); i++)
+    if (option_find(data, sources[i])) return true;
+  return data && option_find(job->root, "loss");
+}
+
+static shale_status describe(pool *pool, shale_job *job, shale_context *launch, const char *options, char **result) {
+  comm *comm = &job->context->comm;
+  buffer text = {pool};
+  TRY(comm_agree(comm, imagine(pool, options, launch)));
+  TRY((is_for_training(job) ? print_training : print_model)(&text, job, launch));
+  model_advise(job->model);
   *result = pool->status == SHALE_OK ? memory_allocate((size_t)text.size + 1) : NULL;
   if (*result) memcpy(*result, buffer_text(&text), (size_t)text.size + 1);
   return comm_agree(comm, *result ? SHALE_OK : SHALE_ERROR_MEMORY);

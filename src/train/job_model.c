@@ -89,13 +89,22 @@ static int64_t width_from_weights(pool *pool, const option *layers, const archiv
   return 0;
 }
 
+/* That of the first input of a model that Shale saved, or 0. */
+static int64_t width_from_record(const json_t *record) {
+  const json_t *inputs = json_object_get(json_object_get(record, "model"), "inputs");
+  const json_t *extents = json_object_get(json_array_get(inputs, 0), "shape");
+  int64_t width = extents != NULL;
+  for (size_t i = 0; i < json_array_size(extents); i++)
+    if (__builtin_mul_overflow(width, json_integer_value(json_array_get(extents, i)), &width)) return 0;
+  return MAX(width, 0);
+}
+
 /* Where `inputs` is silent, the weights speak first, since a table may have more columns than the features. */
-static shale_status find_widths(shale_job *job, const char *weights, int64_t widths[KINDS]) {
+static shale_status find_widths(shale_job *job, const archive *weights, const json_t *record, int64_t widths[KINDS]) {
   const option *inputs = option_find(job->root, "inputs");
   if (weights) {
-    archive *file = NULL;
-    TRY(archive_open(&job->stage, job->context, weights, false, &file));
-    int64_t width = width_from_weights(&job->stage, option_find(job->root, "model"), file);
+    int64_t width = width_from_weights(&job->stage, option_find(job->root, "model"), weights);
+    if (!width) width = width_from_record(record);
     TRY(comm_agree(&job->context->comm, job->stage.status));
     if (width) widths[KIND_SAMPLE] = width;
   }
@@ -114,28 +123,40 @@ static shale_status check_weighted(const shale_job *job) {
   return SHALE_OK;
 }
 
-static shale_status build_alone(shale_job *job, const char *weights, const int64_t known[KINDS]) {
-  TRY(job_check(job));
-  if (data_needs_samples(option_find(job->root, "data"))) { /* the figures of the normalisation are the data's */
-    TRY(job_open(job, job->context));
-    if (!weights) TRY(check_weighted(job));
-    return job_load_data(job, weights);
-  }
-  int64_t widths[KINDS] = {known[0], known[1]};
+shale_status job_open_model(shale_job *job, shale_context *context, const archive *weights, const json_t *record,
+                            const int64_t known[KINDS]) {
+  int64_t widths[KINDS] = {known[KIND_SAMPLE], known[KIND_EDGE]};
   options unread;
-  TRY(job_begin_data(job, job->context->comm.ranks, &unread));
+  TRY(job_begin_data(job, context->comm.ranks, &unread));
   data_note_keys(&job->data, (const char *[]){"target", "columns", "ignore", "weights"}, 4); /* no table is opened */
-  TRY(find_widths(job, weights, widths));
-  TRY(job_build_model(job, job->context, widths));
+  TRY(find_widths(job, weights, record, widths));
+  TRY(job_build_model(job, context, widths));
   job->data.model = job->model;
+  return comm_agree(&job->context->comm, data_note_classes(&job->data));
+}
+
+static shale_status build_alone(shale_job *job, pool *pool, const char *weights, const int64_t widths[KINDS]) {
+  archive *file = NULL;
+  json_t *record = NULL;
+  TRY(job_check(job));
+  if (weights) TRY(store_open_state_dict(pool, job->context, weights, &file));
+  if (weights) TRY(store_read_any_record(pool, file, &record));
+  const bool needs_data = data_needs_samples(option_find(job->root, "data"), record != NULL);
+  TRY(needs_data ? job_open(job, job->context) : job_open_model(job, job->context, file, record, widths));
   if (!weights) TRY(check_weighted(job));
-  TRY(weights ? model_load_other_weights(job->model, weights) : shale_model_build(job->model));
-  TRY(data_normalize(&job->data, NULL, NULL, NULL));
-  TRY(comm_agree(&job->context->comm, data_note_classes(&job->data)));
+  if (needs_data) {
+    TRY(job_load_data(job, weights, NULL));
+    /* The job's own inputs stayed the same from call to call, but the caller's need not. */
+    for (int i = 0; i < job->model->input_count; i++) job->model->inputs[i]->constant = false;
+    return SHALE_OK;
+  }
+  TRY(job_take_weights(job, weights));
+  for (role role = 0; role < ROLES; role++) TRY(data_normalize(&job->data, role, (role_samples){0}));
   return job_annotate_model(job);
 }
 
-static shale_status load_from_job(shale_job *job, options *reader, const int64_t widths[KINDS], shale_model **model) {
+static shale_status load_from_job(shale_job *job, pool *pool, options *reader, const int64_t widths[KINDS],
+                                  shale_model **model) {
   static const char *const overrides[] = {"dtype", "seed", "layout", "device"};
   const char *weights = options_text(reader, "weights", NULL);
   for (int i = 0; i < COUNT(overrides); i++) {
@@ -143,7 +164,7 @@ static shale_status load_from_job(shale_job *job, options *reader, const int64_t
     if (value) TRY(shale_job_set(job, overrides[i], value));
   }
   TRY(options_close(reader));
-  TRY(build_alone(job, weights, widths));
+  TRY(build_alone(job, pool, weights, widths));
   *model = job->model;
   job->model = NULL;
   return SHALE_OK;
@@ -158,7 +179,7 @@ shale_status model_open(pool *pool, shale_context *context, const char *path, op
   }
   shale_job *job = NULL;
   TRY(shale_job_load(context, path, NULL, &job));
-  shale_status status = load_from_job(job, reader, widths, model);
+  shale_status status = load_from_job(job, pool, reader, widths, model);
   shale_job_destroy(job);
   return status;
 }

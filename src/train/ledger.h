@@ -7,8 +7,9 @@
 
 /* What the host writes before each step. */
 typedef struct {
-  int64_t step;
-  double number; /* the step's, from 1 */
+  int64_t draw;          /* keys the step's random numbers */
+  double number;         /* the step's, from 1 */
+  double gradient_limit; /* the largest entry that the optimizer can take */
   union {
     float narrow[UPDATE_FACTORS];
     double wide[UPDATE_FACTORS];
@@ -16,15 +17,17 @@ typedef struct {
   double stop, fault; /* this rank's; they ride on the sum of the totals, which follow them in memory */
 } orders;
 
-/* What the steps keep, and the host reads now and then. */
+/* What the steps keep, and the host reads now and then. Once a step is refused, so is every later one, until the host
+ * has heard of it. A refused step changes no weight, moment, statistic or sum. */
 typedef struct {
   double loss_sum, weight_sum, step_loss;
-  double bad_step; /* the first whose loss was not finite, or 0 */
-  double bad_labels, stop, fault;
+  double refused_step; /* the first, or 0 */
+  double bad_labels, bad_gradient, stop, fault;
 } accounts;
 
 typedef struct ledger {
   accounts accounts;
+  double loss; /* of the present step */
   orders orders;
   double totals[]; /* TOTALS for each output */
 } ledger;
@@ -35,5 +38,21 @@ typedef struct ledger {
 static inline block ledger_block(const shale_trainer *trainer, size_t offset, shale_dtype dtype, int64_t count) {
   return (block){(uintptr_t)trainer->ledger + offset, count, 1, count, dtype, 0};
 }
+
+/* Sums the totals over the ranks, and refuses the step if its loss is not finite, a label is bad or a rank has failed.
+ */
+void ledger_record_loss(const shale_trainer *trainer, plan *plan);
+
+/* Refuses the step unless the optimizer can take a gradient whose largest entry is `largest`, a float64. */
+void ledger_record_gradient(const shale_trainer *trainer, plan *plan, block largest);
+
+/* Adds the loss to the epoch's, unless the step is refused. */
+void ledger_record_booking(const shale_trainer *trainer, plan *plan);
+
+/* A 1 x 1 buffer in the model's dtype, which is 1 if the step is refused, and otherwise 0. */
+block ledger_record_refusal(const shale_trainer *trainer, plan *plan);
+
+/* Tells the device what the next step needs to know. */
+void ledger_write_orders(const shale_trainer *trainer);
 
 #endif

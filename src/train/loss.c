@@ -72,9 +72,10 @@ static void record_classes(plan *plan, loss_term *term, block weighted, bool sco
            .map.scalars = {(double)logits.rows});
   add_total(plan, term, TOTAL_BAD_LABELS, bad);
   if (!scoring) return;
+  /* NaN is the largest logit to the search, but is never right. */
   block right = row_like(plan, labels);
   plan_copy(plan, reduce_columns(plan, REDUCE_ARGMAX, logits), right, false);
-  PLAN_MAP(plan, "(a == b) * c", READS(right, labels, term->weights), WRITES(right));
+  PLAN_MAP(plan, "(a == b) * (d == d) * c", READS(right, labels, term->weights, largest), WRITES(right));
   add_total(plan, term, TOTAL_CORRECT, right);
 }
 
@@ -105,7 +106,7 @@ void loss_record(tape *tape, loss_term *term, bool scoring) {
   add_total(plan, term, TOTAL_LOSS, weighted);
   add_total(plan, term, TOTAL_WEIGHT, term->weights);
   if (!scoring || classes || term->loss->regression) return;
-  weighted_mean(plan, term, "(a > 0) == (b > 0.5)", weighted);
+  weighted_mean(plan, term, "(a > 0) * (b > 0.5) + (a <= 0) * (b <= 0.5)", weighted);
   add_total(plan, term, TOTAL_CORRECT, weighted);
 }
 

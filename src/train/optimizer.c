@@ -1,6 +1,7 @@
 /* Optimizers and schedules: their settings, and the state that they keep. */
 #include "train/optimizer.h"
 
+#include <float.h>
 #include <math.h>
 
 /* Below this many entries, one sum of many gradients is faster than sharing out each one's update. */
@@ -107,12 +108,19 @@ static parameter describe(const optimizer *o, weight *w) {
   return p;
 }
 
+static void advise(const optimizer *o, comm *comm, const option *keys) {
+  if (o->dampening != 0 && o->rule.kind == UPDATE_SGD) WARN(comm, "dampening has no effect without a momentum");
+  if (o->clip_norm == 0 && option_find(keys, "clip_norm"))
+    WARN(comm, "a clip_norm of 0 has no effect: it clips nothing");
+}
+
 shale_status optimizer_configure(optimizer *optimizer, pool *pool, shale_model *model, options *reader) {
   fault_keep(&reader->fault, read_optimizer(optimizer, options_node(reader, "optimizer")));
   int64_t epochs = options_integer(reader, "epochs", -1, 0, INT64_MAX);
   fault_keep(&reader->fault, read_schedule(optimizer, options_node(reader, "schedule"), epochs));
   optimizer->clip_norm = options_real(reader, "clip_norm", 0, 0, INFINITY);
   optimizer->overlap = options_flag(reader, "overlap", false);
+  advise(optimizer, &model->context->comm, reader->map);
   optimizer->parameter_count = model->weight_count;
   optimizer->parameters = POOL_NEW(pool, parameter, model->weight_count);
   if (!optimizer->parameters) return SHALE_ERROR_MEMORY;
@@ -161,10 +169,18 @@ double optimizer_rate(const optimizer *optimizer, double base_rate, int64_t epoc
 void optimizer_factors(const optimizer *optimizer, double rate, int64_t step, double factors[UPDATE_FACTORS]) {
   const update_rule *rule = &optimizer->rule;
   factors[FACTOR_GRADIENT] = 1;
+  factors[FACTOR_REFUSED] = 0;
   factors[FACTOR_RATE] = rate;
   factors[FACTOR_STEP] = rate / (1 + (double)step * optimizer->rate_decay);
   factors[FACTOR_CORRECTION] = step == 0 ? 1 : 1 - optimizer->dampening;
   if (rule->kind != UPDATE_ADAM) return;
   factors[FACTOR_STEP] = rate / (1 - pow(rule->first_decay, (double)step + 1));
   factors[FACTOR_CORRECTION] = 1 / sqrt(1 - pow(rule->second_decay, (double)step + 1));
+}
+
+double optimizer_gradient_limit(const optimizer *optimizer, shale_dtype dtype, double rate) {
+  const update_rule *rule = &optimizer->rule;
+  const double largest = dtype == SHALE_F32 ? FLT_MAX : DBL_MAX;
+  if (rule->kind == UPDATE_SGD || rule->kind == UPDATE_MOMENTUM) return largest / fmax(rate, 1);
+  return fmin(sqrt(largest) / sqrt(1 - rule->second_decay), largest); /* the others keep a share of its square */
 }

@@ -25,7 +25,9 @@ typedef struct {
   const char *moment_names[2]; /* PyTorch's */
   parameter *parameters;       /* by the weight's index; `weight` is NULL for one that is not trained */
   int parameter_count;
-  block buckets[4]; /* the gradients that are summed whole, side by side, for each group of copies */
+  /* All the gradients, side by side. Bucket `over` has those that are summed whole over that group of copies, and
+   * OVER_NONE the rest. */
+  block buckets[4];
 } optimizer;
 
 /* Reads the keys optimizer, schedule, epochs, clip_norm and overlap, and describes the parameters. */
@@ -38,9 +40,20 @@ shale_status optimizer_allocate(optimizer *optimizer, pool *pool, shale_model *m
 double optimizer_rate(const optimizer *optimizer, double base_rate, int64_t epoch);
 void optimizer_factors(const optimizer *optimizer, double rate, int64_t step, double factors[UPDATE_FACTORS]);
 
-/* Records the backward pass, the sums over ranks, and the update. With `before_update`, every gradient is whole, and no
- * weight changed, at the place in the plan where that is called. */
-void optimizer_record(optimizer *optimizer, tape *tape, block factors, void (*before_update)(struct tape *, void *),
-                      void *argument);
+/* The largest entry of a gradient, after clipping, that overflows nothing in a step at this rate. */
+double optimizer_gradient_limit(const optimizer *optimizer, shale_dtype dtype, double rate);
+
+/* The way from gradients to new weights, in one recording. */
+typedef struct updates updates;
+
+/* Records the backward pass and the sums over ranks. With `whole`, every rank gets all of each gradient, and not only
+ * the part that it applies. NULL after a failure. */
+updates *optimizer_record_gradients(const optimizer *optimizer, tape *tape, bool whole);
+
+/* Records the clipping, which sets its factor. Returns a float64 that is the same on all ranks: the largest magnitude
+ * in any gradient once it is clipped, or NaN. */
+block optimizer_record_clipping(const updates *updates, block factors);
+
+void optimizer_record_update(const updates *updates, block factors);
 
 #endif

@@ -103,12 +103,13 @@ static int64_t dequeue(queues *q, int rank, int64_t first, int64_t end, const ke
   return q->items + *next - *taken;
 }
 
-static kernel gather(block *ends, const int64_t *columns) {
-  return (kernel){
-      KERNEL_COPY, 1,
-      1,           &ends[0],
-      &ends[1],    .copy = {ends[1].rows, ends[1].columns, .from_columns = selector_of_list(columns, ends[1].columns)}};
-}
+/* A kernel that fills `to` with the listed columns of `from`. */
+#define GATHER(from, to, listed)                                                                                       \
+  ((kernel){                                                                                                           \
+      .kind = KERNEL_COPY,                                                                                             \
+      READS(from),                                                                                                     \
+      WRITES(to),                                                                                                      \
+      .copy = {.rows = (to).rows, .columns = (to).columns, .from_columns = selector_of_list(listed, (to).columns)}})
 
 /* Records one stream's way into the window. `sent` and `heard` bound each rank's part of `leaving` and of the window.
  */
@@ -123,7 +124,7 @@ static void record_delivery(pass *p, plan *plan, int stream, const int64_t *leav
   for (int rank = 0; rank < ranks; rank++) {
     block arriving = block_columns(window, heard[rank], heard[rank + 1] - heard[rank]);
     block packed = rank == me ? arriving : plan_buffer(plan, source.dtype, source.rows, sent[rank + 1] - sent[rank]);
-    plan_kernel(plan, gather((block[]){source, packed}, leaving + sent[rank]));
+    plan_kernel(plan, GATHER(source, packed, leaving + sent[rank]));
     if (rank != me && packed.columns > 0) {
       in[messages.inputs] = packed;
       to[messages.inputs++] = rank;
@@ -209,9 +210,8 @@ static void feed(const pass *p, const recording *r, int64_t batch) {
     const block to = plan_resolve(&r->plan, r->feeds[i].local);
     const size_t bytes = (size_t)block_entries(to) * dtype_size(to.dtype);
     if (bytes == 0) continue;
-    block ends[] = {p->window[i], p->staging ? block_of(p->staging, to.dtype, to.rows, to.columns, to.rows) : to};
-    kernel k = gather(ends, columns);
-    device_launch(p->device, &k);
+    const block gathered = p->staging ? block_of(p->staging, to.dtype, to.rows, to.columns, to.rows) : to;
+    device_launch(p->device, &GATHER(p->window[i], gathered, columns));
     if (p->staging && p->device->host)
       model->device->upload(model->device, block_data(to), p->staging, bytes);
     else if (p->staging)
@@ -233,7 +233,8 @@ static shale_status take_batch(pass *p, int64_t batch) {
   return trainer_run_step(p->trainer, r);
 }
 
-/* A request that rode on a GPU's totals would be heard dozens of steps late, or after the epoch, so the hosts vote. */
+/* On the CPU a request to stop rides on the next step's totals. The hosts vote instead where that would be too late:
+ * after the last step, and on a GPU, which the host hears from dozens of steps later. */
 static shale_status agree_on_stop(shale_trainer *trainer) {
   int32_t wanted = trainer->stop_wanted;
   comm_allreduce(&trainer->model->context->comm, OVER_ALL, &wanted, 1, SHALE_I32, REDUCE_MAX);
@@ -242,26 +243,55 @@ static shale_status agree_on_stop(shale_trainer *trainer) {
   return SHALE_OK;
 }
 
-static shale_status run(pass *p) {
+static shale_status take_batches(pass *p) {
   shale_trainer *trainer = p->trainer;
   int64_t *batch = &trainer->progress.batches;
-  double start = timer_now();
-  TRY(prepare(p));
-  p->comm->seconds[PHASE_INPUT] += timer_now() - start;
   for (int64_t refill = *batch; *batch * p->batch < p->total;) {
-    if (trainer->stop_agreed)
-      return FAIL(SHALE_STOPPED, "stopped on request after step %lld", (long long)trainer->progress.steps);
     if (p->comm->ranks > 1 && *batch == refill) {
       TRY(fill_window(p, *batch));
       refill += p->window_batches;
     }
     TRY(take_batch(p, *batch));
     ++*batch;
-    if (trainer->observer && trainer->observer(trainer->user, MIN(*batch * p->batch, p->total), p->total))
-      trainer->stop_wanted = true;
-    if (!trainer->model->device->host) TRY(agree_on_stop(trainer));
+    const int64_t done = MIN(*batch * p->batch, p->total);
+    if (trainer->observer && trainer->observer(trainer->user, done, p->total)) trainer->stop_wanted = true;
+    if (!trainer->model->device->host || done == p->total) TRY(agree_on_stop(trainer));
+    if (trainer->stop_agreed)
+      return FAIL(SHALE_STOPPED, "stopped on request after step %lld", (long long)trainer->progress.steps);
   }
+  return trainer_settle(trainer);
+}
+
+/* A place in an epoch means nothing among other samples. A checkpoint may lack their count. */
+static shale_status find_place(const pass *p) {
+  progress *place = &p->trainer->progress;
+  const bool fits = place->samples ? place->samples == p->total : place->batches * p->batch < p->total;
+  if (place->batches > 0 && !fits) {
+    WARN(p->comm, "the epoch that was stopped had other samples than these %lld, so it starts again",
+         (long long)p->total);
+    TRY(trainer_settle(p->trainer));
+    trainer_restart_epoch(p->trainer);
+  }
+  place->samples = p->total;
   return SHALE_OK;
+}
+
+static shale_status run(pass *p) {
+  shale_trainer *trainer = p->trainer;
+  double start = timer_now();
+  TRY(prepare(p));
+  p->comm->seconds[PHASE_INPUT] += timer_now() - start;
+  TRY(find_place(p));
+  trainer->stop_agreed = false;
+  shale_status status = take_batches(p);
+  trainer->stop_wanted = false;
+  if (status == SHALE_OK || status == SHALE_STOPPED) return status;
+  /* The steps that were taken stay, but the epoch is given up. */
+  fault first = {0};
+  fault_keep(&first, status);
+  (void)trainer_settle(trainer);
+  trainer_restart_epoch(trainer);
+  return fault_report(&first);
 }
 
 shale_status shale_trainer_fit(shale_trainer *trainer, shale_matrix *const *inputs, shale_matrix *const *targets) {
@@ -271,15 +301,13 @@ shale_status shale_trainer_fit(shale_trainer *trainer, shale_matrix *const *inpu
   TRY(trainer_take(trainer, "fit", NULL, inputs, targets));
   TRY(runner_align(runner));
   const int64_t total = runner->samples.starts[comm->ranks];
-  pass p = {trainer,
-            comm,
-            &runner->call,
-            &runner->samples,
-            runner->samples.streams[0].device,
-            total,
-            MIN(trainer->batch, total)};
-  trainer->stop_agreed = false;
-  shale_status status = total > 0 ? run(&p) : SHALE_OK;
-  trainer->stop_wanted = false;
-  return status == SHALE_OK ? shale_trainer_end_epoch(trainer) : status;
+  pass p = {.trainer = trainer,
+            .comm = comm,
+            .pool = &runner->call,
+            .samples = &runner->samples,
+            .device = runner->samples.streams[0].device,
+            .total = total,
+            .batch = MIN(trainer->batch, total)};
+  if (total > 0) TRY(run(&p));
+  return shale_trainer_end_epoch(trainer);
 }

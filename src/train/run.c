@@ -17,6 +17,7 @@ static double score(const run *run, const epoch_record *epoch) {
 }
 
 bool run_improves(const run *run, const epoch_record *epoch) {
+  if (!isfinite(epoch->field[FIELD_VALID_LOSS])) return false;
   return score(run, epoch) > (run->best_epoch ? score(run, &run->history[run->best_epoch - 1]) : -INFINITY);
 }
 
@@ -27,13 +28,13 @@ shale_status run_reserve(run *run, int64_t epochs) {
   return comm_agree(run->comm, larger ? SHALE_OK : SHALE_ERROR_MEMORY);
 }
 
-void run_remember(run *run, const epoch_record *epoch) {
+void run_remember(run *run, const epoch_record *epoch, bool evaluated) {
   run->job->latest = *epoch;
   run->history[run->epochs++] = run->job->latest;
   if (run_improves(run, epoch)) {
     run->best_epoch = run->epochs;
     run->evaluations_since_best = 0;
-  } else if (!isnan(epoch->field[FIELD_VALID_LOSS])) {
+  } else if (evaluated) {
     run->evaluations_since_best++;
   }
 }
@@ -87,9 +88,10 @@ static shale_status close_epoch(run *run) {
   epoch.field[FIELD_SAMPLES_PER_SECOND] = (double)job->data.samples[PART_TRAIN] / run->epoch_seconds;
   run->epoch_seconds = 0;
   job->samples_done = 0;
-  if (progress->epochs % job->settings.evaluate_every == 0) TRY(validate(run, &epoch));
+  const bool evaluates = job->data.samples[PART_VALID] > 0 && progress->epochs % job->settings.evaluate_every == 0;
+  if (evaluates) TRY(validate(run, &epoch));
   TRY(run_reserve(run, run->epochs + 1));
-  run_remember(run, &epoch);
+  run_remember(run, &epoch, evaluates);
   if (run->best && run->best_epoch == run->epochs) TRY(copy_best(run, false));
   TRY(run_write_metrics(run, run->epochs - 1));
   run_tell(run, SHALE_EVENT_EPOCH, "");
@@ -179,7 +181,10 @@ static shale_status prepare(run *run, const char *path, const char *options) {
   if (folder->unguarded)
     run_tell(run, SHALE_EVENT_WARNING, "the output folder cannot be locked: give it to no other job");
   bool resumes = asked.resume && (folder->present[FILE_CHECKPOINT] || folder->present[FILE_PREVIOUS]);
-  TRY(job_load_data(job, resumes ? NULL : asked.weights));
+  booking finding = booking_begin(run->comm);
+  if (resumes) TRY(run_find_checkpoint(run));
+  booking_end(run->comm, &finding, PHASE_CHECKPOINT);
+  TRY(job_load_data(job, resumes ? NULL : asked.weights, resumes ? &run->checkpoint : NULL));
   if (job->settings.keep_best) TRY(allocate_best(run));
   TRY(run_reserve(run, 0));
   run->finished = asked.resume && !resumes && folder->present[FILE_SUMMARY] && folder->present[FILE_MODEL];
@@ -215,6 +220,17 @@ static shale_status train(run *run) {
   return conclude(run);
 }
 
+static void pass_on_warning(void *run, const char *text) { run_tell(run, SHALE_EVENT_WARNING, text); }
+
+/* A step that directly follows a checkpoint is refused whatever the rate, since only its update depends on that. */
+static void advise_after_refusal(const run *run) {
+  if (run->saved_step < 0) return;
+  error_set("%s; the checkpoint of step %" PRId64 " is kept, %s", shale_error_message(), run->saved_step,
+            run->saved_step == run->job->trainer->progress.steps
+                ? "but it fails in the same way at any rate: start again with --force"
+                : "and if it fails at a lower rate too, start again with --force");
+}
+
 shale_status shale_job_train(shale_job *job, const char *folder, const char *options) {
   comm *comm = &job->context->comm;
   TRY(comm_check(comm, "shale_job_train(%s, %s)", or_empty(folder), or_empty(options)));
@@ -224,10 +240,13 @@ shale_status shale_job_train(shale_job *job, const char *folder, const char *opt
              .saved_step = -1,
              .messages = comm->messages,
              .bytes = comm->bytes};
+  const warnings callers = comm->warnings;
+  const bool observed = job->observer != NULL;
+  if (observed) comm->warnings = (warnings){.handler = pass_on_warning, .user = &run};
   shale_status status = prepare(&run, folder, options);
   if (status == SHALE_OK) status = train(&run);
-  if (status == SHALE_ERROR_NUMERIC && run.saved_step >= 0)
-    error_set("%s; the checkpoint of step %" PRId64 " is kept", shale_error_message(), run.saved_step);
+  if (status == SHALE_ERROR_NUMERIC) advise_after_refusal(&run);
+  if (observed) comm->warnings = callers;
   if (job->trainer) shale_trainer_set_observer(job->trainer, NULL, NULL);
   pool_release(&run.scratch);
   pool_release(&run.pool);

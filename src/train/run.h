@@ -12,7 +12,7 @@ typedef struct {
   comm *comm;
   folder *folder;
 
-  /* What a checkpoint adds to the trainer's state. The best epoch and its age follow from the history. */
+  /* What a checkpoint adds to the trainer's state. The best epoch follows from the history. */
   epoch_record *history;
   int64_t epochs, capacity;
   double epoch_seconds; /* spent so far on the present epoch */
@@ -21,6 +21,8 @@ typedef struct {
 
   /* Of this launch alone. */
   booking launch;
+  found_checkpoint checkpoint; /* to resume from; it lies in `scratch` */
+  const char *damage;          /* if that is the one before the latest: what is wrong with the latest, or "" */
   int64_t first_step;
   int64_t saved_step, saved_epochs; /* of the latest checkpoint; the step is -1 while there is none */
   int64_t messages, bytes;          /* before it began */
@@ -41,10 +43,13 @@ bool run_improves(const run *run, const epoch_record *epoch);
 shale_status run_reserve(run *run, int64_t epochs);
 
 /* Adds an epoch to the history, which has room for it. Local. */
-void run_remember(run *run, const epoch_record *epoch);
+void run_remember(run *run, const epoch_record *epoch, bool evaluated);
 
-/* Writes a checkpoint; and loads the folder's latest sound one, if it has any. Collective. */
+/* Writes a checkpoint. Collective. */
 shale_status run_save(run *run);
+
+/* Finds the folder's latest sound checkpoint, before the data are loaded; and restores it, after. Collective. */
+shale_status run_find_checkpoint(run *run);
 shale_status run_resume(run *run);
 
 /* Writes the epochs from `first`, counted from 0, to metrics.jsonl; from 0 it replaces the file. Collective. */

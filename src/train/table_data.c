@@ -35,8 +35,12 @@ static shale_status open_tables(data *data, options *reader) {
   options_node(reader, "generate"); /* so that these are suggested */
   options_node(reader, "edges");
   TRY(options_close(reader));
-  for (part part = 0; part < PARTS; part++)
-    if (nodes[part]) TRY(table_open_files(data, part, nodes[part], &self->files[part]));
+  for (part part = 0; part < PARTS; part++) {
+    if (!nodes[part]) continue;
+    TRY(table_open_files(data, part, nodes[part], &self->files[part]));
+    data->features[part] = &self->files[part].features;
+    data->targets[part] = &self->files[part].targets;
+  }
   return SHALE_OK;
 }
 
@@ -99,12 +103,25 @@ static shale_status load_part(data *data, part part) {
   return SHALE_OK;
 }
 
+static shale_status reread(data *data, role role, shale_dtype dtype) {
+  for (part part = 0; part < PARTS; part++) {
+    if (data->samples[part] == 0) continue;
+    const columns *file = role == ROLE_TARGETS ? data->targets[part] : data->features[part];
+    matrix *values = matrices_of(data, part) + (role == ROLE_TARGETS ? TARGETS : FEATURES);
+    TRY(data_change_dtype(data, values, dtype));
+    TRY(source_read(file->source, 0, &file->chosen, values, true));
+  }
+  return SHALE_OK;
+}
+
 static shale_status load(data *data) {
   for (part part = 0; part < PARTS; part++)
     if (data->samples[part] > 0) TRY(load_part(data, part));
   matrix *training = matrices_of(data, PART_TRAIN);
-  TRY(data_normalize(data, &training[FEATURES], &training[TARGETS],
-                     training[WEIGHTS].context ? &training[WEIGHTS] : NULL));
+  const table_files *files = &((const tables *)data->state)->files[PART_TRAIN];
+  const matrix *weights = training[WEIGHTS].context ? &training[WEIGHTS] : NULL;
+  TRY(data_normalize(data, ROLE_FEATURES, (role_samples){&training[FEATURES], weights, files->features.source}));
+  TRY(data_normalize(data, ROLE_TARGETS, (role_samples){&training[TARGETS], weights, files->targets.source}));
   if (data->model->device->host) return SHALE_OK;
   footprint needed = {0};
   double bytes = 0;
@@ -121,7 +138,9 @@ static matrix *select_part(data *data, part part) {
 
 static shale_status train(data *data) {
   matrix *features = select_part(data, PART_TRAIN), *targets = features + TARGETS;
-  return shale_trainer_fit(data->trainer, &features, &targets);
+  shale_status status = shale_trainer_fit(data->trainer, &features, &targets);
+  const bool all_done = status == SHALE_STOPPED && data->trainer->progress.batches == data->steps;
+  return all_done ? shale_trainer_end_epoch(data->trainer) : status;
 }
 
 static shale_status evaluate(data *data, part part) {
@@ -141,4 +160,11 @@ static shale_status infer(data *data, double *norm) {
   return shale_matrix_reduce(outputs, SHALE_NORM_2, norm);
 }
 
-const data_kind table_data = {open_tables, measure, load, train, evaluate, infer, table_predict};
+const data_kind table_data = {.open = open_tables,
+                              .measure = measure,
+                              .load = load,
+                              .reread = reread,
+                              .train = train,
+                              .evaluate = evaluate,
+                              .infer = infer,
+                              .predict = table_predict};

@@ -16,7 +16,8 @@ typedef struct {
 /* Uniform, with mean 0 and variance 1. */
 static double unit_draw(uint32_t bits) { return ((double)bits * 0x1p-31 - 1) * 1.7320508075688772; }
 
-static void make_samples(void *argument, int thread, int threads) {
+static void make_samples(void *argument, teammate *self) {
+  const int thread = self->thread, threads = self->threads;
   const work *w = argument;
   block features = w->features->local, targets = w->targets->local;
   uint64_t noise_key = philox_key(0, PURPOSE_GENERATE, 1 + w->part);
@@ -42,7 +43,7 @@ shale_status table_generate(pool *pool, generation wanted, part part, const matr
   double spread = SEPARATION / sqrt(2 * (double)wanted.features);
   for (int64_t i = 0; i < wanted.features * wanted.classes; i++)
     w.centres[i] = spread * unit_draw((uint32_t)philox_draw(key, (uint64_t)i, 0));
-  device_parallel(features->device->threads, make_samples, &w);
+  team_run(&features->device->team, features->device->threads, false, make_samples, &w);
   pool_drop(pool, w.centres);
   return SHALE_OK;
 }

@@ -13,6 +13,19 @@ static void record(void *owner, recording *recording, tape *tape, value **stream
     trainer_record_step(owner, recording, tape, streams);
 }
 
+/* These losses apply the function themselves. */
+static void advise_on_output(const loss *loss, const layer *output) {
+  const char *own = loss_takes_classes(loss) ? "softmax" : "sigmoid";
+  if (loss->regression || !output->type) return;
+  const bool ends_in_it = output->activation
+                              ? strcmp(output->activation, "sigmoid(a)") == 0 && !loss_takes_classes(loss)
+                              : strcmp(output->type_name, own) == 0;
+  if (ends_in_it)
+    WARN(&output->tensor.model->context->comm,
+         "layer '%s' ends in a %s, but %s takes logits and applies its own; leave the layer's out", output->name, own,
+         loss->name);
+}
+
 static shale_status read_losses(shale_trainer *trainer, const option *node) {
   const shale_model *model = trainer->model;
   bool list = node && node->kind == OPTION_LIST;
@@ -22,6 +35,7 @@ static shale_status read_losses(shale_trainer *trainer, const option *node) {
   for (int i = 0; item && i < model->output_count; i++, item = list ? item->next : item) {
     loss *loss = &trainer->losses[i];
     TRY(loss_read(item, loss));
+    advise_on_output(loss, model->outputs[i]);
     trainer->target_rows[i] = loss_takes_classes(loss) ? 1 : model->outputs[i]->width;
     if (loss_takes_classes(loss) && model->outputs[i]->width == 1)
       return OPTION_REFUSE(item,
@@ -48,6 +62,7 @@ shale_status trainer_configure(shale_model *model, options *reader, shale_traine
   t->batch = options_integer(reader, "batch", 128, 1, INT64_MAX);
   t->shuffle = options_flag(reader, "shuffle", true);
   t->input_gradients = options_flag(reader, "input_gradients", false);
+  t->accumulates = options_flag(reader, "accumulate", false);
   TRY(optimizer_configure(&t->optimizer, &t->pool, model, reader));
   t->progress = (progress){.train_loss = NAN, .step_loss = NAN, .learning_rate = t->optimizer.learning_rate};
   t->scores = (scores){NAN, NAN, NAN, NAN};
@@ -60,10 +75,11 @@ shale_status trainer_allocate(shale_trainer *trainer) {
   TRY(shale_model_build(model));
   trainer->ledger =
       device_allocate(model->device, pool, 1, sizeof(ledger) + sizeof(double[TOTALS]) * model->output_count);
-  trainer->scored = device_block(model->device, pool, SHALE_F64, trainer_score_count(trainer), 1);
-  trainer->score_sums = POOL_NEW(pool, double, trainer_score_count(trainer));
-  TRY(comm_agree(&model->context->comm,
-                 pool->status != SHALE_OK ? pool->status : optimizer_allocate(&trainer->optimizer, pool, model)));
+  trainer_allocate_scoresheet(trainer);
+  shale_status status = pool->status != SHALE_OK ? pool->status : optimizer_allocate(&trainer->optimizer, pool, model);
+  for (int i = 0; trainer->accumulates && i < COUNT(trainer->earlier); i++)
+    trainer->earlier[i] = device_block(model->device, pool, model->dtype, trainer->optimizer.buckets[i].rows, 1);
+  TRY(comm_agree(&model->context->comm, status != SHALE_OK ? status : pool->status));
   trainer_resume(trainer);
   return SHALE_OK;
 }
@@ -72,6 +88,8 @@ static shale_status configure(shale_model *model, pool *scratch, const char *tex
   options reader;
   TRY(options_open_text(&reader, scratch, text));
   TRY(trainer_configure(model, &reader, trainer));
+  if (option_find(reader.map, "epochs") && (*trainer)->optimizer.schedule != SCHEDULE_COSINE)
+    WARN(&model->context->comm, "a trainer's epochs has no effect without the cosine schedule: each fit is one epoch");
   return options_close(&reader);
 }
 
@@ -140,7 +158,6 @@ shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_
   TRY(matrix_check_same(comm, "target", (const matrix *const *)targets, model->output_count));
   TRY(matrix_check_same(comm, "sample weights or ids", (const matrix *[]){trainer->sample_weights, trainer->ids}, 2));
   if (!targets && strcmp(call, "forward") != 0) return REFUSE("shale_trainer_%s needs targets", call);
-  trainer->open = NULL;
   if (targets && !trainer->losses[0].name) return REFUSE("the trainer has no loss; give it one, as in \"loss: mse\"");
   for (int i = 0; targets && i < model->output_count; i++)
     if (!trainer->losses[i].regression && model->outputs[i]->normalization.kind != NORMALIZE_NONE)
@@ -149,8 +166,12 @@ shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_
   for (int i = 1; trainer->sample_weights && i < model->output_count; i++)
     if (model->outputs[i]->kind != model->outputs[0]->kind)
       return REFUSE("sample weights cannot serve both node and edge outputs");
-  return runner_take(&trainer->runner, graph, inputs, targets, trainer->target_rows, trainer->sample_weights,
-                     trainer->ids);
+  /* An evaluation draws nothing, and may have other samples than the ids belong to. */
+  const matrix *ids = strcmp(call, "evaluate") == 0 ? NULL : trainer->ids;
+  TRY(runner_take(&trainer->runner, graph, inputs, targets, trainer->target_rows, trainer->sample_weights, ids));
+  if (graph && ids) WARN(comm, "sample ids have no effect with a graph, whose nodes have ids of their own");
+  trainer->open = NULL;
+  return SHALE_OK;
 }
 
 void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids) { trainer->ids = ids; }

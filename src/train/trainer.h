@@ -11,11 +11,23 @@
 /* With the weights and the moments, all that a checkpoint must hold. It is up to date after trainer_settle. */
 typedef struct {
   int64_t steps, epochs;
-  int64_t batches;              /* done in the present epoch */
+  int64_t batches, samples;     /* done in the present epoch, and all that it has, or 0 if that is not known */
   double loss_sum, weight_sum;  /* over the present epoch */
   double train_loss, step_loss; /* of the latest whole epoch, and of the latest step */
   double learning_rate;         /* before the schedule */
 } progress;
+
+/* How far a step in parts has come. */
+typedef enum { OPEN_FORWARD_DONE, OPEN_BACKWARD_DONE, OPEN_UPDATE_DONE } open_stage;
+
+/* The scores of one evaluation, or of several sets of samples that count alike, added up. */
+typedef struct {
+  int64_t sets;
+  double loss, accuracy;
+  double *errors, *spreads; /* for each feature of a regression's first output: the root of the sum of mean squares */
+  double *sums;             /* of the present set, on the host, and */
+  block device_sums;        /* where its chunks add to them */
+} scoresheet;
 
 struct shale_trainer {
   pool pool;
@@ -23,7 +35,7 @@ struct shale_trainer {
   loss *losses; /* one for each output */
   optimizer optimizer;
   int64_t batch;
-  bool shuffle, input_gradients;
+  bool shuffle, input_gradients, accumulates;
   progress progress;
   scores scores; /* of the latest evaluation */
 
@@ -35,13 +47,14 @@ struct shale_trainer {
   runner runner;
   struct ledger *ledger; /* in device memory */
   recording *open;       /* between forward and update */
-  int open_part;
+  open_stage open_stage;
+  int64_t passes;        /* backward, since the last update */
+  block earlier[4];      /* if it accumulates: room for a copy of the optimizer's buckets */
   matrix *input_handles; /* of the inputs' gradients */
   int64_t *target_rows;
-  int unsettled;      /* steps since the host last read the ledger */
-  bool stocked;       /* whether each of the runner's recordings has memory for a step's */
-  double *score_sums; /* on the host, and */
-  block scored;       /* on the device: what an evaluation adds up */
+  int unsettled; /* steps since the host last read the ledger */
+  bool stocked;  /* whether each of the runner's recordings has memory for a step's */
+  scoresheet sheet;
 };
 
 /* Reads a trainer's keys from a reader that the caller closes. The model need only be sealed; nothing large is
@@ -58,9 +71,6 @@ typedef struct {
 } footprint;
 shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph, int64_t samples, footprint *result);
 
-/* What the trainer's recordings are for. The open ones pause for the caller, and the second of them has no loss. */
-enum { FOR_STEP, FOR_OPEN_STEP, FOR_OPEN_MODEL, FOR_EVALUATION };
-
 /* Checks a call's matrices, and notes them in the runner. */
 shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_graph *graph,
                           shale_matrix *const *inputs, shale_matrix *const *targets);
@@ -71,13 +81,20 @@ loss_term *trainer_record_losses(shale_trainer *trainer, tape *tape, value **str
 void trainer_record_step(shale_trainer *trainer, recording *recording, tape *tape, value **streams);
 void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **streams);
 
-/* The doubles that an evaluation adds up. */
-int64_t trainer_score_count(const shale_trainer *trainer);
+/* Gives the scoresheet its memory; a failure is left in the trainer's pool. Local. */
+void trainer_allocate_scoresheet(shale_trainer *trainer);
+
+/* shale_trainer_evaluate; with `further`, the scores are the means over this set of samples and those before it. */
+shale_status trainer_evaluate(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
+                              shale_matrix *const *targets, bool further);
+
+/* Forgets the place in the epoch, and its sums. */
+void trainer_restart_epoch(shale_trainer *trainer);
 
 /* Takes a step on a recording that has been fed. */
 shale_status trainer_run_step(shale_trainer *trainer, recording *recording);
 
-/* Waits for the device and brings `progress` up to date; reports a loss that was not finite. Uniform. */
+/* Waits for the device and brings `progress` up to date; reports a step that was refused. Uniform. */
 shale_status trainer_settle(shale_trainer *trainer);
 
 /* Tells the device of a `progress` that was changed, as by loading a checkpoint. */

@@ -1,26 +1,29 @@
 /* Records the way from gradients to new weights: sums over ranks, clipping, and the optimizer's kernels.
  *
  * A large weight that every rank holds is sharded: the ranks reduce-scatter its gradient, update their own columns, and
- * gather the rest. Small ones are summed together and updated by all. Unless something must see every gradient first, a
- * weight is updated as soon as its gradient exists, while that is in cache. */
+ * gather the rest. Small ones are summed together and updated by all. No weight changes until every gradient has been
+ * looked at, so that a step is taken whole or not at all. */
 #include "train/optimizer.h"
 
 #include <math.h>
 
+/* A run of entries is searched as columns of this length, which threads can share. */
+enum { FOLD = 2048 };
+
 typedef struct {
-  block summed; /* the part of the true gradient that this rank applies */
+  bool reached; /* by the backward pass */
   exchange *pending;
-  bool reached, updated;
 } stage;
 
-typedef struct {
+struct updates {
   const optimizer *optimizer;
   plan *plan;
-  block factors;
-  bool whole, deferred;
+  bool whole;
+  bool alike; /* whether all ranks end with the same gradients */
   stage *stages;
-} updates;
+};
 
+/* The part of a weight, or of its gradient, that this rank updates. */
 static block own_columns(const plan *plan, const parameter *p, block whole) {
   if (!p->sharded) return whole;
   rule columns = rule_even(plan->comm, OVER_ALL, whole.columns);
@@ -28,86 +31,126 @@ static block own_columns(const plan *plan, const parameter *p, block whole) {
   return block_columns(whole, count > 0 ? rule_global(&columns, plan->comm->rank, 0) : 0, count);
 }
 
-static void update(const updates *u, const parameter *p, stage *s) {
-  plan *plan = u->plan;
-  const phase before = plan->phase;
-  const block weight = p->weight->value.local;
-  update_rule rule = u->optimizer->rule;
-  if (!isnan(p->weight->layer->weight_decay)) rule.weight_decay = p->weight->layer->weight_decay;
-  block out[] = {own_columns(plan, p, weight), p->moments[0].local, p->moments[1].local};
-  plan->phase = PHASE_UPDATE;
-  plan_kernel(plan, (kernel){KERNEL_UPDATE, READS(s->summed, u->factors), .outputs = 1 + u->optimizer->moment_count,
-                             .out = out, .update = rule});
-  if (p->sharded) plan_exchange(plan, (exchange){EXCHANGE_ALLGATHER, WRITES(weight), .over = OVER_ALL});
-  plan->phase = before;
-  s->updated = true;
-}
-
 static void gradient_done(void *argument, value *weight) {
-  const updates *u = argument;
+  updates *u = argument;
   plan *plan = u->plan;
   const parameter *p = &u->optimizer->parameters[weight->weight->index];
   stage *s = &u->stages[weight->weight->index];
   const block gradient = p->gradient.local;
   s->reached = true;
-  s->summed = own_columns(plan, p, gradient);
-  if (p->sharded && u->whole) {
+  if (p->sharded || distribution_copies(&p->gradient.layout) != OVER_ALL) u->alike = false;
+  if (!p->sharded) return;
+
+  exchange sum = {
+      .kind = EXCHANGE_REDUCE_SCATTER, READS(gradient), WRITES(own_columns(plan, p, gradient)), .over = OVER_ALL};
+  if (u->whole)
     plan_allreduce(plan, OVER_ALL, REDUCE_SUM, gradient);
-  } else if (p->sharded) {
-    s->summed = plan_buffer(plan, gradient.dtype, gradient.rows, s->summed.columns);
-    exchange sum = {EXCHANGE_REDUCE_SCATTER, READS(gradient), WRITES(s->summed), .over = OVER_ALL};
-    if (u->optimizer->overlap)
-      s->pending = plan_start_exchange(plan, sum);
-    else
-      plan_exchange(plan, sum);
-  }
-  bool complete = p->sharded ? !s->pending : comm_parts(plan->comm, distribution_copies(&p->gradient.layout)) == 1;
-  if (complete && !u->deferred) update(u, p, s);
+  else if (u->optimizer->overlap)
+    s->pending = plan_start_exchange(plan, sum);
+  else
+    plan_exchange(plan, sum);
 }
 
-/* Scales all gradients by min(1, limit / their joint norm). */
-static void record_clipping(const updates *u) {
+updates *optimizer_record_gradients(const optimizer *optimizer, tape *tape, bool whole) {
+  plan *plan = tape->plan;
+  const int count = optimizer->parameter_count;
+  updates *u = POOL_NEW(&plan->pool, updates, 1);
+  stage *stages = POOL_NEW(&plan->pool, stage, count);
+  if (!plan_check(plan, SHALE_OK) || !u || !stages) return NULL;
+  /* Whole gradients are for the caller, who may change them. */
+  *u = (updates){.optimizer = optimizer, .plan = plan, .whole = whole, .alike = !whole, .stages = stages};
+  for (int i = 0; i < count; i++) tape->weights[i]->gradient = optimizer->parameters[i].gradient.local;
+  tape->gradient_done = gradient_done;
+  tape->argument = u;
+  tape_backward(tape);
+
+  for (grid_axes over = OVER_ROWS; over <= OVER_ALL; over++)
+    plan_allreduce(plan, over, REDUCE_SUM, optimizer->buckets[over]);
+  for (int i = count; i-- > 0;) plan_finish_exchange(plan, stages[i].pending);
+  return u;
+}
+
+/* The largest magnitude in any gradient; NaN wins. */
+static block record_largest(const updates *u) {
   plan *plan = u->plan;
-  block squares = plan_buffer(plan, SHALE_F64, 1, 1);
-  plan_fill(plan, squares, 0);
+  const block *buckets = u->optimizer->buckets;
+  block pieces[2 * COUNT(u->optimizer->buckets)];
+  int count = 0;
+  int64_t columns = 0;
+  for (const block *bucket = buckets; bucket < buckets + COUNT(u->optimizer->buckets); bucket++) {
+    const int64_t body = bucket->rows / FOLD, rest = bucket->rows % FOLD;
+    if (body > 0) pieces[count++] = block_reshape(*bucket, FOLD, body);
+    if (rest > 0) pieces[count++] = block_part(*bucket, body * FOLD, rest, 0, 1);
+    columns += body + (rest > 0);
+  }
+  const block peaks = plan_buffer(plan, SHALE_F64, 1, columns), largest = plan_buffer(plan, SHALE_F64, 1, 1);
+  int64_t first = 0;
+  for (int i = 0; i < count; first += pieces[i++].columns)
+    plan_reduce(plan, REDUCE_MAX_ABS, false, pieces[i], block_columns(peaks, first, pieces[i].columns), false);
+  plan_reduce(plan, REDUCE_MAX_ABS, false, block_reshape(peaks, columns, 1), largest, false);
+  if (!u->alike) plan_allreduce(plan, OVER_ALL, REDUCE_MAX, largest);
+  return largest;
+}
+
+/* The 2-norm of all the gradients together. Squares are summed in double, which only float64 entries can overflow;
+ * vast ones of those are first scaled by a power of two. */
+static block record_norm(const updates *u, block largest) {
+  plan *plan = u->plan;
+  const block norm = plan_buffer(plan, SHALE_F64, 1, 1), scale = plan_buffer(plan, SHALE_F64, 1, 1);
+  plan_fill(plan, norm, 0);
+  PLAN_MAP(plan, "where(a > 1e100, $0, 1)", READS(largest), WRITES(scale), .map.scalars = {0x1p-600});
   for (int i = 0; i < u->optimizer->parameter_count; i++) {
     const parameter *p = &u->optimizer->parameters[i];
     /* Of the ranks that hold copies, the first speaks for all. */
     if (!u->stages[i].reached || (!p->sharded && comm_part(plan->comm, distribution_copies(&p->gradient.layout)) != 0))
       continue;
-    block columns = plan_buffer(plan, SHALE_F64, 1, u->stages[i].summed.columns);
-    plan_reduce(plan, REDUCE_SUM_SQUARES, false, u->stages[i].summed, columns, false);
-    plan_reduce(plan, REDUCE_SUM, true, columns, squares, true);
+    const block own = own_columns(plan, p, p->gradient.local);
+    const int64_t width = own.dtype == SHALE_F64 ? MAX((1 << 16) / MAX(own.rows, 1), 1) : own.columns;
+    const block squares = plan_buffer(plan, SHALE_F64, 1, own.columns);
+    for (int64_t first = 0; first < own.columns; first += width) {
+      block part = block_columns(own, first, MIN(width, own.columns - first));
+      if (own.dtype == SHALE_F64) {
+        const block scaled = plan_buffer(plan, SHALE_F64, part.rows, part.columns);
+        PLAN_MAP(plan, "a * b", READS(part, scale), WRITES(scaled));
+        part = scaled;
+      }
+      plan_reduce(plan, REDUCE_SUM_SQUARES, false, part, block_columns(squares, first, part.columns), false);
+    }
+    plan_reduce(plan, REDUCE_SUM, true, squares, norm, true);
   }
-  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, squares);
-  PLAN_MAP(plan, "minimum(1, $0 / (sqrt(a) + 1e-6))", READS(squares), WRITES(squares),
-           .map.scalars = {u->optimizer->clip_norm});
-  plan_copy(plan, squares, block_part(u->factors, FACTOR_GRADIENT, 1, 0, 1), false);
+  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, norm);
+  PLAN_MAP(plan, "sqrt(a) / b", READS(norm, scale), WRITES(norm));
+  return norm;
 }
 
-void optimizer_record(optimizer *optimizer, tape *tape, block factors, void (*before_update)(struct tape *, void *),
-                      void *argument) {
-  plan *plan = tape->plan;
-  const int count = optimizer->parameter_count;
-  updates u = {optimizer,
-               plan,
-               factors,
-               before_update != NULL,
-               before_update || optimizer->clip_norm > 0,
-               POOL_NEW(&plan->pool, stage, count)};
-  if (!plan_check(plan, SHALE_OK) || !u.stages) return;
-  for (int i = 0; i < count; i++) tape->weights[i]->gradient = optimizer->parameters[i].gradient.local;
-  tape->gradient_done = gradient_done;
-  tape->argument = &u;
-  tape_backward(tape);
-  tape->argument = NULL;
+block optimizer_record_clipping(const updates *updates, block factors) {
+  plan *plan = updates->plan;
+  const block largest = record_largest(updates);
+  if (updates->optimizer->clip_norm == 0) return largest;
+  const block factor = record_norm(updates, largest);
+  PLAN_MAP(plan, "minimum(1, $0 / (a + 1e-6))", READS(factor), WRITES(factor),
+           .map.scalars = {updates->optimizer->clip_norm});
+  plan_copy(plan, factor, block_part(factors, FACTOR_GRADIENT, 1, 0, 1), false);
+  PLAN_MAP(plan, "a * b", READS(largest, factor), WRITES(largest));
+  return largest;
+}
 
-  for (grid_axes over = OVER_ROWS; over <= OVER_ALL; over++)
-    plan_allreduce(plan, over, REDUCE_SUM, optimizer->buckets[over]);
-  for (int i = count; i-- > 0;) plan_finish_exchange(plan, u.stages[i].pending);
-  if (before_update) before_update(tape, argument);
-  plan->phase = PHASE_UPDATE;
-  if (optimizer->clip_norm > 0) record_clipping(&u);
-  for (int i = count; i-- > 0;)
-    if (u.stages[i].reached && !u.stages[i].updated) update(&u, &optimizer->parameters[i], &u.stages[i]);
+static void update(const updates *u, const parameter *p, block factors) {
+  plan *plan = u->plan;
+  const block weight = p->weight->value.local;
+  update_rule rule = u->optimizer->rule;
+  if (!isnan(p->weight->layer->weight_decay)) rule.weight_decay = p->weight->layer->weight_decay;
+  block out[] = {own_columns(plan, p, weight), p->moments[0].local, p->moments[1].local};
+  plan_kernel(plan, (kernel){.kind = KERNEL_UPDATE,
+                             READS(own_columns(plan, p, p->gradient.local), factors),
+                             .outputs = 1 + u->optimizer->moment_count,
+                             .out = out,
+                             .update = rule});
+  if (p->sharded) plan_exchange(plan, (exchange){.kind = EXCHANGE_ALLGATHER, WRITES(weight), .over = OVER_ALL});
+}
+
+/* The first layer's gradient was the last to be made, and so is the likeliest to be in the cache. */
+void optimizer_record_update(const updates *updates, block factors) {
+  for (int i = 0; i < updates->optimizer->parameter_count; i++)
+    if (updates->stages[i].reached) update(updates, &updates->optimizer->parameters[i], factors);
 }

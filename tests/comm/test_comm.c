@@ -72,3 +72,17 @@ TEST(uneven_all_to_all) {
     for (int i = 0; i < from[peer]; i++) CHECK(heard[at++] == 1000 * peer + 10 * rank + i);
   }
 }
+
+static double processor_seconds(void) {
+  struct timespec used;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return (double)used.tv_sec + 1e-9 * (double)used.tv_nsec;
+}
+
+/* Other work on the machine can only lower the processor time that is counted here. */
+TEST(a_rank_that_waits_long_sleeps) {
+  const double before = processor_seconds();
+  if (context->comm.rank == 0) nanosleep(&(struct timespec){.tv_nsec = 400000000}, NULL);
+  CHECK_OK(comm_agree(&context->comm, SHALE_OK));
+  CHECK(processor_seconds() - before < 0.1);
+}

@@ -49,10 +49,11 @@ static double source_at(const trial *t, int64_t row, int64_t entry) {
 static double expected(const trial *t, segment_operation operation, int64_t head_rows, int64_t row, int64_t column) {
   double result = 0;
   if (operation == SEGMENT_DOT) {
-    int64_t list = 0;
-    while (t->starts[list + 1] <= column) list++;
+    int64_t list = 0, entry = 0;
+    while (t->positions[entry] != column) entry++;
+    while (t->starts[list + 1] <= entry) list++;
     for (int64_t i = row * head_rows; i < (row + 1) * head_rows; i++)
-      result += source_at(t, i, column) * at(t, SEGMENT_OWN, i, list, 0);
+      result += source_at(t, i, entry) * at(t, SEGMENT_OWN, i, list, 0);
     return result;
   }
   const double own = at(t, SEGMENT_OWN, row, column, 0);

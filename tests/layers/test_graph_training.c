@@ -24,6 +24,12 @@ static const recipe recipes[] = {
       "type: concat, inputs: [from, to, edge_input]", "type: dense, units: 3, activation: tanh",
       "type: dropout, name: messages, p: 0.2", "type: scatter, reduce: mean, name: mean",
       "type: scatter, reduce: max, inputs: messages, name: max", "type: add, inputs: [h, mean, max]"}},
+    {NULL,
+     true,
+     {"type: dense, units: 1, inputs: edge_input, activation: sigmoid, name: w",
+      "type: gcn, units: 6, inputs: [input, w], name: wide",
+      "type: aggregate, reduce: mean, inputs: [wide, w], name: mean",
+      "type: aggregate, reduce: max, inputs: [mean, w], name: max", "type: gcn, units: 3, inputs: [max, w]"}},
 };
 
 typedef struct {
@@ -145,7 +151,8 @@ static void thin_out(session *s) {
 }
 
 TEST(graph_sparse_features_train_as_dense_ones_do) {
-  const char *const normalizations[] = {"type: l1", "type: max", "type: none", "type: l1", "type: standard"};
+  const char *const normalizations[] = {"type: l1", "type: max",      "type: none",
+                                        "type: l1", "type: standard", "type: max"};
   for (int i = 0; i < COUNT(recipes); i++) {
     session both[2];
     for (int sparse = 0; sparse < 2; sparse++) {

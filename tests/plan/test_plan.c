@@ -64,3 +64,25 @@ TEST(fused_plans_equal_unfused_ones) {
     for (int i = 0; i < ENTRIES; i++) CHECK(fused[i] == unfused[i]);
   }
 }
+
+/* Too many buffers to fit one by one. Each is filled with its own number, and adds that to a sum when it dies. */
+TEST(buffers_of_a_very_deep_plan_are_shared_but_never_at_once) {
+  enum { BUFFERS = 6000, ALIVE = 40 };
+  plan *plan = context_plan(context, context->device);
+  const block sum = plan_buffer(plan, SHALE_F64, 1, 1);
+  block alive[ALIVE] = {0};
+  uint64_t state = 5;
+  double want = 0, got = 0, numbers[ALIVE] = {0};
+  plan_fill(plan, sum, 0);
+  for (int i = 1; i <= BUFFERS; i++) {
+    const int64_t place = test_below(&state, ALIVE);
+    if (alive[place].buffer) plan_reduce(plan, REDUCE_SUM, false, alive[place], sum, true);
+    want += numbers[place] * (double)alive[place].rows;
+    alive[place] = plan_buffer(plan, SHALE_F64, 1 + test_below(&state, i % 10 ? 30 : 300), 1);
+    plan_fill(plan, alive[place], numbers[place] = i);
+  }
+  plan_hold(plan, sum);
+  CHECK_OK(context_run(context, false));
+  plan->device->download(plan->device, &got, block_data(plan_resolve(plan, sum)), sizeof got);
+  CHECK(got == want && plan->bytes < sizeof(double[ALIVE][300]));
+}

@@ -55,6 +55,24 @@ ALWAYS_INLINE double reduce_column(reduction operation, const real *x, const rea
   return partials[0];
 }
 
+/* Without their signs, reals are in the order of their bits, and NaN is last. Every training step takes this of all its
+ * gradients, so it is not done in double. */
+static double largest_magnitude(const real *x, int64_t length) {
+#if REAL_BITS == 32
+  int32_t largest = 0, bits = 0, magnitude = INT32_MAX;
+#else
+  int64_t largest = 0, bits = 0, magnitude = INT64_MAX;
+#endif
+#pragma omp simd reduction(max : largest) private(bits)
+  for (int64_t i = 0; i < length; i++) {
+    memcpy(&bits, x + i, sizeof bits);
+    largest = MAX(largest, bits & magnitude);
+  }
+  real result = 0;
+  memcpy(&result, &largest, sizeof result);
+  return result;
+}
+
 ALWAYS_INLINE void reduce_all(reduction operation, bool each_row, reduce_lines l, double *totals) {
   for (int64_t i = 0; i < l.count; i++) totals[i] = reduce_neutral(operation);
   if (each_row) {
@@ -63,6 +81,9 @@ ALWAYS_INLINE void reduce_all(reduction operation, bool each_row, reduce_lines l
   } else if (l.length < SHORT_COLUMN) {
     l.term_steps[0] = l.term_steps[1] = 1;
     reduce_side_by_side(operation, l, totals);
+  } else if (operation == REDUCE_MAX_ABS) {
+    for (int64_t i = 0; i < l.count; i++)
+      totals[i] = largest_magnitude((const real *)l.data[0] + i * l.line_steps[0], l.length);
   } else {
     for (int64_t i = 0; i < l.count; i++)
       totals[i] = reduce_column(operation, (const real *)l.data[0] + i * l.line_steps[0],

@@ -291,13 +291,14 @@ static void dot_batch(batch *b) {
   const kernel *k = b->kernel;
   const int64_t heads = k->out[0].rows, end = start_of(k, b->column + b->lists);
   const int64_t head_rows = k->in[SEGMENT_SOURCE].rows / heads;
+  const int32_t *positions = operand(k, SEGMENT_POSITIONS);
   b->row = 0;
   b->rows = MIN(PANEL_ROWS, heads * head_rows);
   for (int64_t first = start_of(k, b->column); first < end; first += BATCH_ENTRIES) {
     resolve_columns(b, first, end);
     for (int64_t j = 0, e = 0; j < b->lists; j++)
       for (const real *own = column_of(k->in[SEGMENT_OWN], b->column + j); e < b->ends[j]; e++) {
-        real *out = column_of(k->out[0], first + e);
+        real *out = column_of(k->out[0], positions ? positions[first + e] : first + e);
         prefetch_panel(b, e);
         for (int64_t h = 0; h < heads; h++) {
           real product = dot(b->columns[e] + h * head_rows, own + h * head_rows, head_rows);

@@ -37,6 +37,7 @@ ALWAYS_INLINE void update_window(update_kind kind, const kernel *k, window w) {
 }
 
 void INSTANCE(cpu_update)(const device *device, const kernel *kernel, window window) {
+  if (((const real *)block_data(kernel->in[1]))[FACTOR_REFUSED] != 0) return;
   switch (kernel->update.kind) {
   case UPDATE_SGD: update_window(UPDATE_SGD, kernel, window); break;
   case UPDATE_MOMENTUM: update_window(UPDATE_MOMENTUM, kernel, window); break;

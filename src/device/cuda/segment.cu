@@ -83,7 +83,7 @@ template <class T> __global__ void multiply_lists(const __grid_constant__ segmen
     const T *own = entry<T>(t.in[SEGMENT_OWN], head * run, c);
     for (int64_t e = t.start(c); e < end; e++) {
       const T *x = t.source<T>(head * run, t.look_up(SEGMENT_INDICES, e));
-      T total = 0, *to = entry<T>(t.out, head, e);
+      T total = 0, *to = entry<T>(t.out, head, t.look_up(SEGMENT_POSITIONS, e));
       for (int64_t i = 0; i < run; i++) total += x[i] * own[i];
       *to = t.accumulate ? *to + total : total;
     }

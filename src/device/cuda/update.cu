@@ -21,6 +21,7 @@ struct update_task {
 };
 
 template <class T, update_kind kind> __global__ void update_weights(const update_task t) {
+  if (((const T *)t.factors.address)[FACTOR_REFUSED] != 0) return;
   walk(t.weight.rows, t.weight.columns, pack<T>::lanes, [&](int64_t i, int64_t j) {
     int64_t left = t.weight.rows - i;
     pack<T> gradient = load(entry<T>(t.gradient, i, j), left), weight = load(entry<T>(t.weight, i, j), left);

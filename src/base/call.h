@@ -1,0 +1,31 @@
+/* The way into the library. */
+#ifndef BASE_CALL_H
+#define BASE_CALL_H
+
+#include "base/error.h"
+
+#include <fenv.h>
+
+/* Opens a public call: until it returns, the thread has the default floating-point environment. A host may trap on the
+ * NaNs and overflows that Shale meets on purpose, round another way, or flush denormals; and it finds its own flags
+ * as it left them. */
+#define GUARD_ARITHMETIC()                                                                                             \
+  __attribute__((cleanup(call_leave))) fenv_t callers_environment;                                                     \
+  call_enter(&callers_environment)
+
+/* The same for a call that returns a status, and refuses NULL for any of the arguments named. */
+#define ENTER(...)                                                                                                     \
+  GUARD_ARITHMETIC();                                                                                                  \
+  TRY(call_require(__func__, #__VA_ARGS__, (const void *[]){__VA_ARGS__}, COUNT(((const void *[]){__VA_ARGS__}))))
+
+static inline void call_enter(fenv_t *callers) {
+  fegetenv(callers);
+  fesetenv(FE_DFL_ENV);
+}
+
+static inline void call_leave(const fenv_t *callers) { fesetenv(callers); }
+
+/* `names` are those of the arguments, with commas between. */
+shale_status call_require(const char *function, const char *names, const void *const *arguments, int count);
+
+#endif

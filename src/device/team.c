@@ -1,0 +1,93 @@
+/* Parallel regions that stay quick when something else wants the cores.
+ *
+ * Threads meet at a barrier of Shale's own, which soon gives up the core. But OpenMP spins for milliseconds at a
+ * region's start and end, and only the host may change that. So the team measures what it loses to threads that have no
+ * core, and for a while leaves out as many. */
+#include "device/team.h"
+
+#include "base/call.h"
+#include "base/timer.h"
+#include "base/wait.h"
+
+#include <omp.h>
+#include <stdatomic.h>
+
+/* All in seconds. A delay under STALL may be no more than a sleeping thread's waking. */
+static const double BARRIER_SPIN = 30e-6, STALL = 500e-6, WINDOW = 100e-3, LEAST_LOSS = 6e-3, FIRST_BENCH = 40e-3;
+
+enum { LEAST_STALLS = 3, MOST_DOUBLINGS = 5 };
+
+typedef struct region {
+  _Alignas(64) atomic_int arrived;
+  _Alignas(64) atomic_int round;
+  _Alignas(64) atomic_int stalled; /* threads */
+  _Atomic double lost;             /* the most that any of them did */
+  double start, end;               /* of the master's part */
+  team_work *work;
+  void *argument;
+} region;
+
+void team_barrier(teammate *self) {
+  if (self->threads == 1) return;
+  region *r = self->region;
+  const int round = atomic_load_explicit(&r->round, memory_order_relaxed);
+  if (atomic_fetch_add_explicit(&r->arrived, 1, memory_order_acq_rel) + 1 == self->threads) {
+    atomic_store_explicit(&r->arrived, 0, memory_order_relaxed);
+    atomic_store_explicit(&r->round, round + 1, memory_order_release);
+    return;
+  }
+  waiter waiter = {.spin = BARRIER_SPIN, .may_sleep = true};
+  while (atomic_load_explicit(&r->round, memory_order_acquire) == round) waiter_pause(&waiter);
+  self->lost += waiter.lost;
+}
+
+static void take_part(region *r) {
+  GUARD_ARITHMETIC();
+  teammate self = {.thread = omp_get_thread_num(), .threads = omp_get_num_threads(), .region = r};
+  const double delay = timer_now() - r->start;
+  if (delay > STALL) self.lost = delay;
+  r->work(r->argument, &self);
+  team_barrier(&self);
+  if (self.thread == 0) r->end = timer_now();
+  if (self.lost <= STALL) return;
+  atomic_fetch_add(&r->stalled, 1);
+  for (double most = r->lost; most < self.lost && !atomic_compare_exchange_weak(&r->lost, &most, self.lost);) continue;
+}
+
+/* Threads that share a core both stall, so half of those that did are left out. Bound threads cannot move to the free
+ * cores, and leaving out the last of them may not help, so there half of the team always stays. */
+static void bench(team *team, int threads, int stalled, double now) {
+  const int most = omp_get_proc_bind() == omp_proc_bind_false ? threads - 1 : threads / 2;
+  if (team->benched == 0) team->relapses++;
+  team->benched = MIN(team->benched + MAX(stalled / 2, 1), most);
+  team->benched_until = now + FIRST_BENCH * (1 << MIN(team->relapses - 1, MOST_DOUBLINGS));
+}
+
+static void take_stock(team *team, int threads, const region *r) {
+  const double now = timer_now(), lost = r->lost + (now - r->end > STALL ? now - r->end : 0);
+  team->seconds += now - r->start;
+  team->lost += lost;
+  team->stalls += lost > 0;
+  const bool crowded = team->stalls >= LEAST_STALLS && team->lost > LEAST_LOSS && team->lost > team->seconds / 3;
+  if (!crowded && (team->seconds < WINDOW || team->lost > team->seconds / 3)) return;
+  if (crowded)
+    bench(team, threads, r->stalled, now);
+  else if (team->benched == 0)
+    team->relapses = 0;
+  team->seconds = team->lost = 0;
+  team->stalls = 0;
+}
+
+void team_run(team *team, int threads, bool all, team_work *work, void *argument) {
+  const double now = threads > 1 ? timer_now() : 0;
+  if (threads > 1 && now >= team->benched_until) team->benched = 0;
+  const int present = threads == 1 || all ? threads : MAX(threads - team->benched, 1);
+  if (present == 1) {
+    work(argument, &(teammate){.threads = 1});
+    return;
+  }
+  region r = {.start = now, .work = work, .argument = argument};
+#pragma omp parallel num_threads(present)
+  take_part(&r);
+  if (!all) take_stock(team, threads, &r);
+}

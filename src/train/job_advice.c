@@ -1,0 +1,51 @@
+/* Warns of a job's keys that have no effect, and of models that are seldom what was meant. */
+#include "train/job.h"
+
+#include <string.h>
+
+static void no_effect(const shale_job *job, const option *node, const char *reason) {
+  if (!node) return;
+  if (node->file)
+    WARN(&job->context->comm, "%s:%d: %s has no effect, since %s", node->file, node->line, node->key, reason);
+  else
+    WARN(&job->context->comm, "%s has no effect, since %s", node->key, reason);
+}
+
+static void advise_on_graph(const shale_job *job) {
+  const option *root = job->root, *data = job->data.node;
+  no_effect(job, option_find(root, "batch"), "a step takes the whole graph");
+  if (job->data.steps == 1) no_effect(job, option_find(root, "shuffle"), "an epoch is one step");
+  if (option_find(data, "generate")) no_effect(job, option_find(data, "first_node"), "the graph is generated");
+  if (option_find(data, "snapshots")) no_effect(job, option_find(data, "classes"), "generated snapshots have none");
+  if (!job->model->uses_graph) no_effect(job, option_find(data, "edges"), "the model has no graph layer");
+}
+
+void job_advise_on_keys(const shale_job *job) {
+  const job_settings *settings = &job->settings;
+  const option *evaluation = option_find(job->root, "evaluate");
+  if (job->data.kind == &graph_data) advise_on_graph(job);
+  if (job->data.samples[PART_VALID] == 0)
+    no_effect(job, evaluation, "the job has no validation data");
+  else if (!settings->keep_best && !settings->patience)
+    no_effect(job, option_find(evaluation, "metric"), "only 'keep: best' and 'patience' go by it");
+  if (job_parameters(job) == 0) no_effect(job, option_find(job->root, "optimizer"), "no weight is trained");
+}
+
+/* Whether an output is an input plus something: by an `add`, or by an expression with a sum in it. */
+static const layer *input_added_to(const layer *output) {
+  const option *expression = option_find(output->options, "expr");
+  const bool adds = expression ? strcmp(output->type_name, "expr") == 0 && strpbrk(expression->text, "+-")
+                               : strcmp(output->type_name, "add") == 0;
+  for (int i = 0; adds && i < output->input_count; i++)
+    if (!output->inputs[i]->type && output->inputs[i]->width == output->width) return output->inputs[i];
+  return NULL;
+}
+
+void job_advise_on_model(const shale_job *job) {
+  const layer *output = job->model->outputs[0], *input = input_added_to(output);
+  if (input && input->normalization.kind != NORMALIZE_NONE && output->normalization.kind == NORMALIZE_NONE &&
+      job->trainer->losses[0].regression)
+    WARN(&job->context->comm,
+         "layer '%s' adds the normalised '%s' to an output whose targets are in their own units; add normalize_targets",
+         output->name, input->name);
+}

@@ -1,0 +1,114 @@
+/* Keeps the ledger: the steps that write in it, and the host's reading of it. */
+#include "train/ledger.h"
+
+#include <math.h>
+
+/* The passes that accumulate one step's gradient draw this far apart, and so unlike any other step. */
+#define PASS_STRIDE (INT64_C(1) << 40)
+
+#define ENTRY(member) LEDGER_BLOCK(trainer, member, 1)
+
+static block total_of(const shale_trainer *trainer, int output, int total) {
+  return block_part(ENTRY(totals), (int64_t)output * TOTALS + total, 1, 0, 1);
+}
+
+void ledger_record_loss(const shale_trainer *trainer, plan *plan) {
+  const int outputs = trainer->model->output_count;
+  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, LEDGER_BLOCK(trainer, orders.stop, 2 + (int64_t)outputs * TOTALS));
+  plan_copy(plan, LEDGER_BLOCK(trainer, orders.stop, 2), LEDGER_BLOCK(trainer, accounts.stop, 2), false);
+  for (int i = 0; i < outputs; i++) {
+    PLAN_MAP(plan, "safe_div(a, b)", READS(total_of(trainer, i, TOTAL_LOSS), total_of(trainer, i, TOTAL_WEIGHT)),
+             WRITES(ENTRY(loss)), .accumulate = i > 0);
+    if (loss_takes_classes(&trainer->losses[i]))
+      plan_copy(plan, total_of(trainer, i, TOTAL_BAD_LABELS), ENTRY(accounts.bad_labels), true);
+  }
+  PLAN_MAP(plan, "where((a == 0) * (b - b + c + d != 0), e, a)",
+           READS(ENTRY(accounts.refused_step), ENTRY(loss), ENTRY(accounts.bad_labels), ENTRY(accounts.fault),
+                 ENTRY(orders.number)),
+           WRITES(ENTRY(accounts.refused_step)));
+}
+
+void ledger_record_gradient(const shale_trainer *trainer, plan *plan, block largest) {
+  const block refused = ENTRY(accounts.refused_step), bad = ENTRY(accounts.bad_gradient);
+  PLAN_MAP(plan, "where(a == 0, 1 - (b <= c), d)", READS(refused, largest, ENTRY(orders.gradient_limit), bad),
+           WRITES(bad));
+  PLAN_MAP(plan, "where(a == 0, b * c, a)", READS(refused, bad, ENTRY(orders.number)), WRITES(refused));
+}
+
+void ledger_record_booking(const shale_trainer *trainer, plan *plan) {
+  const block refused = ENTRY(accounts.refused_step), weight = total_of(trainer, 0, TOTAL_WEIGHT);
+  PLAN_MAP(plan, "where(a == 0, b * c, 0)", READS(refused, ENTRY(loss), weight), WRITES(ENTRY(accounts.loss_sum)),
+           .accumulate = 1);
+  PLAN_MAP(plan, "where(a == 0, b, 0)", READS(refused, weight), WRITES(ENTRY(accounts.weight_sum)), .accumulate = 1);
+  PLAN_MAP(plan, "where(a == 0, b, c)", READS(refused, ENTRY(loss), ENTRY(accounts.step_loss)),
+           WRITES(ENTRY(accounts.step_loss)));
+}
+
+block ledger_record_refusal(const shale_trainer *trainer, plan *plan) {
+  const block refusal = plan_buffer(plan, trainer->model->dtype, 1, 1);
+  plan_copy(plan, ENTRY(accounts.refused_step), refusal, false);
+  PLAN_MAP(plan, "a != 0", READS(refusal), WRITES(refusal));
+  return refusal;
+}
+
+void ledger_write_orders(const shale_trainer *trainer) {
+  const shale_model *model = trainer->model;
+  const progress *p = &trainer->progress;
+  const double rate = optimizer_rate(&trainer->optimizer, p->learning_rate, p->epochs);
+  orders next = {.draw = p->steps + (trainer->accumulates ? trainer->passes * PASS_STRIDE : 0),
+                 .number = (double)p->steps + 1,
+                 .gradient_limit = optimizer_gradient_limit(&trainer->optimizer, model->dtype, rate),
+                 .stop = trainer->stop_wanted,
+                 .fault = model->context->comm.fault.status != SHALE_OK};
+  double factors[UPDATE_FACTORS];
+  optimizer_factors(&trainer->optimizer, rate, p->steps, factors);
+  for (int i = 0; i < UPDATE_FACTORS; i++) {
+    if (model->dtype == SHALE_F32)
+      next.factors.narrow[i] = (float)factors[i];
+    else
+      next.factors.wide[i] = factors[i];
+  }
+  model->device->upload(model->device, (char *)trainer->ledger + offsetof(ledger, orders), &next, sizeof next);
+}
+
+void trainer_resume(shale_trainer *trainer) {
+  const progress *p = &trainer->progress;
+  const accounts opening = {.loss_sum = p->loss_sum, .weight_sum = p->weight_sum, .step_loss = p->step_loss};
+  trainer->model->device->upload(trainer->model->device, trainer->ledger, &opening, sizeof opening);
+  trainer->unsettled = 0;
+}
+
+static shale_status explain_refusal(const accounts *a) {
+  if (a->bad_labels != 0) return loss_refuse_labels(a->bad_labels);
+  if (a->bad_gradient != 0)
+    return FAIL(SHALE_ERROR_NUMERIC,
+                "a gradient is NaN, infinite or too large at step %.0f; look for an infinite input or an operator at "
+                "the edge of its domain, or try a lower learning rate, clip_norm, or normalised data",
+                a->refused_step);
+  return FAIL(SHALE_ERROR_NUMERIC,
+              "the loss is NaN or infinite at step %.0f; try a lower learning rate, clip_norm, or normalised data",
+              a->refused_step);
+}
+
+shale_status trainer_settle(shale_trainer *trainer) {
+  if (trainer->unsettled == 0) return SHALE_OK;
+  device *device = trainer->model->device;
+  progress *p = &trainer->progress;
+  accounts read = {.loss_sum = p->loss_sum, .weight_sum = p->weight_sum, .step_loss = p->step_loss};
+  device->download(device, &read, trainer->ledger, sizeof read);
+  trainer->unsettled = 0;
+  shale_status status = SHALE_OK;
+  if (!device->host || trainer->model->calls_host || read.fault != 0)
+    status = comm_agree(&trainer->model->context->comm, device_finish(device));
+  if (status == SHALE_OK && read.refused_step != 0) status = explain_refusal(&read);
+
+  if (status != SHALE_ERROR_DEVICE) {
+    p->loss_sum = read.loss_sum;
+    p->weight_sum = read.weight_sum;
+    p->step_loss = read.step_loss;
+    if (read.refused_step != 0) p->steps = (int64_t)read.refused_step - 1;
+  }
+  trainer->stop_agreed = status == SHALE_OK && read.stop != 0;
+  if (status != SHALE_OK) trainer_resume(trainer);
+  return status;
+}
