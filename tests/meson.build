@@ -29,7 +29,7 @@ areas = {
   'plan': ['plan'],
   'matrix': ['compute', 'create', 'distribution', 'move', 'sample'],
   'graph': ['build'],
-  'io': ['arrays', 'files', 'findings', 'number', 'table'],
+  'io': ['arrays', 'files', 'findings', 'lines', 'names', 'number', 'table'],
   'layers': ['gradients', 'graph_training', 'graph_values', 'model'],
   'train': ['guest', 'store', 'trainer'],
 }
@@ -94,7 +94,7 @@ endif
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
   'cli': ['apply', 'bench', 'errors', 'files', 'graph', 'matmul', 'predict', 'resume', 'train', 'trajectory',
-          'version1'],
+          'version1', 'text'],
   'install': ['install'],
   'project': ['project'],
   'scaling': ['scaling'],

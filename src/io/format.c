@@ -1,6 +1,8 @@
 /* The list of formats, and the choice among them: by content for reading, by name for writing. */
 #include "io/format.h"
 
+#include "io/text/table.h"
+
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -56,20 +58,54 @@ static bool ends_with(const char *text, size_t length, const char *suffix) {
   return length >= strlen(suffix) && strncasecmp(text + length - strlen(suffix), suffix, strlen(suffix)) == 0;
 }
 
+bool path_has_suffix(const char *path, const char *suffix) {
+  const size_t length = strlen(path);
+  return ends_with(path, ends_with(path, length, ".gz") ? length - 3 : length, suffix);
+}
+
 static const format *recognise(const file_head *head) {
   for (int i = 0; i < COUNT(formats); i++)
-    if (formats[i]->recognises(head->bytes, head->size)) return formats[i];
+    if (formats[i]->recognises && formats[i]->recognises(head->bytes, head->size)) return formats[i];
   return NULL;
+}
+
+/* The content decides, but a name that says otherwise may mean the wrong file. Any text may be called .txt. */
+static void doubt_name(const source *source, bool gzip) {
+  static const struct {
+    const char *suffix;
+    const format *promised, *tolerated;
+  } promises[] = {{".npy", &npy_format},
+                  {".npz", &npz_format},
+                  {".safetensors", &safetensors_format},
+                  {".mtx", &market_format},
+                  {".csv", &table_format},
+                  {".tsv", &table_format},
+                  {".txt", &table_format, &market_format}};
+  const char *name = source->input->name;
+  const bool named_gzip = ends_with(name, strlen(name), ".gz");
+  if (named_gzip && !gzip) SOURCE_WARN(source, "%s: despite its name, the file is not gzipped", name);
+  for (int i = 0; i < COUNT(promises); i++) {
+    if (!path_has_suffix(name, promises[i].suffix)) continue;
+    if (source->format != promises[i].promised && source->format != promises[i].tolerated)
+      SOURCE_WARN(source, "%s: despite its name, the file's format is %s, and it is read as that", name,
+                  source->format->name);
+    else if (gzip && !named_gzip)
+      SOURCE_WARN(source, "%s: despite its name, the file is gzipped, and it is read as that", name);
+  }
 }
 
 shale_status format_recognise(source *source) {
   file_head head;
   TRY(peek(source, source->input, &head));
-  if (starts(&head, "\x1f\x8b\x08")) TRY(peek(source, input_from_gzip(source->pool, source->input), &head));
+  const bool gzip = starts(&head, "\x1f\x8b\x08");
+  if (gzip) TRY(peek(source, input_from_gzip(source->pool, source->input), &head));
   if (is_utf16(&head, false) || is_utf16(&head, true))
     TRY(peek(source, input_from_utf16(source->pool, source->input, is_utf16(&head, true)), &head));
   const format *found = recognise(&head);
   const char *name = source->input->name;
+  bool has_banner = false;
+  if (found == &table_format) TRY(market_find_banner(source->input, &has_banner));
+  if (has_banner) found = &market_format;
   if (!found || found == &table_format) {
     for (int i = 0; i < COUNT(foreign); i++)
       if (starts(&head, foreign[i].magic)) return REFUSE("%s: this is %s", name, foreign[i].what);
@@ -84,15 +120,15 @@ shale_status format_recognise(source *source) {
     return REFUSE("%s: the file has bytes that text does not, such as NUL, and is not .npy, .npz, safetensors or IDX",
                   name);
   source->format = found;
+  doubt_name(source, gzip);
   return SHALE_OK;
 }
 
 shale_status format_for_path(const char *path, const format **result, const char **suffix, bool *gzip) {
   *gzip = ends_with(path, strlen(path), ".gz");
-  size_t length = strlen(path) - (*gzip ? 3 : 0);
   for (int i = 0; i < COUNT(formats); i++)
     for (const char *const *known = formats[i]->suffixes; *known; known++)
-      if (ends_with(path, length, *known) && (!*gzip || formats[i]->write_text)) {
+      if (path_has_suffix(path, *known) && (!*gzip || formats[i]->write_text)) {
         *result = formats[i];
         *suffix = *known;
         return SHALE_OK;

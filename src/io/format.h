@@ -31,7 +31,8 @@ static inline char *tile_at(const tile *t, int64_t i, int64_t j) {
 typedef struct format {
   const char *name;
 
-  /* `head` is the file's first `size` bytes, and zeros up to FORMAT_HEAD_BYTES. */
+  /* `head` is the file's first `size` bytes, and zeros up to FORMAT_HEAD_BYTES. Matrix Market has none, since its
+   * banner may come later. */
   bool (*recognises)(const char *head, int64_t size);
   bool has_members;
   shale_status (*open)(source *source);  /* Local. */
@@ -60,8 +61,14 @@ shale_status format_recognise(source *source);
 /* The format that writes `path`, its suffix, and whether ".gz" follows that. */
 shale_status format_for_path(const char *path, const format **result, const char **suffix, bool *gzip);
 
+/* In any letter case; ".gz" may follow. */
+bool path_has_suffix(const char *path, const char *suffix);
+
 /* A source with its input and format, but not yet opened. Local. */
 shale_status source_find(pool *pool, shale_context *context, const char *path, source **result);
+
+/* A source of rows that `format` reads out of another's file, or NULL if `state` is NULL or memory ran out. Local. */
+source *source_derive(const source *from, const format *format, int64_t rows, int64_t columns, void *state);
 
 /* Checks an array's extents, and sets the source's shape, rows and columns. */
 shale_status source_set_shape(source *source, int axes, const int64_t *shape);

@@ -11,13 +11,20 @@ typedef struct {
   int64_t edges; /* that it lists */
   int64_t nodes; /* that it says there are, or -1 */
   source *source;
-  bool across; /* an array of 2 x E */
+  int64_t ends[2];      /* the columns of the source and the target */
+  source *values;       /* a row for each edge: a table's further columns, or a matrix's values; or NULL */
+  const char *unused;   /* why those are no edge features, or NULL */
+  bool said_undirected; /* by the file */
+  bool across;          /* an array of 2 x E */
   input *lux;
 } edge_file;
 
 /* `text` may be NULL. Collective. */
 shale_status edge_file_open(pool *pool, shale_context *context, const char *path, const source_options *text,
                             edge_file *file);
+
+/* Warns that the file's `values` are passed over, for a reason such as "the graph is undirected". Uniform. */
+void edge_file_pass_over_values(edge_file *file, const char *reason);
 
 /* Gives a draft, whose `nodes` is set, this rank's share of the edges. Collective. */
 shale_status edge_file_read(const edge_file *file, graph_draft *draft);

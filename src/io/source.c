@@ -53,7 +53,7 @@ static shale_status open_format(source *self) {
   return status == SHALE_OK ? source_index_names(self) : status;
 }
 
-/* Finding the rows of a table parses some numbers too. */
+/* A table may be detected again while its rows are found. */
 static shale_status index_format(source *self) {
   if (!self->format->index) return SHALE_OK;
   fenv_t environment;
@@ -125,6 +125,21 @@ shale_status source_open_raw(pool *pool, shale_context *context, const char *pat
   *result = source_create(pool, context, path);
   TRY(comm_agree(&context->comm, open_raw(*result, dtype, rows)));
   return agree_on_file(*result, &context->comm);
+}
+
+source *source_derive(const source *from, const format *format, int64_t rows, int64_t columns, void *state) {
+  const source made = {.name = from->name,
+                       .rows = rows,
+                       .columns = columns,
+                       .axes = 2,
+                       .shape = {rows, columns},
+                       .dtype = SHALE_F64,
+                       .pool = from->pool,
+                       .context = from->context,
+                       .format = format,
+                       .input = from->input,
+                       .state = state};
+  return state ? pool_copy(from->pool, &made, 1, sizeof made) : NULL;
 }
 
 shale_status source_set_shape(source *source, int axes, const int64_t *shape) {

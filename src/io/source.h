@@ -38,6 +38,7 @@ typedef struct source {
   bool table, has_index; /* a text table, whose cells may be words; one with a SOURCE_INDEX_COLUMN */
   bool sparse;           /* a Matrix Market coordinate file */
   bool mirrored;         /* a symmetric one, whose entries stand for two */
+  bool pattern;          /* one whose entries have no values */
   int64_t entries;       /* that a Matrix Market file lists */
 
   /* For the formats. */
@@ -125,5 +126,9 @@ typedef struct {
  * symmetric file come with their mirror images, so `to` needs room for 2 * count. Duplicates stay. Local. */
 shale_status source_read_entries(source *source, int64_t first, int64_t count, bool finite, source_entry *to,
                                  int64_t *found);
+
+/* A source with a row for each entry that a Matrix Market file lists, which holds its value; or NULL if memory ran out.
+ * Local. */
+source *source_of_entry_values(source *source);
 
 #endif

@@ -4,6 +4,43 @@
 
 #include <inttypes.h>
 
+static bool is_read(const shale_model *model, const layer *input) {
+  for (const layer *reader = model->first; reader; reader = reader->next)
+    for (int i = 0; i < reader->input_count; i++)
+      if (reader->inputs[i] == input) return true;
+  return model->outputs[0] == input;
+}
+
+static const layer *find_edge_input(const shale_model *model) {
+  for (int i = 0; i < model->input_count; i++)
+    if (model->inputs[i]->kind == KIND_EDGE) return model->inputs[i];
+  return NULL;
+}
+
+/* With no file of edge features, the model decides whether the values in the file of edges serve as those. */
+static void settle_edge_values(graph_set *set, const shale_model *model) {
+  edge_file *edges = &set->edges;
+  const layer *input = find_edge_input(model);
+  if (!input || !is_read(model, input)) {
+    if (set->edge_source || (edges->values && edges->source->sparse))
+      edge_file_pass_over_values(edges, "the model reads no edge features");
+    set->edge_source = NULL;
+  } else if (edges->values && !set->draft.undirected && !edges->source->mirrored) {
+    set->edge_source = edges->values;
+    edges->unused = NULL;
+  }
+}
+
+/* A model may have an edge input that no layer reads, if the edges had weights in training. */
+static shale_status stand_in_for_edge_features(graph_set *set, const shale_model *model) {
+  const layer *input = find_edge_input(model);
+  if (!input || set->edge_source) return SHALE_OK;
+  TRY(graph_set_allocate(set, true, model->dtype, input->width, 1, &set->edge_features));
+  const block zeros = set->edge_features.local;
+  memset(block_data(zeros), 0, (size_t)block_entries(zeros) * dtype_size(zeros.dtype));
+  return SHALE_OK;
+}
+
 static shale_status check_widths(const graph_set *set, const prediction *request) {
   const shale_model *model = request->model;
   bool takes_edges = false;
@@ -12,8 +49,11 @@ static shale_status check_widths(const graph_set *set, const prediction *request
   for (int i = 0; i < model->input_count; i++) {
     const layer *input = model->inputs[i];
     const source *s = input->kind == KIND_EDGE ? set->edge_source : set->features[0].file.source;
+    if (!s && !is_read(model, input)) continue;
     if (!s)
-      return REFUSE("the model takes %" PRId64 " features for each edge; give them with --edge-features", input->width);
+      return REFUSE("the model takes %" PRId64
+                    " features for each edge; give them with --edge-features, or as further columns of the edges",
+                    input->width);
     int64_t width = s->columns / (set->series && input->kind != KIND_EDGE ? set->draft.nodes : 1);
     if (width != input->width)
       return REFUSE("%s: it has %" PRId64 " features; the model takes %" PRId64, s->name, width, input->width);
@@ -40,6 +80,7 @@ static shale_status open_files(graph_set *set, const prediction *request) {
   TRY(fault_report(&notes.fault));
   TRY(graph_set_open(set, (named_file){request->edges}, (named_file){request->features, request->text},
                      (named_file){request->edge_features}));
+  if (!request->edge_features) settle_edge_values(set, request->model);
   TRY(check_widths(set, request));
   return comm_agree(&set->context->comm, match_features(set->pool, request->model, &set->features[0].file));
 }
@@ -61,6 +102,7 @@ shale_status graph_data_predict(pool *pool, const prediction *request) {
   graph_set set = {pool, model->context, .generator = GENERATE_NOTHING};
   TRY(open_files(&set, request));
   TRY(graph_set_build(&set, model, NULL));
+  TRY(stand_in_for_edge_features(&set, model));
   source *file = set.features[0].file.source;
   const int64_t snapshots = set.features[0].snapshots;
   int64_t *starts = POOL_NEW(pool, int64_t, set.context->comm.ranks + 1);

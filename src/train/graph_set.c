@@ -8,9 +8,26 @@ static shale_status open_features(graph_set *set, const named_file *file, source
   const char *suffix = strrchr(file->path, '.');
   if (!suffix || strcmp(suffix, ".bin") != 0)
     return source_open(set->pool, set->context, file->path, &file->text, features);
+  source_warn_of_options(&set->context->comm, file->path, "raw float32", &file->text);
   if (set->edges.nodes >= 0)
     return source_open_raw(set->pool, set->context, file->path, SHALE_F32, set->edges.nodes, features);
   return REFUSE("%s: raw float32 rows need edges that state the node count, as a .lux file does", file->path);
+}
+
+/* The values in the file of edges are their features, unless something stands in the way. */
+static void take_edge_values(graph_set *set, bool has_features) {
+  edge_file *edges = &set->edges;
+  if (!edges->values) return;
+  if (has_features)
+    edge_file_pass_over_values(edges, "edge features are given too");
+  else if (set->draft.undirected)
+    edge_file_pass_over_values(edges, "`undirected` adds and merges edges; to use them, list each edge both ways");
+  else if (edges->source->mirrored)
+    edge_file_pass_over_values(edges, "the matrix is symmetric; to use them, list each edge both ways");
+  else if (edges->source->sparse)
+    edge_file_pass_over_values(edges, "a job takes edge features from `edge_features`, or from a table of edges");
+  else
+    set->edge_source = edges->values;
 }
 
 shale_status graph_set_open(graph_set *set, named_file edges, named_file features, named_file edge_features) {
@@ -27,6 +44,7 @@ shale_status graph_set_open(graph_set *set, named_file edges, named_file feature
   set->draft.nodes = nodes->shape[set->series];
   if (nodes->rows == 0 || nodes->columns == 0)
     return REFUSE("%s: it holds no features; expected a row for each node", features.path);
+  take_edge_values(set, edge_features.path);
   if (!edge_features.path) return SHALE_OK;
   if (set->edges.source && set->edges.source->mirrored)
     return REFUSE("%s: edge_features cannot go with a symmetric matrix; list each edge both ways", edges.path);

@@ -1,9 +1,11 @@
 /* Runs a saved model on a file, a bounded number of rows at a time. */
 #include "io/file.h"
+#include "io/graph_file.h"
 #include "train/job.h"
 #include "train/table.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { CHUNK_BYTES = 8 << 20 }; /* of inputs and outputs, on a rank */
 
@@ -123,8 +125,31 @@ shale_status table_predict(pool *pool, const prediction *request) {
   return sink_finish(written);
 }
 
+static bool mentions(const option *node, const char *name) {
+  for (const option *child = node ? node->first : NULL; child; child = child->next)
+    if (child->kind == OPTION_SCALAR ? strcmp(child->text, name) == 0 : mentions(child, name)) return true;
+  return false;
+}
+
+/* The values in a file of edges are their features only for a job whose layers ask for some. */
+static shale_status read_width_of_edges(shale_context *context, const char *path, const char *edges, int64_t *width) {
+  shale_job *job = NULL;
+  TRY(shale_job_load(context, path, NULL, &job));
+  const bool wanted = mentions(option_find(job->root, "model"), "edge_input");
+  shale_job_destroy(job);
+  if (!wanted) return SHALE_OK;
+
+  pool pool = {0};
+  edge_file file;
+  shale_status status = edge_file_open(&pool, context, edges, NULL, &file);
+  if (status == SHALE_OK && file.values) *width = file.values->columns;
+  pool_release(&pool);
+  return status;
+}
+
 /* A job file may leave the widths of its inputs to the files. */
-static shale_status read_widths(shale_context *context, const prediction *request, int64_t widths[KINDS]) {
+static shale_status read_widths(shale_context *context, const char *path, const prediction *request,
+                                int64_t widths[KINDS]) {
   const char *paths[KINDS] = {request->features, request->edge_features};
   shale_status status = SHALE_OK;
   for (int kind = 0; kind < KINDS && status == SHALE_OK; kind++) {
@@ -136,7 +161,8 @@ static shale_status read_widths(shale_context *context, const prediction *reques
       widths[kind] = file->columns - (kind == KIND_SAMPLE && request->id && file->columns > 1);
     pool_release(&pool);
   }
-  return status;
+  if (status != SHALE_OK || !request->edges || request->edge_features) return status;
+  return read_width_of_edges(context, path, request->edges, &widths[KIND_EDGE]);
 }
 
 static shale_status check_request(const char *path, const prediction *request) {
@@ -166,7 +192,7 @@ static shale_status predict(pool *pool, shale_context *context, const char *path
   TRY(fault_report(&reader.fault));
   TRY(file_check_writable(&context->comm, request->output));
   int64_t widths[KINDS] = {0};
-  if (job_is_named(path)) TRY(read_widths(context, request, widths));
+  if (job_is_named(path)) TRY(read_widths(context, path, request, widths));
   TRY(model_open(pool, context, path, &reader, widths, &request->model));
   TRY(check_request(path, request));
   return (request->edges ? &graph_data : &table_data)->predict(pool, request);

@@ -191,7 +191,6 @@ REFUSALS = {
     "absent node": (lambda: with_edge([3, NODES]), ["bad.txt:122", "no node 40", "first_node"]),
     "negative node": (lambda: with_edge([-1, 3]), ["bad.txt:122", "no node -1"]),
     "empty file": (lambda: {"edges": column("bad.txt", [])}, ["bad.txt", "is empty"]),
-    "third column": (lambda: {"edges": write_table("bad.txt", None, *EDGES.T, EDGES[:, 0])}, ["bad.txt:1", "has 3"]),
     "short lux": (lambda: roc_files(cut=1), ["g.add_self_edge.lux", "120 edges"]),
     "lux source": (lambda: roc_files(EDGES[:, 0] + NODES), ["edge 1", "no node"]),
     "split word": (lambda: {"split": column("bad.txt", [*SPLIT[:-1], "tset"])}, ["bad.txt:40", "tset"]),

@@ -35,6 +35,11 @@ SEEDS = {
         "cat\ndog\ncat\n",
         "0,1,2\n0.5,1.5,NA\n",
         "# a\tb\n1\t2\n",
+        "id,x\n#1,2\nb,3\n% c,4\n,\nTotal,5\n",
+        'TITLE = "t"\nVARIABLES = "x","u"\nZONE T="a, b" I=2 F=POINT\n0 1\n1 2\n',
+        "@TYPE xy\n0.1 (1.5 0.25)\n0.2 (3*1 2)\n",
+        "0 1 {}\n1 2 {'weight': 2.5}\n",
+        "caf\xe9,e\u0301\n1,2\n",
     ],
     "market": [
         "%%MatrixMarket matrix coordinate real symmetric\n% note\n3 3 2\n1 1 2.5\n3 2 -1\n",

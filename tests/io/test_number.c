@@ -47,9 +47,10 @@ TEST(numbers_have_many_spellings) {
   CHECK(parse("\u22122").real == -2 && parse("TRUE").real == 1 && parse("-Inf").real == -INFINITY);
   CHECK(parse("9223372036854775807").integer == INT64_MAX && parse("-9223372036854775808").integer == INT64_MIN);
   CHECK(!parse("9223372036854775808").whole && !parse("2.5").whole && parse("3.000e+00").integer == 3);
+  CHECK(parse("0.5-100").real == 0.5e-100 && parse("0.25+101").real == 0.25e101 && parse("1.-100").real == 1e-100);
   CHECK(parse("1,234").ambiguous && !parse("0,234").ambiguous && !parse("1234,567").ambiguous);
   static const char *const wrong[] = {"",    "-",     ".",  "1,",    "1e",      "1e+",      "--1",  "0x10",   "1.2.3",
-                                      "1 2", "1 234", "5%", "12:30", "2024-01", "1,23,456", "nano", "1.5-100"};
+                                      "1 2", "1 234", "5%", "12:30", "2024-01", "1,23,456", "nano", "15-100", "1.5-10"};
   number value;
   for (int i = 0; i < COUNT(wrong); i++) CHECK(!number_parse(wrong[i], wrong[i] + strlen(wrong[i]), 0, &value));
 }

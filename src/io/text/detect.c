@@ -1,29 +1,17 @@
 /* Tells a table's titles, header and index from its rows. A line that may be data is never passed over in silence. */
-#include "io/text/sample.h"
+#include "io/text/detect.h"
+
+#include "io/text/tecplot.h"
 
 #include <string.h>
 #include <strings.h>
 
-typedef struct {
-  table *table;
-  table_sample sample;
-  bool *numeric; /* for each column: whether it mostly holds numbers */
-  int64_t numeric_count;
-  int header, first; /* rows of the sample; the header is -1 if there is none */
-} detection;
-
-static cell_cursor cells_at(const detection *d, int row) { return cells_of(&d->sample.rows[row], d->sample.separator); }
-
-static cell cell_at(const detection *d, int row, int64_t column) {
+cell cell_at(const detection *d, int row, int64_t column) {
   cell_cursor cursor = cells_at(d, row);
   cell c = {"", NULL};
   for (int64_t j = 0; j <= column; j++)
     if (!cells_next(&cursor, &c)) return (cell){cursor.end, cursor.end};
   return c;
-}
-
-static bool cell_is(const cell *c, const char *word) {
-  return (size_t)(c->end - c->begin) == strlen(word) && strncasecmp(c->begin, word, strlen(word)) == 0;
 }
 
 static bool adjoins(const detection *d, int row) { return d->sample.after[row - 1].line == d->sample.rows[row].number; }
@@ -47,8 +35,7 @@ static shale_status find_numeric_columns(detection *d, pool *pool) {
   return SHALE_OK;
 }
 
-/* How many of a row's cells in numeric columns are of a kind. */
-static int64_t count_in_numeric(const detection *d, int row, cell_kind kind) {
+int64_t count_in_numeric(const detection *d, int row, cell_kind kind) {
   cell_cursor cursor = cells_at(d, row);
   cell c;
   number value;
@@ -58,8 +45,7 @@ static int64_t count_in_numeric(const detection *d, int row, cell_kind kind) {
   return count;
 }
 
-/* Whether a row's last cell turns up again below it, as a class does and a name does not. */
-static bool recurs(const detection *d, int row) {
+bool recurs(const detection *d, int row) {
   cell word = cell_at(d, row, d->sample.width - 1);
   for (int i = row + 1; i < d->sample.count; i++) {
     cell other = cell_at(d, i, d->sample.width - 1);
@@ -188,11 +174,10 @@ static bool names_labels(const detection *d, int row) {
 static void find_header_over_words(detection *d) {
   int row = d->first;
   if (row + 1 < d->sample.count && !adjoins(d, row + 1) && names_labels(d, row + 1)) row++;
-  if (!has_header_width(d, row) || recurs(d, row)) return;
+  if (!has_header_width(d, row) || recurs(d, row) || line_comment(&d->sample.rows[row])) return;
   d->header = row;
   if (names_labels(d, row)) return;
-  if (d->sample.shapes[row].leading == 0 && d->sample.shapes[row].filled == d->sample.width)
-    d->table->guess = (table_mark){d->sample.rows[row].offset, d->sample.rows[row].number};
+  if (d->sample.shapes[row].leading == 0 && d->sample.shapes[row].filled == d->sample.width) d->guessed = true;
 }
 
 /* Refuses a table without a header that has something much like one. */
@@ -204,7 +189,7 @@ static shale_status check_headless(const detection *d) {
     return REFUSE("%s:%" PRId64 ": this line counts 0, 1..., so it may be a header or a row; give 'header: true' or "
                   "'header: false'",
                   source->name, s->rows[d->first].number);
-  if (d->first == 0 || !adjoins(d, d->first) || s->separator == SEPARATOR_BLANKS) return SHALE_OK;
+  if (d->first == 0 || !adjoins(d, d->first) || splits_at_blanks(s->separator)) return SHALE_OK;
   int64_t line = s->rows[d->first - 1].number, names = s->shapes[d->first - 1].filled;
   if (names > 1)
     return REFUSE("%s:%" PRId64 ": the header has %" PRId64 " names; expected %" PRId64
@@ -221,26 +206,29 @@ static shale_status check_headless(const detection *d) {
   return SHALE_OK;
 }
 
-static shale_status find_start(detection *d) {
-  header_choice choice = d->table->source->options.header;
-  if (choice == HEADER_ABSENT) return SHALE_OK;
+/* A Tecplot table has had its titles and names. */
+static header_choice header_wanted(const table *table) {
+  return table->tecplot ? HEADER_ABSENT : table->source->options.header;
+}
+
+static void find_start(detection *d) {
+  header_choice choice = header_wanted(d->table);
+  if (choice == HEADER_ABSENT) return;
   while (d->first + 1 < d->sample.count && is_title(d, d->first) && !omits_index(d, d->first)) d->first++;
   if (d->numeric_count > 0) find_header_over_numbers(d);
   if (d->numeric_count == 0 && choice == HEADER_DETECT) find_header_over_words(d);
   if (d->header < 0 && choice == HEADER_PRESENT) d->header = d->first;
-  if (d->header < 0) return check_headless(d);
-  d->first = d->header + 1;
-  return SHALE_OK;
+  if (d->header >= 0) d->first = d->header + 1;
 }
 
 static void find_columns(const detection *d, table *table) {
   const table_sample *s = &d->sample;
   bool unnamed_index = d->header >= 0 && omits_index(d, d->header);
-  table->width = d->header >= 0 ? s->shapes[d->header].filled + unnamed_index : s->width;
-  table->margin = MAX(table->width - 1, 0);
+  table->form.width = d->header >= 0 ? s->shapes[d->header].filled + unnamed_index : s->width;
+  table->margin = MAX(table->form.width - 1, 0);
   for (int i = d->header >= 0 ? d->header : d->first; i < s->count; i++)
     table->margin = MIN(table->margin, s->shapes[i].leading);
-  if (d->header >= 0 && table->width > table->margin + 1) {
+  if (d->header >= 0 && table->form.width > table->margin + 1) {
     cell name = cell_at(d, d->header, table->margin);
     table->source->has_index = unnamed_index || cell_is_empty(&name) || cell_is(&name, "Unnamed: 0");
   }
@@ -249,11 +237,11 @@ static void find_columns(const detection *d, table *table) {
 
 static shale_status copy_names(const table *table, const text_line *line, int64_t skipped, const char ***names) {
   pool *pool = table->source->pool;
-  int64_t count = table->width - table->lead;
+  int64_t count = table->form.width - table->lead;
   *names = POOL_NEW(pool, const char *, count);
   char *text = pool_reserve(pool, 2 * (line->end - line->begin) + count, 1);
   if (!*names || !text) return SHALE_ERROR_MEMORY;
-  cell_cursor cursor = cells_of(line, table->lines.separator);
+  cell_cursor cursor = cells_of_row(line, table->form.separator, table->form.width);
   cell c;
   for (int64_t j = -skipped; j < count; j++) {
     if (!cells_next(&cursor, &c)) c = (cell){line->end, line->end};
@@ -270,50 +258,112 @@ static shale_status check_width(const table *table, int64_t width) {
   return REFUSE("%s: a line has %" PRId64 " values; the limit is %d", table->source->name, width, TABLE_COLUMN_LIMIT);
 }
 
-static shale_status detect(pool *scratch, table *table) {
-  source *source = table->source;
-  detection *d = POOL_NEW(scratch, detection, 1);
-  if (!d) return SHALE_ERROR_MEMORY;
-  d->table = table;
-  d->header = -1;
-  const table_sample *s = &d->sample;
-  TRY(sample_take(&d->sample, scratch, table));
-  table->start = (table_mark){table->lines.offset, table->lines.number};
-  if (s->count == 0) return SHALE_OK;
-  TRY(check_width(table, s->width));
-  TRY(find_numeric_columns(d, scratch));
-  TRY(find_start(d));
-  find_columns(d, table);
-  TRY(check_width(table, table->width));
-  table->start =
-      d->header >= 0 ? s->after[d->header] : (table_mark){s->rows[d->first].offset, s->rows[d->first].number};
-  table->decimal = source->options.decimal;
-  if (!table->decimal) table->decimal = sample_decimal(s, d->first);
-  if (d->header >= 0)
-    return copy_names(table, &s->rows[d->header], table->lead - omits_index(d, d->header), &source->names);
-  if (!s->comment.begin || line_measure(&s->comment, s->separator).filled != table->width) return SHALE_OK;
-  return copy_names(table, &s->comment, table->lead, &source->commented_names);
+/* One word among numbers is enough for ids. With no rows, nothing speaks against them. */
+static bool starts_with_words(const detection *d) {
+  number unused;
+  for (int row = d->first; row < d->sample.count; row++) {
+    const cell first = cell_at(d, row, 0);
+    if (cell_classify(&first, &unused) == CELL_WORD) return true;
+  }
+  return d->first == d->sample.count;
 }
 
-/* A first line such as "sep=;" tells Excel the separator. */
-static shale_status take_separator_line(table *table) {
-  text_line line;
-  TRY(lines_next_raw(&table->lines, &line));
-  if (!line.begin) return SHALE_OK;
-  int64_t length = line.end - line.begin - (line.end > line.begin && line.end[-1] == '\r');
-  if (length != 5 || strncasecmp(line.begin, "sep=", 4) != 0 || !line.begin[4] || !strchr(",;\t|:", line.begin[4]))
-    lines_seek(&table->lines, line.offset, line.number);
-  else if (!table->source->options.separator)
-    table->source->options.separator = line.begin[4];
+/* Takes the rows that the table's form admits, and gives the table the form that they show. */
+static shale_status take_sample(detection *d, pool *scratch, table *table, marked_rows marked, int64_t marks_from) {
+  *d = (detection){.table = table, .header = -1};
+  const table_sample *s = &d->sample;
+  lines_seek(&table->lines, table->origin.offset, table->origin.line);
+  TRY(sample_take(&d->sample, scratch, table, marks_from));
+  TRY(check_width(table, s->width));
+  TRY(find_numeric_columns(d, scratch));
+  if (s->count > 0) find_start(d);
+  d->named = starts_with_words(d);
+  table->form = (row_form){.separator = s->separator,
+                           .width = s->width,
+                           .numeric = d->numeric_count > 0 ? d->numeric : NULL,
+                           .named = d->named,
+                           .marked = marked,
+                           .zoned = table->tecplot};
+  table->lines.marks_begin_rows = d->named && marked != MARKED_NONE && s->width > 1;
   return SHALE_OK;
 }
 
-shale_status table_detect(table *table) {
-  text_line line = {""};
-  for (int64_t i = 0; i < table->source->options.skip && line.begin; i++) TRY(lines_next_raw(&table->lines, &line));
-  TRY(take_separator_line(table));
+/* Whether "#2,5,6" is a row depends on what the others look like, so those are sampled first. If they are only a
+ * header, the second sample may take in comments, and it needs a third to leave them out. */
+static shale_status settle_sample(detection *d, pool *scratch, table *table, marked_rows marked) {
+  table->form = (row_form){.separator = table->source->options.separator};
+  table->lines.marks_begin_rows = false;
+  TRY(take_sample(d, scratch, table, marked, 0));
+  if (!d->named || marked == MARKED_NONE || (marked == MARKED_WITHOUT_BLANK && !d->sample.has_marks)) return SHALE_OK;
+  for (int again = 0; again < 2; again++) {
+    const int64_t marks_from = d->header >= 0 && !d->guessed ? d->sample.rows[d->header].offset : 0;
+    if (d->sample.count == 0)
+      table->form = (row_form){.separator = SEPARATOR_NONE, .width = 1, .named = true, .marked = marked};
+    TRY(take_sample(d, scratch, table, marked, marks_from));
+  }
+  return SHALE_OK;
+}
+
+/* Without a header, the comments above the first row are judged as those below it are. */
+static void place_rows(const detection *d, table *table) {
+  const table_sample *s = &d->sample;
+  table->start = d->first > 0 ? s->after[d->first - 1] : table->origin;
+  table_mark first = table->start;
+  if (d->header < 0) first = (table_mark){.offset = s->rows[d->first].offset, .line = s->rows[d->first].number};
+  table->form.first_offset = first.offset;
+  table->lines_above = first.line - 1;
+  if (d->guessed) table->guess = (table_mark){.offset = s->rows[d->header].offset, .line = s->rows[d->header].number};
+}
+
+/* The table may be wider than its sample, by columns that have a name and no values. */
+static shale_status keep_numeric_columns(const detection *d, table *table) {
+  if (d->numeric_count == 0) return SHALE_OK;
+  bool *kept = POOL_NEW(table->source->pool, bool, table->form.width);
+  table->form.numeric = kept;
+  if (!kept) return SHALE_ERROR_MEMORY;
+  memcpy(kept, d->numeric, (size_t)MIN(table->form.width, d->sample.width) * sizeof *kept);
+  return SHALE_OK;
+}
+
+static shale_status find_names(const detection *d, table *table) {
+  const table_sample *s = &d->sample;
+  source *source = table->source;
+  if (table->tecplot) return tecplot_name_columns(table);
+  if (d->header >= 0)
+    return copy_names(table, &s->rows[d->header], table->lead - omits_index(d, d->header), &source->names);
+  if (!s->comment.begin || line_measure(&s->comment, s->separator).filled != table->form.width) return SHALE_OK;
+  return copy_names(table, &s->comment, table->lead, &source->commented_names);
+}
+
+static shale_status detect(pool *scratch, table *table, marked_rows marked) {
+  source *source = table->source;
+  source->names = source->commented_names = NULL;
+  source->has_index = false;
+  table->guess = (table_mark){0};
+  detection *d = POOL_NEW(scratch, detection, 1);
+  if (!d) return SHALE_ERROR_MEMORY;
+  TRY(settle_sample(d, scratch, table, marked));
+  if (d->sample.count == 0) {
+    table->start = (table_mark){.offset = table->lines.offset, .line = table->lines.number};
+    table->lines_above = table->start.line - 1;
+    table->margin = table->lead = 0;
+    return SHALE_OK;
+  }
+
+  if (d->header < 0 && header_wanted(table) != HEADER_ABSENT) TRY(check_headless(d));
+  find_columns(d, table);
+  TRY(check_width(table, table->form.width));
+  TRY(keep_numeric_columns(d, table));
+  place_rows(d, table);
+  table->decimal = source->options.decimal;
+  if (!table->decimal) table->decimal = sample_decimal(&d->sample, d->first);
+  detection_tell_doubts(d);
+  return find_names(d, table);
+}
+
+shale_status table_detect(table *table, marked_rows marked) {
   pool scratch = {0};
-  shale_status status = detect(&scratch, table);
+  shale_status status = detect(&scratch, table, marked);
   pool_release(&scratch);
   return status;
 }

@@ -1,25 +1,14 @@
-/* Text as lines, and a line as cells. */
+/* Text as lines. */
 #include "io/text/lines.h"
-
-#include "base/unicode.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-enum { FIRST_CAPACITY = 1 << 18, DOS_END = 0x1a };
-
-static bool is_blank(char c, char separator) {
-  return c <= ' ' && (c == ' ' || c == '\r' || c == '\f' || c == DOS_END || (c == '\t' && separator != '\t'));
-}
-
-static const char *skip_blanks(const char *at, const char *end, char separator) {
-  while (at < end && is_blank(*at, separator)) at++;
-  return at;
-}
+enum { FIRST_CAPACITY = 1 << 18 };
 
 static bool separates(char c, char separator) {
   if (separator == SEPARATOR_UNKNOWN) return c == ',' || c == ';' || c == '\t' || c == '|';
-  return separator == SEPARATOR_BLANKS ? is_blank(c, separator) : c == separator;
+  return splits_at_blanks(separator) ? is_blank(c, separator) : c == separator;
 }
 
 /* Keeps the text from the next line on, and reads more after it. */
@@ -99,8 +88,7 @@ shale_status lines_next_raw(line_reader *reader, text_line *line) {
   return SHALE_OK;
 }
 
-/* The quote that ends the text from `at`, in which "" stands for a quote; or NULL. */
-static const char *closing_quote(const char *at, const char *end) {
+const char *closing_quote(const char *at, const char *end) {
   while ((at = memchr(at, '"', (size_t)(end - at))) && end - at > 1 && at[1] == '"') at += 2;
   return at;
 }
@@ -109,7 +97,7 @@ static const char *closing_quote(const char *at, const char *end) {
 static bool leaves_quote_open(const char *at, const char *end, char separator) {
   for (bool starting = true; at < end; at++) {
     if (starting && *at == '"' && !(at = closing_quote(at + 1, end))) return true;
-    if (starting && *at == '#' && separator == SEPARATOR_BLANKS) break;
+    if (starting && *at == '#' && splits_at_blanks(separator)) break;
     starting = separates(*at, separator) || (starting && is_blank(*at, separator));
   }
   return false;
@@ -133,88 +121,51 @@ static shale_status span_lines(line_reader *self, text_line *line, bool *last, i
                 self->number);
 }
 
+static bool may_be_row(const line_reader *self, const text_line *line) {
+  return !line_comment(line) || (self->marks_begin_rows && line_mark_adjoins(line, self->separator));
+}
+
 shale_status lines_next(line_reader *reader, text_line *line) {
   bool last = false;
   int64_t breaks = 0;
   TRY(reach(reader, 0, line, &last));
   if (reader->has_quotes && line->begin && memchr(line->begin, '"', (size_t)(line->end - line->begin)) &&
-      !line_comment(line) && leaves_quote_open(line->begin, line->end, reader->separator))
+      may_be_row(reader, line) && leaves_quote_open(line->begin, line->end, reader->separator))
     TRY(span_lines(reader, line, &last, &breaks));
   pass_line(reader, line, last, breaks);
   return SHALE_OK;
 }
 
+static bool starts_with(const char *at, const char *end, const char *start) {
+  return (size_t)(end - at) >= strlen(start) && memcmp(at, start, strlen(start)) == 0;
+}
+
 const char *line_comment(const text_line *line) {
   /* A spreadsheet's error values, and a column named "#", begin rows. */
   static const char *const cells[] = {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#,", "#;"};
-  const char *at = skip_blanks(line->begin, line->end, SEPARATOR_BLANKS);
-  size_t length = (size_t)(line->end - at);
-  if (length >= 2 && at[0] == '/' && at[1] == '/') return at + 2;
-  if (length == 0 || (*at != '#' && *at != '%')) return NULL;
+  static const char *const grace_commands[] = {"@ ", "@TYPE ", "@type ", "@target ", "@with "};
+  const char *mark = skip_blanks(line->begin, line->end, SEPARATOR_BLANKS), *end = line->end;
+  if (mark == end) return NULL;
+  if (*mark == '@') {
+    for (int i = 0; i < COUNT(grace_commands); i++)
+      if (starts_with(mark, end, grace_commands[i])) return mark + strlen(grace_commands[i]) - 1;
+    return NULL;
+  }
+  if (*mark != '#' && *mark != '%' && !starts_with(mark, end, "//")) return NULL;
   for (int i = 0; i < COUNT(cells); i++)
-    if (length >= strlen(cells[i]) && memcmp(at, cells[i], strlen(cells[i])) == 0) return NULL;
-  return at + 1;
+    if (starts_with(mark, end, cells[i])) return NULL;
+  const char *after = mark;
+  while (after < end && *after == *mark) after++;
+  return after;
 }
 
-bool line_is_row(const text_line *line, char separator) {
+bool line_mark_adjoins(const text_line *line, char separator) {
+  const char *after = line_comment(line);
+  return after && after < line->end && !is_blank(*after, separator);
+}
+
+bool line_is_blank(const text_line *line, char separator) {
   const char *at = line->begin;
-  if (at < line->end && *at >= '0' && *at <= '9') return true;
   while (at < line->end && (is_blank(*at, SEPARATOR_BLANKS) || separates(*at, separator))) at++;
-  return at < line->end && !line_comment(line);
-}
-
-shale_status lines_next_row(line_reader *reader, text_line *line) {
-  do TRY(lines_next(reader, line));
-  while (line->begin && !line_is_row(line, reader->separator));
-  return SHALE_OK;
-}
-
-static const char *cell_end(const char *at, const char *end, char separator) {
-  if (separator == SEPARATOR_NONE) return end;
-  if (separator == SEPARATOR_BLANKS)
-    while (at < end && !is_blank(*at, separator)) at++;
-  else
-    while (at < end && *at != separator) at++;
-  return at;
-}
-
-/* Spreadsheets and web pages also pad with no-break spaces. */
-static void trim(cell *c) {
-  for (const char *before = NULL; before != c->begin;) {
-    before = c->begin = skip_blanks(c->begin, c->end, SEPARATOR_BLANKS);
-    if (c->end - c->begin >= 2 && memcmp(c->begin, "\xc2\xa0", 2) == 0) c->begin += 2;
-  }
-  for (const char *before = NULL; before != c->end;) {
-    before = c->end;
-    if (c->end > c->begin && is_blank(c->end[-1], SEPARATOR_BLANKS)) c->end--;
-    if (c->end - c->begin >= 2 && memcmp(c->end - 2, "\xc2\xa0", 2) == 0) c->end -= 2;
-  }
-}
-
-static bool is_visible_ascii(char c) { return c > ' ' && c < 0x7f; }
-
-bool cells_next(cell_cursor *cursor, cell *result) {
-  if (!cursor->at) return false;
-  char separator = cursor->separator;
-  const char *end = cursor->end, *begin = skip_blanks(cursor->at, end, separator);
-  if (separator == SEPARATOR_BLANKS && (begin == end || (*begin == '#' && line_comment(&(text_line){begin, end}))))
-    return false;
-  const char *close = begin < end && *begin == '"' ? closing_quote(begin + 1, end) : NULL;
-  const char *stop = cell_end(close ? close : begin, end, separator);
-  bool quoted = close && skip_blanks(close + 1, stop, separator) == stop;
-  *result = quoted ? (cell){begin + 1, close, true} : (cell){begin, stop, false};
-  if (!cell_is_empty(result) && !(is_visible_ascii(*result->begin) && is_visible_ascii(result->end[-1]))) trim(result);
-  cursor->at = stop < end ? stop + 1 : NULL;
-  return true;
-}
-
-shale_status cell_unquote(const cell *cell, char *to) {
-  TRY(unicode_copy(cell->begin, cell->end - cell->begin, to));
-  if (!cell->quoted) return SHALE_OK;
-  for (const char *at = to; *at; at++) {
-    *to++ = *at;
-    if (at[0] == '"' && at[1] == '"') at++;
-  }
-  *to = '\0';
-  return SHALE_OK;
+  return at == line->end;
 }

@@ -1,13 +1,34 @@
-/* Text as lines, and a line as cells. All of it is local. */
-#ifndef IO_LINES_H
-#define IO_LINES_H
+/* Text as lines. All of it is local. */
+#ifndef IO_TEXT_LINES_H
+#define IO_TEXT_LINES_H
 
 #include "io/input.h"
 
 enum { LINE_LIMIT = 64 << 20 };
 
-/* Separators that are not simply a character: any run of blanks, none (one column), and one not yet known. */
-enum { SEPARATOR_BLANKS = ' ', SEPARATOR_NONE = '\n', SEPARATOR_UNKNOWN = 0 };
+/* Separators that are not simply a character. */
+enum {
+  SEPARATOR_BLANKS = ' ',  /* any run of them */
+  SEPARATOR_VECTORS = '(', /* the same, with the parentheses of OpenFOAM's vectors as blanks */
+  SEPARATOR_NONE = '\n',   /* one column */
+  SEPARATOR_UNKNOWN = 0
+};
+
+static inline bool splits_at_blanks(char separator) {
+  return separator == SEPARATOR_BLANKS || separator == SEPARATOR_VECTORS;
+}
+
+static inline bool is_blank(char c, char separator) {
+  enum { DOS_END = 0x1a };
+  if (c > ')') return false;
+  if (c == '(' || c == ')') return separator == SEPARATOR_VECTORS;
+  return c == ' ' || c == '\r' || c == '\f' || c == DOS_END || (c == '\t' && separator != '\t');
+}
+
+static inline const char *skip_blanks(const char *at, const char *end, char separator) {
+  while (at < end && is_blank(*at, separator)) at++;
+  return at;
+}
 
 /* Without its ending. It goes on past line breaks that lie within quotes. */
 typedef struct {
@@ -19,6 +40,7 @@ typedef struct {
   input *input;
   pool *pool;
   char newline, separator;
+  bool marks_begin_rows;  /* so a line such as #2,"a may open a quote, as no comment does */
   int64_t offset, number; /* of the next line */
   bool spanned;           /* some line went past a line break */
 
@@ -36,34 +58,16 @@ void lines_seek(line_reader *reader, int64_t offset, int64_t number);
 shale_status lines_next(line_reader *reader, text_line *line);
 shale_status lines_next_raw(line_reader *reader, text_line *line);
 
-/* A row is a line that is not a comment, and has more than blanks and separators. */
-shale_status lines_next_row(line_reader *reader, text_line *line);
-bool line_is_row(const text_line *line, char separator);
+/* Whether it has nothing but blanks and separators. */
+bool line_is_blank(const text_line *line, char separator);
 
-/* What follows a comment's mark, or NULL if the line is no comment. */
+/* What follows the mark (#, %, // or an xvg file's @) that a comment would start with, or NULL if there is none. */
 const char *line_comment(const text_line *line);
 
-/* Without its quotes and the blanks around it; inner quotes are still doubled. */
-typedef struct {
-  const char *begin, *end;
-  bool quoted;
-} cell;
+/* Whether it has such a mark with no blank after it. */
+bool line_mark_adjoins(const text_line *line, char separator);
 
-static inline bool cell_is_empty(const cell *c) { return c->begin == c->end; }
-
-typedef struct {
-  const char *at, *end; /* `at` is NULL after the last cell */
-  char separator;
-} cell_cursor;
-
-static inline cell_cursor cells_of(const text_line *line, char separator) {
-  return (cell_cursor){line->begin, line->end, separator};
-}
-
-bool cells_next(cell_cursor *cursor, cell *cell);
-
-/* Writes a cell as a UTF-8 string, for which `to` needs twice its bytes and one more. Text that is not UTF-8 is taken
- * for Latin-1. */
-shale_status cell_unquote(const cell *cell, char *to);
+/* The quote that ends the text from `at`, in which "" stands for a quote; or NULL. */
+const char *closing_quote(const char *at, const char *end);
 
 #endif

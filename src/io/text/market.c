@@ -17,9 +17,34 @@ typedef struct {
   field field;
 } market;
 
-static bool recognises(const char *head, int64_t size) {
-  const char *mark = memchr(head, '%', 8);
-  return mark && strncasecmp(mark + 1 + (mark[1] == '%'), "MatrixMarket", 12) == 0;
+/* A comment may well start with the word, so one that is set off from its mark needs "matrix" after it. */
+static bool is_banner(const text_line *line) {
+  const char *text = line_comment(line);
+  if (!text) return false;
+  while (text < line->end && *text == '%') text++;
+  cell_cursor cursor = cells_of(&(text_line){.begin = text, .end = line->end}, SEPARATOR_BLANKS);
+  cell word;
+  if (!cells_next(&cursor, &word) || !cell_is(&word, "MatrixMarket")) return false;
+  return word.begin[-1] == '%' || (cells_next(&cursor, &word) && cell_is(&word, "matrix"));
+}
+
+/* Goes past blank lines and comments, to the banner or to the first line that is neither. */
+static shale_status reach_banner(line_reader *lines, text_line *line) {
+  const row_form any = {.separator = SEPARATOR_BLANKS};
+  do TRY(lines_next_raw(lines, line));
+  while (line->begin && !is_banner(line) && !role_is_row(line_judge(&any, line)));
+  return SHALE_OK;
+}
+
+shale_status market_find_banner(input *input, bool *found) {
+  pool scratch = {0};
+  line_reader lines;
+  text_line line = {0};
+  shale_status status = lines_open(&lines, &scratch, input);
+  if (status == SHALE_OK) status = reach_banner(&lines, &line);
+  *found = status == SHALE_OK && line.begin && is_banner(&line);
+  pool_release(&scratch);
+  return status;
 }
 
 /* The position of the banner's next word among `choices`, which are written "a|b|c"; or -1. */
@@ -36,9 +61,10 @@ static int take_word(cell_cursor *cursor, const char *choices) {
 
 static shale_status parse_banner(source *source, market *self) {
   text_line line;
-  do TRY(lines_next_raw(&self->table->lines, &line));
-  while (line.begin && !memchr(line.begin, '%', (size_t)(line.end - line.begin)));
-  cell_cursor cursor = cells_of(&line, SEPARATOR_BLANKS);
+  TRY(reach_banner(&self->table->lines, &line));
+  if (!line.begin || !is_banner(&line))
+    return FAIL(SHALE_ERROR_SYSTEM, "%s: the file changed while it was read", source->name);
+  cell_cursor cursor = cells_of(&(text_line){.begin = line_comment(&line), .end = line.end}, SEPARATOR_BLANKS);
   take_word(&cursor, "");
   int object = take_word(&cursor, "matrix"), layout = take_word(&cursor, "array|coordinate");
   int type = take_word(&cursor, "real|double|integer|pattern");
@@ -52,12 +78,13 @@ static shale_status parse_banner(source *source, market *self) {
   self->field = (field)type;
   self->symmetry = (symmetry)mirror;
   source->mirrored = self->symmetry != GENERAL;
+  source->pattern = self->field == FIELD_PATTERN;
   return SHALE_OK;
 }
 
 static shale_status parse_sizes(source *source, const market *self) {
   text_line line;
-  TRY(lines_next_row(&self->table->lines, &line));
+  TRY(lines_next_row(&self->table->lines, &self->table->form, &line));
   cell_cursor cursor = cells_of(&line, SEPARATOR_BLANKS);
   int64_t sizes[3] = {0};
   cell c;
@@ -89,14 +116,14 @@ static shale_status open_market(source *source) {
   TRY(table_create(source, &self->table));
   source->state = self;
   table *rows = self->table;
-  rows->lines.separator = SEPARATOR_BLANKS;
+  rows->lines.separator = rows->form.separator = SEPARATOR_BLANKS;
   rows->decimal = '.';
   source->options.decimal = 0;
   TRY(parse_banner(source, self));
   TRY(parse_sizes(source, self));
   rows->start = (table_mark){rows->lines.offset, rows->lines.number};
-  rows->width = 2 * source->sparse + (self->field != FIELD_PATTERN);
-  rows->cells = POOL_NEW(source->pool, cell, rows->width);
+  rows->form.width = 2 * source->sparse + (self->field != FIELD_PATTERN);
+  rows->cells = POOL_NEW(source->pool, cell, rows->form.width);
   source->detail = pool_format(source->pool, "%s, %" PRId64 " entries%s", source->sparse ? "coordinate" : "array",
                                source->entries, self->symmetry == GENERAL ? "" : " and their mirror images");
   return rows->cells && source->detail ? SHALE_OK : SHALE_ERROR_MEMORY;
@@ -148,13 +175,14 @@ static shale_status read_entry(const source *source, int64_t position, shale_dty
     place_in_array(source, self->symmetry, position, entry);
   }
   number value = {1, 1, true};
-  if (self->field != FIELD_PATTERN) TRY(table_number(rows, rows->width - 1, &value));
+  if (self->field != FIELD_PATTERN) TRY(table_number(rows, rows->form.width - 1, &value));
   entry->value = value.real;
   int64_t unused = 0;
   if (!number_store(&value, dtype, finite, &unused))
-    return table_refuse(rows, rows->width - 1, element_complaint(dtype));
+    return table_refuse(rows, rows->form.width - 1, element_complaint(dtype));
   if (dtype == SHALE_I64 && fabs(value.real) >= 0x1p53)
-    return table_refuse(rows, rows->width - 1, "is too large to be read exactly from Matrix Market; use .npy or CSV");
+    return table_refuse(rows, rows->form.width - 1,
+                        "is too large to be read exactly from Matrix Market; use .npy or CSV");
   return SHALE_OK;
 }
 
@@ -178,6 +206,20 @@ shale_status source_read_entries(source *source, int64_t first, int64_t count, b
   return read_entries(source, first, count, SHALE_F64, finite, to, found);
 }
 
+static shale_status read_entry_values(source *values, const tile *t) {
+  for (int64_t i = 0; i < t->rows; i++) {
+    source_entry entry;
+    TRY(read_entry(values->state, t->first_row + i, t->dtype, t->chosen.finite, &entry));
+    element_convert(element_of(SHALE_F64), &entry.value, 1, t->dtype, false, tile_at(t, i, 0), 1);
+  }
+  return SHALE_OK;
+}
+
+source *source_of_entry_values(source *source) {
+  static const format values_format = {.name = "Matrix Market", .read = read_entry_values};
+  return source_derive(source, &values_format, source->entries, 1, source);
+}
+
 static shale_status read_matrix(source *source, int64_t first_row, const selection *chosen, const matrix *to,
                                 bool transposed) {
   return entries_assemble(source, read_entries, first_row, chosen, to, transposed);
@@ -196,12 +238,6 @@ static shale_status write_text(const sink_options *options, const char *suffix, 
   return table_write_rows(&(sink_options){0}, suffix, &column, to);
 }
 
-const format market_format = {"Matrix Market",
-                              recognises,
-                              .open = open_market,
-                              .index = index_market,
-                              .read_matrix = read_matrix,
-                              .suffixes = {".mtx"},
-                              .writes_columns = true,
-                              .write_header = write_header,
-                              .write_text = write_text};
+const format market_format = {
+    "Matrix Market",      .open = open_market,    .index = index_market,        .read_matrix = read_matrix,
+    .suffixes = {".mtx"}, .writes_columns = true, .write_header = write_header, .write_text = write_text};

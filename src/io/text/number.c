@@ -97,7 +97,7 @@ static bool parse_plain(const char *first, const char *end, bool negative, char 
     after = at - first - before - 1;
   }
   if (before + after == 0 || (result->mark == ',' && (after == 0 || before == 0))) return false;
-  if (at < end && !parse_exponent(at, end, result->mark == '.' && after > 2, &exponent)) return false;
+  if (at < end && !parse_exponent(at, end, result->mark == '.', &exponent)) return false;
   result->ambiguous = at == end && after == 3 && before >= 1 && before <= 3 && *first != '0';
   if (result->ambiguous && decimal && decimal != result->mark)
     result->mark = decimal;

@@ -1,6 +1,6 @@
 /* Numbers in data files: read exactly and written shortly, in any locale. */
-#ifndef IO_NUMBER_H
-#define IO_NUMBER_H
+#ifndef IO_TEXT_NUMBER_H
+#define IO_TEXT_NUMBER_H
 
 #include "base/dtype.h"
 

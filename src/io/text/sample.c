@@ -2,28 +2,17 @@
 #include "io/text/sample.h"
 
 #include <string.h>
-#include <strings.h>
 
 enum { SAMPLE_BYTES = 1 << 17, SAMPLE_LEAST_ROWS = 6 };
 
 /* Of those that serve equally well, the first is taken. */
 static const char separators[] = {'\t', ';', '|', ',', SEPARATOR_BLANKS};
 
-cell_kind cell_classify(const cell *cell, number *value) {
-  static const char *const missing[] = {"NA", "N/A", "#N/A", "<NA>", "null", "None", "?", "-", "--", "."};
-  size_t length = (size_t)(cell->end - cell->begin);
-  if (length == 0) return CELL_EMPTY;
-  if (number_parse(cell->begin, cell->end, 0, value)) return CELL_NUMBER;
-  for (int i = 0; i < COUNT(missing); i++)
-    if (length == strlen(missing[i]) && strncasecmp(cell->begin, missing[i], length) == 0) return CELL_MISSING;
-  return *cell->begin == '#' && (cell->end[-1] == '!' || cell->end[-1] == '?') ? CELL_MISSING : CELL_WORD;
-}
-
-line_shape line_measure(const text_line *line, char separator) {
+line_shape cells_measure(cell_cursor cursor) {
   line_shape shape = {0};
   cell c;
   number value;
-  for (cell_cursor cursor = cells_of(line, separator); cells_next(&cursor, &c);) {
+  while (cells_next(&cursor, &c)) {
     cell_kind kind = cell_classify(&c, &value);
     shape.kinds[kind]++;
     shape.cells++;
@@ -51,16 +40,20 @@ static shale_status keep_line(pool *pool, const char *begin, const text_line *li
   return SHALE_OK;
 }
 
-static shale_status copy_rows(table_sample *sample, pool *pool, line_reader *lines) {
+static shale_status copy_rows(table_sample *sample, pool *pool, table *table, int64_t marks_from) {
+  line_reader *lines = &table->lines;
   for (int64_t bytes = 0; sample->count < (bytes < SAMPLE_BYTES ? SAMPLE_ROWS : SAMPLE_LEAST_ROWS);) {
     text_line line;
     TRY(lines_next(lines, &line));
     if (!line.begin) break;
-    if (sample->count == 0 && line_comment(&line)) {
+    const char *comment = line_comment(&line);
+    if (!role_is_row(line_judge(&table->form, &line)) || (comment && line.offset < marks_from)) {
+      sample->has_marks |= line_mark_adjoins(&line, '\t');
+      if (sample->count > 0 || !comment) continue;
       pool_drop(pool, (void *)sample->comment.begin);
-      TRY(keep_line(pool, line_comment(&line), &line, &sample->comment));
+      TRY(keep_line(pool, comment, &line, &sample->comment));
+      continue;
     }
-    if (!line_is_row(&line, lines->separator)) continue;
     sample->after[sample->count] = (table_mark){lines->offset, lines->number};
     TRY(keep_line(pool, line.begin, &line, &sample->rows[sample->count++]));
     bytes += line.end - line.begin;
@@ -80,7 +73,7 @@ static trial try_separator(table_sample *sample, char separator) {
   trial result = {sample->separator = separator};
   const line_shape *shapes = sample->shapes;
   for (int i = 0; i < sample->count; i++) {
-    sample->shapes[i] = line_measure(&sample->rows[i], separator);
+    sample->shapes[i] = cells_measure(sample_cells(sample, i));
     result.digits += shapes[i].digits;
     if (i >= sample_later(sample)) result.words += shapes[i].kinds[CELL_WORD];
   }
@@ -116,12 +109,48 @@ static char choose_separator(table_sample *sample, char decimal) {
   return best.separator;
 }
 
-shale_status sample_take(table_sample *sample, pool *pool, table *table) {
+/* Whether each parenthesis opens several values, as in "0.1 (1.5 0.25 0.5)"; "(1.5)" may be negative, and "1.5(3)" has
+ * an error bar. */
+static bool has_vectors(const text_line *line) {
+  bool found = false;
+  for (const char *at = line->begin; (at = memchr(at, '(', (size_t)(line->end - at))); found = true) {
+    if (at > line->begin && !is_blank(at[-1], SEPARATOR_VECTORS)) return false;
+    at = skip_blanks(at, line->end, SEPARATOR_VECTORS);
+    while (at < line->end && !is_blank(*at, SEPARATOR_VECTORS)) at++;
+    const char *next = skip_blanks(at, line->end, SEPARATOR_BLANKS);
+    if (next == line->end || *next == ')') return false;
+  }
+  return found;
+}
+
+/* Under a header that gives a vector one name, it stays one cell. */
+static bool holds_vectors(table_sample *sample) {
+  if (sample->count == 0 || !has_vectors(&sample->rows[sample_later(sample)])) return false;
+  if (try_separator(sample, SEPARATOR_VECTORS).words > 0) return false;
+  for (int i = 0; i < sample->count; i++)
+    if (sample->shapes[i].kinds[CELL_WORD] > 0 && sample->shapes[i].cells != sample->width) return false;
+  return true;
+}
+
+/* Between blanks, "#word" starts a comment, unless such words make the rows as wide as the widest. */
+static void admit_marked_words(table_sample *sample) {
+  int64_t widest = 0;
+  for (int i = 0; i < sample->count; i++) widest = MAX(widest, sample->shapes[i].cells);
+  for (int i = sample_later(sample); i < sample->count; i++)
+    if (cells_measure(cells_of_row(&sample->rows[i], sample->separator, widest)).cells != widest) return;
+  sample->due = widest;
+  try_separator(sample, sample->separator);
+}
+
+shale_status sample_take(table_sample *sample, pool *pool, table *table, int64_t marks_from) {
   const source_options *given = &table->source->options;
-  table->lines.separator = given->separator;
-  TRY(copy_rows(sample, pool, &table->lines));
-  if (!given->separator) table->lines.separator = choose_separator(sample, given->decimal);
-  try_separator(sample, table->lines.separator);
+  char separator = table->lines.separator = given->separator;
+  sample->due = 1;
+  TRY(copy_rows(sample, pool, table, marks_from));
+  if ((!separator || separator == SEPARATOR_BLANKS) && holds_vectors(sample)) separator = SEPARATOR_VECTORS;
+  if (!separator) separator = choose_separator(sample, given->decimal);
+  try_separator(sample, table->lines.separator = separator);
+  if (separator == SEPARATOR_BLANKS) admit_marked_words(sample);
   return SHALE_OK;
 }
 
@@ -130,8 +159,7 @@ static bool suggests_thousands(const table_sample *sample, int first) {
   cell c, below;
   number a, b;
   for (int i = first; i + 1 < sample->count; i++) {
-    cell_cursor upper = cells_of(&sample->rows[i], sample->separator);
-    cell_cursor lower = cells_of(&sample->rows[i + 1], sample->separator);
+    cell_cursor upper = sample_cells(sample, i), lower = sample_cells(sample, i + 1);
     while (cells_next(&upper, &c) && cells_next(&lower, &below))
       if (cell_classify(&c, &a) == CELL_NUMBER && cell_classify(&below, &b) == CELL_NUMBER &&
           a.ambiguous != b.ambiguous)
@@ -147,7 +175,7 @@ char sample_decimal(const table_sample *sample, int first) {
   cell c;
   number value;
   for (int i = first; i < sample->count; i++)
-    for (cell_cursor cursor = cells_of(&sample->rows[i], sample->separator); cells_next(&cursor, &c);) {
+    for (cell_cursor cursor = sample_cells(sample, i); cells_next(&cursor, &c);) {
       if (cell_classify(&c, &value) != CELL_NUMBER) continue;
       points += !value.ambiguous && value.mark == '.';
       commas += !value.ambiguous && value.mark == ',';

@@ -2,7 +2,7 @@
 #include "io/text/table.h"
 
 #include "io/element.h"
-#include "io/text/sample.h"
+#include "io/text/tecplot.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -22,32 +22,104 @@ shale_status table_create(source *source, table **result) {
   return *result ? lines_open(&(*result)->lines, source->pool, source->input) : SHALE_ERROR_MEMORY;
 }
 
+static shale_status detect_columns(table *self, marked_rows marked) {
+  source *source = self->source;
+  TRY(table_detect(self, marked));
+  source->columns = self->form.width - self->lead;
+  self->cells = POOL_NEW(source->pool, cell, self->form.width);
+  return self->cells ? SHALE_OK : SHALE_ERROR_MEMORY;
+}
+
 static shale_status open_table(source *source) {
   table *self = NULL;
   TRY(table_create(source, &self));
-  TRY(table_detect(self));
   source->table = true;
-  source->columns = self->width - self->lead;
-  self->cells = POOL_NEW(source->pool, cell, self->width);
-  char separator = self->lines.separator, shown[] = {'\'', separator, '\'', 0};
-  source->detail = pool_format(source->pool, "separator %s, decimal %s, first row after line %" PRId64 "%s",
-                               separator == '\t'               ? "tab"
-                               : separator == SEPARATOR_BLANKS ? "space"
-                               : separator == SEPARATOR_NONE   ? "none"
-                                                               : shown,
-                               self->decimal == ',' ? "comma" : "point", self->start.line - 1,
-                               source->has_index ? ", an index column left out" : "");
-  return self->cells && source->detail ? SHALE_OK : SHALE_ERROR_MEMORY;
+  TRY(table_read_preamble(self));
+  return detect_columns(self, MARKED_WITHOUT_BLANK);
+}
+
+/* The first of a column of words is a row after all, if the count of rows is one short without it. */
+static shale_status count_rows(table *self, bool *overruled) {
+  TRY(table_index(self));
+  *overruled = self->guess.line > 0 && self->rows + 1 == self->source->options.expected_rows;
+  if (!*overruled) return SHALE_OK;
+  self->start = self->guess;
+  self->lines_above = self->guess.line - 1;
+  self->source->names = NULL;
+  return table_index(self);
+}
+
+/* Where any word makes a row, only the expected count tells "#word" from a comment. If no reading meets it, the usual
+ * one is left for the caller to refuse. */
+static shale_status meet_expected_rows(table *self, bool *overruled) {
+  static const marked_rows readings[] = {MARKED_NONE, MARKED_ALL, MARKED_WITHOUT_BLANK};
+  source *source = self->source;
+  if (!source->options.expected_rows || self->form.numeric) return SHALE_OK;
+  for (int i = 0; i < COUNT(readings) && self->rows != source->options.expected_rows; i++) {
+    shale_status status = detect_columns(self, readings[i]);
+    TRY(comm_agree(&source->context->comm, status == SHALE_OK ? source_index_names(source) : status));
+    TRY(count_rows(self, overruled));
+  }
+  return SHALE_OK;
+}
+
+static phrase others_phrase(const line_tally *tally) {
+  phrase result = {""};
+  if (tally->count > 1) snprintf(result.text, sizeof result.text, " (as do %" PRId64 " more)", tally->count - 1);
+  return result;
+}
+
+static void tell_of_lines(const table *self) {
+  const source *source = self->source;
+  const line_tally *marked = &self->tallies[LINE_MARKED_ROW], *comments = &self->tallies[LINE_COMMENT_ROW];
+  const line_tally *empty = &self->tallies[LINE_EMPTY_ROW], *totals = &self->tallies[LINE_TOTAL_ROW];
+  if (marked->count > 0)
+    SOURCE_WARN(source,
+                "%s:%" PRId64 ": this line starts like a comment%s, but is a whole row and is read as one; quote its "
+                "first cell if that is right, and delete it if not",
+                source->name, marked->line, others_phrase(marked).text);
+  if (comments->count > 0)
+    SOURCE_WARN(source,
+                "%s:%" PRId64 ": this line looks like a row%s, but is passed over as a comment; if it is data, quote "
+                "its first cell or remove the mark",
+                source->name, comments->line, others_phrase(comments).text);
+  if (empty->count > 0 && empty->row < self->rows)
+    SOURCE_WARN(source, "%s:%" PRId64 ": an empty row is passed over; if its values are missing, later rows move up",
+                source->name, empty->line);
+  if (totals->count > 0 && totals->row + totals->count == self->rows && totals->row > 1)
+    SOURCE_WARN(source, "%s:%" PRId64 ": this line is read as a row; if it sums up those above, delete it",
+                source->name, totals->line);
+}
+
+static shale_status describe_dialect(const table *self) {
+  source *source = self->source;
+  const char separator = self->lines.separator, quoted[] = {'\'', separator, '\'', 0}, *shown = quoted;
+  if (separator == '\t') shown = "tab";
+  if (separator == SEPARATOR_BLANKS) shown = "space";
+  if (separator == SEPARATOR_VECTORS) shown = "space, with vectors in parentheses";
+  if (separator == SEPARATOR_NONE) shown = "none";
+  source->detail =
+      pool_format(source->pool, "%sseparator %s, decimal %s, first row after line %" PRId64 "%s",
+                  self->tecplot ? "one Tecplot zone, " : "", shown, self->decimal == ',' ? "comma" : "point",
+                  self->lines_above, source->has_index ? ", an index column left out" : "");
+  shale_status status = source->detail ? SHALE_OK : SHALE_ERROR_MEMORY;
+  return source->context ? comm_agree(&source->context->comm, status) : status;
 }
 
 static shale_status index_table(source *source) {
   table *self = source->state;
-  TRY(table_index(self));
-  if (self->guess.line > 0 && self->rows + 1 == source->options.expected_rows) {
-    self->start = self->guess;
-    source->names = NULL;
-    TRY(table_index(self));
-  }
+  bool overruled = false;
+  TRY(count_rows(self, &overruled));
+  TRY(meet_expected_rows(self, &overruled));
+  if (self->tecplot) TRY(tecplot_check_rows(self));
+  if (overruled)
+    SOURCE_WARN(source,
+                "%s:%" PRId64 ": this line looks like a header, but is read as a row since %" PRId64
+                " are expected; give 'header: false' if that is right, and add the missing row if not",
+                source->name, self->guess.line, self->rows);
+  /* The expected count leaves no doubt about the lines, unless the header was a guess too. */
+  if (self->rows != source->options.expected_rows || self->guess.line > 0 || self->rows == 0) tell_of_lines(self);
+  TRY(describe_dialect(self));
   return source_set_shape(source, 2, (int64_t[]){self->rows, source->columns});
 }
 
@@ -71,6 +143,8 @@ static shale_status refuse_empty(const table *self, int64_t column) {
 static shale_status refuse_word(const table *self, int64_t column) {
   if (!self->source->table) return table_refuse(self, column, "is not a number");
   number unused;
+  if (cell_is_repeat(&self->cells[self->lead + column]))
+    return table_refuse(self, column, "is not a number; " REPEAT_ADVICE);
   if (cell_classify(&self->cells[self->lead + column], &unused) == CELL_MISSING)
     return table_refuse(self, column, "is not a number; fill in the missing value, or remove its row");
   if (self->row > 1) return table_refuse(self, column, "is not a number; correct it, or leave out the column");
@@ -106,6 +180,11 @@ shale_status table_word(table *table, int64_t column, const char **word) {
   return *room ? SHALE_OK : refuse_empty(table, column);
 }
 
+shale_status table_store(const table *table, int64_t column, const number *value, const tile *tile, void *to) {
+  if (number_store(value, tile->dtype, tile->chosen.finite, to)) return SHALE_OK;
+  return table_refuse(table, column, element_complaint(tile->dtype));
+}
+
 static shale_status read_cell(table *self, const tile *t, int64_t column, void *to) {
   number value = {.whole = true};
   if (t->chosen.words) {
@@ -114,8 +193,7 @@ static shale_status read_cell(table *self, const tile *t, int64_t column, void *
   } else {
     TRY(table_number(self, column, &value));
   }
-  return number_store(&value, t->dtype, t->chosen.finite, to) ? SHALE_OK
-                                                              : table_refuse(self, column, element_complaint(t->dtype));
+  return table_store(self, column, &value, t, to);
 }
 
 static shale_status read_table(source *source, const tile *t) {
