@@ -61,7 +61,12 @@ def graph_job(edges, model=GCN, **keys):
     np.save("x.npy", features)
     np.save("y.npy", labels)
     np.save("w.npy", WEIGHTS)
-    data = {"edges": edges, "features": "x.npy", "targets": "y.npy", "split": write_table("s.txt", None, ["train"] * NODES)}
+    data = {
+        "edges": edges,
+        "features": "x.npy",
+        "targets": "y.npy",
+        "split": write_table("s.txt", None, ["train"] * NODES),
+    }
     return write_job(data=data | keys, model=model, batch=None)
 
 
@@ -119,7 +124,9 @@ def test_further_columns_are_edge_features(shale):
 def test_an_edge_without_a_weight_has_one(shale):
     Path("some.txt").write_text("0 1 {}\n" * 400 + "2 3 {'weight': 2.5}\n")
     Path("all.txt").write_text("0 1 1\n" * 400 + "2 3 2.5\n")
-    assert train(shale, graph_job("some.txt", EDGE_NETWORK), ranks=2) == alike(train(shale, graph_job("all.txt", EDGE_NETWORK)))
+    assert train(shale, graph_job("some.txt", EDGE_NETWORK), ranks=2) == alike(
+        train(shale, graph_job("all.txt", EDGE_NETWORK))
+    )
 
 
 def test_values_that_cannot_serve_are_passed_over(shale):
@@ -127,7 +134,10 @@ def test_values_that_cannot_serve_are_passed_over(shale):
     expected = train(shale, graph_job(plain(), undirected=True))
     assert train(shale, graph_job(weighted, undirected=True), "`undirected` adds and merges") == expected
     expected = train(shale, graph_job(plain(), EDGE_NETWORK, edge_features="w.npy"))
-    assert train(shale, graph_job(edge_list("", "{s} {t} 7"), EDGE_NETWORK, edge_features="w.npy"), "given too") == expected
+    assert (
+        train(shale, graph_job(edge_list("", "{s} {t} 7"), EDGE_NETWORK, edge_features="w.npy"), "given too")
+        == expected
+    )
 
     train(shale, graph_job(plain()))
     model, outputs = Path("run/model.safetensors").read_bytes(), predict(shale, "x.npy", "--edges", "plain.txt")
@@ -147,9 +157,17 @@ def test_other_ways_to_write_a_graph_are_not_misread(shale):
     train(shale, graph_job(numbered), "the first column counts the rows")
 
 
+def test_a_list_of_only_comments_has_no_edges(shale):
+    Path("none.txt").write_text("#source target\n")
+    Path("blank.txt").write_text("# no edges\n")
+    assert train(shale, graph_job("none.txt")) == train(shale, graph_job("blank.txt"))
+
+
 def table_job(labels, ids=None, **keys):
     features, _ = samples(len(labels), 2, 2)
-    table = write_table("t.csv", ["id", "é", "b", "y"], ids or [f"r{i}" for i in range(len(labels))], *features.T, labels)
+    table = write_table(
+        "t.csv", ["id", "é", "b", "y"], ids or [f"r{i}" for i in range(len(labels))], *features.T, labels
+    )
     return write_job(data={"train": {"table": table, "target": "y", "id": "id"}} | keys)
 
 

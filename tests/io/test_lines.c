@@ -1,6 +1,7 @@
 /* Which lines are rows, titles, headers or comments; and the tables of other tools. */
 #include "files.h"
 
+#include <shale/graph.h>
 #include <stdio.h>
 
 /* A table, the values that it holds, and words of the warning that it gets, or NULL. */
@@ -40,12 +41,7 @@ TEST(a_whole_row_is_one_whatever_it_starts_with) {
       {"id x y\n#1 1 2\n#2 3 4\n", "columns: y", 2, 1, {2, 4}, "t.txt:2: this line starts like"},
       {"#1,1,2\nb,3,4\nc,5,6\n", "columns: 1", 3, 1, {1, 3, 5}, "t.txt:1: this line starts like"},
       {"#f00,1\n#0f0,2\n", "columns: 1", 2, 1, {1, 2}, "t.txt:1: this line starts like"},
-      {"id,x,note\na,1,b\n#2,2,\"two\nlines\"\nc,3,d\n",
-       "columns: x",
-       3,
-       1,
-       {1, 2, 3},
-       "t.txt:3: this line starts like"},
+      {"id,x\n1,1\n#2,2\nc,3\n4,4\n5,5\n", "columns: x", 5, 1, {1, 2, 3, 4, 5}, "t.txt:3: this line starts like"},
       {"id,x\n\"#1\",1\n@b,2\n", "columns: x", 2, 1, {1, 2}},
       {"x y kind\n1 2 #a\n3 4 #b\n5 6 #a\n", "columns: y", 3, 1, {2, 4, 6}},
       {"1 2 #first\n3 4 #second\n", NULL, 2, 2, {1, 2, 3, 4}},
@@ -86,6 +82,7 @@ TEST(doubtful_titles_headers_and_footers_are_told_of) {
       {"450nm,500nm\n1,2\n", "header: true", 1, 2, {1, 2}},
       {"land,2020,2021\na,5,6\nb,7,8\n", "columns: 1", 3, 1, {2020, 5, 7}, "t.txt:1: this line is read as a row"},
       {"400,410,420\n.5,.5,.5\n.1,.2,.3\n", "columns: 0", 3, 1, {400, 0.5, 0.1}, "rise evenly"},
+      {"x y\n1 5 6\n2 7 8\n", NULL, 2, 3, {1, 5, 6, 2, 7, 8}, "t.txt:1: this line is taken for a title"},
       {"1,2,3\n4,5,6\n7,8,9\n", "columns: 0", 3, 1, {1, 4, 7}},
   };
   check_readings(context, cases, COUNT(cases));
@@ -135,6 +132,8 @@ TEST(what_is_no_table_is_refused) {
       {" 3*0.0\n 1. 2. 3.\n 4. 5. 6.\n",
        "t.txt:1: the line has 1 value; expected 3 as on the others; for a repeat count"},
       {" 2*0.0 2*1.5\n 1. 2.\n", "t.txt:1: column 1: '2*0.0' is not a number; for a repeat count"},
+      {"#no edges\n#at all\n", "no rows"},
+      {"%%MatrixMarket,matrix,array\n1,2,3\n", "expected the banner"},
       {"-nan(ind),1.#INF\n1,2\n", "t.txt:1: column 1: '-nan(ind)'"},
   };
   for (int i = 0; i < COUNT(cases); i++)
@@ -184,6 +183,18 @@ TEST(options_without_effect_are_told_of) {
   check_reads(context, test_path("t.csv"), "separator: tab, header: false", 1, 1, entries_of(&pool, values));
   CHECK_QUIET();
   pool_release(&pool);
+}
+
+TEST(a_graph_on_its_own_has_no_use_for_weights) {
+  shale_graph *graph = NULL;
+  CHECK_OK(shale_graph_read(context, save_anew(context, "0 1 2.5\n1 2 0.5\n"), 3, NULL, &graph));
+  CHECK(shale_graph_edges(graph) == 2);
+  CHECK_WARNED("passed over, since a graph holds only edges");
+  shale_graph_destroy(graph);
+  const char *ones = save_text(context, "t.mtx", "%%MatrixMarket matrix coordinate real general\n3 3 1\n1 2 1.0\n");
+  CHECK_OK(shale_graph_read(context, ones, 3, NULL, &graph));
+  CHECK_QUIET();
+  shale_graph_destroy(graph);
 }
 
 TEST(the_expected_count_settles_a_column_of_words) {

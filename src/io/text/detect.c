@@ -284,24 +284,28 @@ static shale_status take_sample(detection *d, pool *scratch, table *table, marke
                            .named = d->named,
                            .marked = marked,
                            .zoned = table->tecplot};
-  table->lines.marks_begin_rows = d->named && marked != MARKED_NONE && s->width > 1;
   return SHALE_OK;
 }
 
 /* Whether "#2,5,6" is a row depends on what the others look like, so those are sampled first. If they are only a
  * header, the second sample may take in comments, and it needs a third to leave them out. */
 static shale_status settle_sample(detection *d, pool *scratch, table *table, marked_rows marked) {
-  table->form = (row_form){.separator = table->source->options.separator};
-  table->lines.marks_begin_rows = false;
+  const source_options *given = &table->source->options;
+  const row_form unmarked = {.separator = given->separator};
+  table->form = unmarked;
   TRY(take_sample(d, scratch, table, marked, 0));
   if (!d->named || marked == MARKED_NONE || (marked == MARKED_WITHOUT_BLANK && !d->sample.has_marks)) return SHALE_OK;
+
+  const bool all_marked = d->sample.count == 0;
+  if (all_marked) table->form = (row_form){.separator = SEPARATOR_NONE, .width = 1, .named = true, .marked = marked};
   for (int again = 0; again < 2; again++) {
     const int64_t marks_from = d->header >= 0 && !d->guessed ? d->sample.rows[d->header].offset : 0;
-    if (d->sample.count == 0)
-      table->form = (row_form){.separator = SEPARATOR_NONE, .width = 1, .named = true, .marked = marked};
     TRY(take_sample(d, scratch, table, marked, marks_from));
   }
-  return SHALE_OK;
+  if (!all_marked || d->numeric_count > 0 || given->expected_rows > 0) return SHALE_OK;
+  /* Nothing shows that the file is more than comments. */
+  table->form = unmarked;
+  return take_sample(d, scratch, table, marked, 0);
 }
 
 /* Without a header, the comments above the first row are judged as those below it are. */

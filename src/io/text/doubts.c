@@ -90,6 +90,29 @@ static void doubt_first_row(const detection *d) {
               source->name, d->sample.rows[d->first].number);
 }
 
+static bool first_column_counts_rows(const detection *d) {
+  int64_t first = 0;
+  for (int row = d->first; row < d->sample.count; row++) {
+    const cell c = cell_at(d, row, 0);
+    number value;
+    if (cell_classify(&c, &value) != CELL_NUMBER || !value.whole || value.mark) return false;
+    if (row == d->first) first = value.integer;
+    if (first < 0 || first > 1 || value.integer != first + row - d->first) return false;
+  }
+  return true;
+}
+
+/* R without quotes, and pandas when it prints, give the row numbers no name; which is just how a title looks. */
+static void doubt_row_numbers(const detection *d) {
+  const source *source = d->table->source;
+  if (d->first == 0 || d->sample.shapes[d->first - 1].filled + 1 != d->sample.width || !first_column_counts_rows(d))
+    return;
+  SOURCE_WARN(source,
+              "%s:%" PRId64 ": this line is taken for a title, and the row numbers below for a column of values; "
+              "give that column a name and leave it out, or give 'skip: %" PRId64 "'",
+              source->name, d->sample.rows[d->first - 1].number, d->sample.rows[d->first - 1].number);
+}
+
 /* In a file of one column with decimal commas, nothing but its name shows that. */
 static void doubt_separator(const detection *d) {
   const source *source = d->table->source;
@@ -104,8 +127,10 @@ void detection_tell_doubts(const detection *d) {
   doubt_separator(d);
   doubt_titles(d);
   if (d->table->source->options.header != HEADER_DETECT || d->table->tecplot) return;
-  if (d->header >= 0)
+  if (d->header >= 0) {
     doubt_header(d);
-  else
+  } else {
     doubt_first_row(d);
+    doubt_row_numbers(d);
+  }
 }

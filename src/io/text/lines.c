@@ -121,16 +121,12 @@ static shale_status span_lines(line_reader *self, text_line *line, bool *last, i
                 self->number);
 }
 
-static bool may_be_row(const line_reader *self, const text_line *line) {
-  return !line_comment(line) || (self->marks_begin_rows && line_mark_adjoins(line, self->separator));
-}
-
 shale_status lines_next(line_reader *reader, text_line *line) {
   bool last = false;
   int64_t breaks = 0;
   TRY(reach(reader, 0, line, &last));
   if (reader->has_quotes && line->begin && memchr(line->begin, '"', (size_t)(line->end - line->begin)) &&
-      may_be_row(reader, line) && leaves_quote_open(line->begin, line->end, reader->separator))
+      !line_comment(line) && leaves_quote_open(line->begin, line->end, reader->separator))
     TRY(span_lines(reader, line, &last, &breaks));
   pass_line(reader, line, last, breaks);
   return SHALE_OK;

@@ -40,7 +40,6 @@ typedef struct {
   input *input;
   pool *pool;
   char newline, separator;
-  bool marks_begin_rows;  /* so a line such as #2,"a may open a quote, as no comment does */
   int64_t offset, number; /* of the next line */
   bool spanned;           /* some line went past a line break */
 

@@ -22,10 +22,13 @@ static bool is_banner(const text_line *line) {
   const char *text = line_comment(line);
   if (!text) return false;
   while (text < line->end && *text == '%') text++;
+  static const char name[] = "MatrixMarket";
+  const size_t length = strlen(name);
+  if (text[-1] == '%' && (size_t)(line->end - text) >= length && strncasecmp(text, name, length) == 0) return true;
   cell_cursor cursor = cells_of(&(text_line){.begin = text, .end = line->end}, SEPARATOR_BLANKS);
-  cell word;
-  if (!cells_next(&cursor, &word) || !cell_is(&word, "MatrixMarket")) return false;
-  return word.begin[-1] == '%' || (cells_next(&cursor, &word) && cell_is(&word, "matrix"));
+  cell first, second;
+  return cells_next(&cursor, &first) && cell_is(&first, name) && cells_next(&cursor, &second) &&
+         cell_is(&second, "matrix");
 }
 
 /* Goes past blank lines and comments, to the banner or to the first line that is neither. */
