@@ -87,9 +87,10 @@ TEST(formulas_get_an_apostrophe) {
   pool_release(&pool);
 }
 
-/* A search through all names for each would take these tests many minutes. */
+/* A search through all names for each would take these tests many minutes. What is local is tried on one rank only. */
 TEST(many_columns_are_found_in_reverse) {
   enum { COLUMNS = 400000 };
+  if (context->comm.ranks > 1) return;
   pool pool = {0};
   buffer text = {&pool};
   for (int j = 0; j < COLUMNS; j++) buffer_print(&text, "Column%d%c", j, j + 1 < COLUMNS ? ',' : '\n');
@@ -134,6 +135,7 @@ static shale_status parse(pool *pool, const char *text, option **root) {
 
 TEST(many_anchors_are_found) {
   enum { ANCHORS = 90000 };
+  if (context->comm.ranks > 1) return;
   pool pool = {0};
   buffer text = {&pool};
   for (int i = 0; i < ANCHORS; i++) buffer_print(&text, "- &anchor%d %d\n", i, i);
