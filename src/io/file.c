@@ -49,16 +49,39 @@ static void discard(void *owner, void *resource) {
   if (!self->committed && self->temporary[0]) unlink(self->temporary);
 }
 
+/* Only rank 0 looks the target up: another node would remember that it is missing. */
 static shale_status output_create(pool *pool, comm *comm, const char *path, output **result) {
   char resolved[PATH_MAX];
-  output made = {comm, pool_format(pool, "%s", path),
-                 pool_format(pool, "%s", realpath(path, resolved) ? resolved : path), POOL_NEW(pool, char, PATH_MAX),
-                 -1};
+  output made = {.comm = comm,
+                 .name = pool_format(pool, "%s", path),
+                 .target = pool_format(pool, "%s", comm->rank == 0 && realpath(path, resolved) ? resolved : path),
+                 .temporary = POOL_NEW(pool, char, PATH_MAX),
+                 .descriptor = -1};
   *result = made.name && made.target && made.temporary ? pool_copy(pool, &made, 1, sizeof made) : NULL;
   return *result && pool_defer(pool, discard, NULL, *result) ? SHALE_OK : SHALE_ERROR_MEMORY;
 }
 
-static shale_status create_temporary(output *self) {
+static bool spans_nodes(const comm *comm) { return comm->node_ranks < comm->ranks; }
+
+/* Linux's NFS client extends a write to its whole page, over bytes that another node may have written, unless the file
+ * is open with O_DSYNC. Ranks of one node share their pages. */
+static int shared_flags(const comm *comm) { return spans_nodes(comm) ? O_DSYNC : 0; }
+
+/* An NFS client trusts what it remembers of a folder, missing names included, until the folder is opened. */
+static void refresh_folder(const char *path) {
+  int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (folder >= 0) close(folder);
+}
+
+static void refresh_folders_above(const char *path) {
+  char folder[PATH_MAX];
+  for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+    snprintf(folder, sizeof folder, "%.*s", (int)(slash + 1 - path), path);
+    refresh_folder(folder);
+  }
+}
+
+static shale_status create_temporary(output *self, int flags) {
   struct stat old;
   bool replacing = stat(self->target, &old) == 0;
   split_path parts = split(self->target);
@@ -71,7 +94,8 @@ static shale_status create_temporary(output *self) {
     int length = snprintf(self->temporary, PATH_MAX, "%s" TEMPORARY_START "%x-%lx", parts.folder, parts.name,
                           (unsigned)getpid(), (unsigned long)now.tv_nsec + (unsigned long)try);
     errno = ENAMETOOLONG;
-    if (length < PATH_MAX) self->descriptor = open(self->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (length < PATH_MAX)
+      self->descriptor = open(self->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC | flags, 0666);
   }
   if (self->descriptor < 0) {
     self->temporary[0] = '\0';
@@ -83,19 +107,25 @@ static shale_status create_temporary(output *self) {
 }
 
 static shale_status join_temporary(output *self) {
-  self->descriptor = open(self->temporary, O_WRONLY | O_CLOEXEC);
+  const int flags = O_WRONLY | O_CLOEXEC | shared_flags(self->comm);
+  self->descriptor = open(self->temporary, flags);
+  if (self->descriptor < 0 && (errno == ENOENT || errno == ESTALE)) {
+    refresh_folder(".");
+    refresh_folders_above(self->temporary);
+    self->descriptor = open(self->temporary, flags);
+  }
   if (self->descriptor >= 0) return SHALE_OK;
   return REFUSE("%s: rank %d cannot write there: %s; all ranks must share the folder", self->name, self->comm->rank,
                 strerror(errno));
 }
 
-static shale_status open_on_root(pool *pool, comm *comm, const char *path, output **result) {
+static shale_status open_on_root(pool *pool, comm *comm, const char *path, int flags, output **result) {
   shale_status status = output_create(pool, comm, path, result);
-  return comm_agree(comm, status == SHALE_OK && comm->rank == 0 ? create_temporary(*result) : status);
+  return comm_agree(comm, status == SHALE_OK && comm->rank == 0 ? create_temporary(*result, flags) : status);
 }
 
 shale_status output_open(pool *pool, comm *comm, const char *path, output **result) {
-  TRY(open_on_root(pool, comm, path, result));
+  TRY(open_on_root(pool, comm, path, shared_flags(comm), result));
   comm_broadcast(comm, 0, (*result)->temporary, PATH_MAX);
   return comm_agree(comm, comm->rank == 0 ? SHALE_OK : join_temporary(*result));
 }
@@ -115,6 +145,8 @@ static shale_status flush(output *self) {
   int descriptor = self->descriptor;
   if (descriptor < 0) return SHALE_OK;
   if (fsync(descriptor) != 0 && errno != EINVAL && errno != ENOTSUP) return cannot_write(self, SHALE_ERROR_SYSTEM);
+  /* This node's copy of a page may lack what other nodes wrote to it, and must not serve a later read. */
+  if (spans_nodes(self->comm)) posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
   self->descriptor = -1;
   return close(descriptor) == 0 || errno == EINTR ? SHALE_OK : cannot_write(self, SHALE_ERROR_SYSTEM);
 }
@@ -130,17 +162,27 @@ static shale_status publish(output *self, const char *previous) {
   return SHALE_OK;
 }
 
+/* Otherwise another node could go on finding no file under the name, or the one that was replaced. */
+static shale_status show_to_all_nodes(const output *self) {
+  char resolved[PATH_MAX];
+  if (self->comm->rank != 0 && self->comm->node_rank == 0) {
+    refresh_folder(split(self->name).folder);
+    if (realpath(self->name, resolved)) refresh_folder(split(resolved).folder); /* if the name is a link */
+  }
+  return comm_agree(self->comm, SHALE_OK); /* so that the node's other ranks wait */
+}
+
 shale_status output_commit(output *output, const char *previous) {
   TRY(comm_agree(output->comm, flush(output)));
   TRY(comm_agree(output->comm, output->comm->rank == 0 ? publish(output, previous) : SHALE_OK));
   output->committed = true;
-  return SHALE_OK;
+  return spans_nodes(output->comm) ? show_to_all_nodes(output) : SHALE_OK;
 }
 
 shale_status file_write(comm *comm, const char *path, const void *data, int64_t bytes) {
   pool pool = {0};
   output *file = NULL;
-  shale_status status = open_on_root(&pool, comm, path, &file);
+  shale_status status = open_on_root(&pool, comm, path, 0, &file);
   if (status == SHALE_OK) {
     if (comm->rank == 0) output_write(file, 0, data, bytes);
     status = output_commit(file, NULL);

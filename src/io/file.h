@@ -7,7 +7,7 @@
 /* A temporary file beside its target, open on every rank. Releasing the pool removes it, unless it was committed. */
 typedef struct {
   comm *comm;
-  const char *name, *target; /* as typed; with links followed */
+  const char *name, *target; /* as typed; on rank 0, with links followed */
   char *temporary;
   int descriptor;
   bool committed;
@@ -21,7 +21,7 @@ shale_status output_open(pool *pool, comm *comm, const char *path, output **resu
 void output_write(output *output, int64_t offset, const void *data, int64_t bytes);
 
 /* Syncs, agrees, and renames. If `previous` is not NULL, a file already at the target gets that path first.
- * Collective. */
+ * On return, every node sees the new file. Collective. */
 shale_status output_commit(output *output, const char *previous);
 
 /* All of that for a small file, whose content only rank 0 needs to have. Collective. */

@@ -5,7 +5,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <mntent.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -56,17 +59,59 @@ static shale_status make_folders(pool *pool, folder *self) {
   return SHALE_OK;
 }
 
+typedef enum { LOCK_HELD, LOCK_TAKEN_BY_ANOTHER, LOCK_UNSUPPORTED } lock_result;
+
+/* The lock belongs to the open file and not to the process, so two jobs of one process exclude each other. */
+static lock_result lock_across_nodes(int file) {
+  if (fcntl(file, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET}) == 0) return LOCK_HELD;
+  return errno == EAGAIN || errno == EACCES ? LOCK_TAKEN_BY_ANOTHER : LOCK_UNSUPPORTED;
+}
+
+/* flock reaches only this node on GPFS, but it is the one lock that jobs of Shale 0.1 take and see. */
+static lock_result lock_file(int file) {
+  if (flock(file, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return LOCK_TAKEN_BY_ANOTHER;
+  lock_result result = lock_across_nodes(file);
+  if (result != LOCK_TAKEN_BY_ANOTHER) return result;
+  flock(file, LOCK_UN); /* where a server keeps both kinds as one, this job may be in its own way */
+  return lock_across_nodes(file);
+}
+
+static bool is_within(const char *path, const char *folder) {
+  size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+  return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
+}
+
+/* Whether the mount, of Lustre or NFS, grants locks without telling other nodes. */
+static bool has_local_locks(const char *path) {
+  static const char *const local_options[] = {"localflock", "nolock", "local_lock=all", "local_lock=posix"};
+  char resolved[PATH_MAX], line[2 * PATH_MAX];
+  FILE *mounts = realpath(path, resolved) ? setmntent("/proc/self/mounts", "r") : NULL;
+  if (!mounts) return false;
+
+  bool local = false;
+  size_t deepest = 0;
+  for (struct mntent mount; getmntent_r(mounts, &mount, line, sizeof line);) {
+    if (!is_within(resolved, mount.mnt_dir) || strlen(mount.mnt_dir) < deepest) continue;
+    deepest = strlen(mount.mnt_dir);
+    local = false;
+    for (int i = 0; i < COUNT(local_options); i++) local = local || hasmntopt(&mount, local_options[i]);
+  }
+  endmntent(mounts);
+  return local;
+}
+
 /* The kernel drops the lock with the process. A holder removes the file before it lets go, so a lock counts only if
  * its file still has the name. */
 static shale_status take_lock(folder *self) {
   for (;;) {
     int file = open(self->lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (file < 0) return cannot_use(self);
-    self->unguarded = flock(file, LOCK_EX | LOCK_NB) != 0;
-    if (self->unguarded && errno == EWOULDBLOCK) {
+    lock_result result = lock_file(file);
+    if (result == LOCK_TAKEN_BY_ANOTHER) {
       close(file);
       return REFUSE("%s: another job is writing in this folder; wait for it to end, or choose another", self->name);
     }
+    self->unguarded = result == LOCK_UNSUPPORTED;
     struct stat held, named;
     if (fstat(file, &held) != 0 || (stat(self->lock_path, &named) == 0 && held.st_ino == named.st_ino)) {
       self->lock = file;
@@ -79,6 +124,7 @@ static shale_status take_lock(folder *self) {
 static shale_status enter(pool *pool, folder *self) {
   TRY(make_folders(pool, self));
   TRY(take_lock(self));
+  self->locked_locally = !self->unguarded && has_local_locks(self->name);
   for (int i = 0; i < RUN_FILES; i++) {
     file_remove_leftovers(self->paths[i]);
     self->present[i] = access(self->paths[i], F_OK) == 0;
@@ -93,6 +139,10 @@ shale_status folder_open(pool *pool, comm *comm, const char *path, folder **resu
   folder *self = *result;
   comm_broadcast(comm, 0, self->present, sizeof self->present);
   comm_broadcast(comm, 0, &self->unguarded, sizeof self->unguarded);
+  comm_broadcast(comm, 0, &self->locked_locally, sizeof self->locked_locally);
+  if (self->locked_locally)
+    WARN(comm, "%s: the file system is mounted with locks that other nodes do not see: give the folder to no other job",
+         path);
   return file_check_writable(comm, self->paths[FILE_MODEL]);
 }
 

@@ -22,6 +22,7 @@ typedef struct {
   const char *name, *lock_path, *paths[RUN_FILES];
   bool present[RUN_FILES]; /* when it was opened */
   bool unguarded;          /* its file system has no locks */
+  bool locked_locally;     /* it has, but each node keeps its own */
   bool made;
   int lock, metrics; /* rank 0's descriptors */
 } folder;
