@@ -3,6 +3,8 @@
 
 #ifdef SHALE_METIS
 #include <metis.h>
+#include <signal.h>
+#include <stdlib.h>
 #endif
 
 enum {
@@ -52,6 +54,26 @@ static shale_status own_by_ranges(graph_draft *draft, int parts, const rule *eve
 
 #ifdef SHALE_METIS
 
+/* What METIS changes in the process. It seeds rand(), and it catches two signals, whose handlers it puts back without
+ * their flags and masks. */
+typedef struct {
+  struct sigaction on_abort, on_terminate;
+  char *random_state;
+  int32_t lent_state[32]; /* the size of the C library's own, so METIS draws the same numbers */
+} host_state;
+
+static void save_host_state(host_state *host) {
+  sigaction(SIGABRT, NULL, &host->on_abort);
+  sigaction(SIGTERM, NULL, &host->on_terminate);
+  host->random_state = initstate(1, (char *)host->lent_state, sizeof host->lent_state);
+}
+
+static void restore_host_state(const host_state *host) {
+  setstate(host->random_state);
+  sigaction(SIGTERM, &host->on_terminate, NULL);
+  sigaction(SIGABRT, &host->on_abort, NULL);
+}
+
 /* METIS takes a symmetric graph without loops or duplicates. */
 static shale_status run_metis(pool *pool, int64_t nodes, edge *edges, int64_t count, int parts, int32_t *owners) {
   int64_t kept = 0;
@@ -74,10 +96,17 @@ static shale_status run_metis(pool *pool, int64_t nodes, edge *edges, int64_t co
   }
   for (int64_t e = 0; e < both.starts[nodes]; e++) neighbours[e] = both.sources[e];
   idx_t vertices = (idx_t)nodes, constraints = 1, wanted = parts, cut = 0;
-  int result = METIS_PartGraphKway(&vertices, &constraints, starts, neighbours, weights, NULL, NULL, &wanted, NULL,
-                                   NULL, NULL, &cut, found);
+  int result = METIS_ERROR;
+#pragma omp critical(shale_metis) /* or one thread would save what another's METIS has set */
+  {
+    host_state host;
+    save_host_state(&host);
+    result = METIS_PartGraphKway(&vertices, &constraints, starts, neighbours, weights, NULL, NULL, &wanted, NULL, NULL,
+                                 NULL, &cut, found);
+    restore_host_state(&host);
+  }
   if (result == METIS_ERROR_MEMORY) return FAIL(SHALE_ERROR_MEMORY, "out of memory in METIS");
-  if (result != METIS_OK) return FAIL(SHALE_ERROR_SYSTEM, "METIS failed, with code %d", result);
+  if (result != METIS_OK) return FAIL(SHALE_ERROR_SYSTEM, "METIS failed with code %d, or caught a SIGTERM", result);
   for (int64_t node = 0; node < nodes; node++) owners[node] = (int32_t)found[node];
   return SHALE_OK;
 }

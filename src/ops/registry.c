@@ -39,10 +39,13 @@ static bool is_usable_name(const char *name) {
          (name[0] < '0' || name[0] > '9') && strcmp(name, "inf") != 0 && strcmp(name, "nan") != 0;
 }
 
+/* The first release's descriptor ends with `cuda`. A field after that may be read only where `size` covers it. A
+ * descriptor from a later header than the library's is longer, and what it adds is ignored. */
+enum { FIRST_RELEASED_SIZE = offsetof(shale_operator, cuda) + sizeof(const void *) };
+
 static shale_status check_descriptor(const shale_operator *d) {
   if (!d) return REFUSE("the operator's descriptor is NULL");
-  /* A descriptor from a later header is longer, and what it adds is ignored. */
-  if (d->size < sizeof *d || !d->name || d->arity < 1 || d->arity > 2)
+  if (d->size < FIRST_RELEASED_SIZE || !d->name || d->arity < 1 || d->arity > 2)
     return REFUSE("the operator's descriptor was not made by SHALE_UNARY or SHALE_BINARY");
   if (!is_usable_name(d->name))
     return REFUSE("'%s' cannot name an operator: expected 2 to %d letters, digits or '_', and not a number", d->name,

@@ -55,10 +55,13 @@ def test_only_comm_and_main_call_mpi():
 def test_library_neither_prints_nor_exits_nor_owns_mpi():
     used = {name.split("@")[0] for name in symbols(BUILD / "src/libshale.so", "--dynamic", "--undefined-only")}
     assert "MPI_Comm_dup" in used
-    forbidden = (
-        "printf puts perror stdout stderr exit _exit abort signal sigaction MPI_Init MPI_Init_thread MPI_Finalize"
-    )
+    forbidden = "printf puts perror stdout stderr exit _exit abort signal srand MPI_Init MPI_Init_thread MPI_Finalize"
     assert used & set(forbidden.split()) == set()
+
+
+def test_library_touches_signal_handlers_only_to_put_back_what_metis_replaces():
+    callers = {path for path in SOURCES if folder(path) != "cli" and re.search(r"\bsigaction\s*\(", code(path))}
+    assert callers == {ROOT / "src/graph/partition.c"}
 
 
 def test_umbrella_header_includes_all_that_declare_functions():

@@ -4,6 +4,9 @@
 
 #include <malloc.h>
 #include <omp.h>
+#include <shale/shale.h>
+#include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 
 TEST(context_options_are_checked) {
@@ -56,3 +59,81 @@ TEST(checking_reports_ranks_that_make_different_calls) {
                 "calls shale_context_synchronize");
   CHECK_REFUSED(shale_matrix_create(context, 3, last ? 4 : 3, NULL, &m), "the ranks disagree");
 }
+
+/* The descriptor as the first release declares it, and as a later one might. */
+typedef struct {
+  size_t size;
+  const char *name;
+  int arity;
+  struct {
+    const char *text;
+    unsigned reads;
+    shale_loop *loops[3][2];
+  } parts[3];
+  const void *cuda;
+} first_descriptor;
+
+typedef struct {
+  shale_operator known;
+  char added[40];
+} later_descriptor;
+
+SHALE_UNARY(twice, x + x, none, g + g)
+
+TEST(operators_of_older_and_newer_headers_are_accepted) {
+  static first_descriptor older;
+  static later_descriptor newer;
+  memcpy(&older, &twice_operator, sizeof older);
+  older.size = sizeof older;
+  older.name = "older";
+  newer.known = twice_operator;
+  newer.known.size = sizeof newer;
+  newer.known.name = "newer";
+  memset(newer.added, 0xFF, sizeof newer.added);
+  CHECK_OK(shale_operator_register(context, (const shale_operator *)&older));
+  CHECK_OK(shale_operator_register(context, &newer.known));
+
+  shale_matrix *x = NULL;
+  double value = 0;
+  CHECK_OK(shale_matrix_create(context, 2, 2, "device: cpu", &x));
+  CHECK_OK(shale_matrix_apply("older(newer(a + 3))", &x, 1, x));
+  CHECK_OK(shale_matrix_get(x, 1, 1, &value));
+  CHECK(value == 12);
+  shale_matrix_destroy(x);
+}
+
+#ifdef SHALE_METIS
+
+static void on_signal(int number, siginfo_t *details, void *machine) {}
+
+TEST(metis_leaves_signal_handlers_and_rand_as_they_were) {
+  enum { NODES = 300 };
+  static const int signals[] = {SIGABRT, SIGTERM};
+  struct sigaction own = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK}, earlier[2], found;
+  sigaddset(&own.sa_mask, SIGUSR1);
+  for (int i = 0; i < 2; i++) CHECK(sigaction(signals[i], &own, &earlier[i]) == 0);
+  // NOLINTBEGIN(cert-msc30-c,cert-msc32-c,cert-msc50-cpp,cert-msc51-cpp): a host's own use of rand
+  srand(7);
+  const int first = rand(), second = rand();
+  srand(7);
+  CHECK(rand() == first);
+
+  int64_t sources[NODES], targets[NODES];
+  for (int i = 0; i < NODES; i++) {
+    sources[i] = i;
+    targets[i] = (i + 7) % NODES;
+  }
+  shale_graph *graph = NULL;
+  CHECK_OK(shale_graph_create(context, NODES, NODES, sources, targets, "partition: metis", &graph));
+  shale_graph_destroy(graph);
+
+  CHECK(rand() == second);
+  // NOLINTEND(cert-msc30-c,cert-msc32-c,cert-msc50-cpp,cert-msc51-cpp)
+  for (int i = 0; i < 2; i++) {
+    CHECK(sigaction(signals[i], &earlier[i], &found) == 0);
+    CHECK(found.sa_sigaction == on_signal && sigismember(&found.sa_mask, SIGUSR1));
+    CHECK((found.sa_flags & (SA_SIGINFO | SA_ONSTACK | SA_RESETHAND | SA_RESTART)) == (SA_SIGINFO | SA_ONSTACK));
+  }
+}
+
+#endif
