@@ -10,8 +10,9 @@ sealed = custom_target(output: 'shale.o', input: joined,
 custom_target(output: 'libshale.a', input: sealed, command: [find_program('ar'), 'rcs', '@OUTPUT@', '@INPUT@'],
               install: true, install_dir: get_option('libdir'))
 
-# Without this, Open MPI's mpi.h makes every C++ program link MPI's withdrawn C++ bindings.
-public_flags += '-DOMPI_SKIP_MPICXX'
+# Without this, Open MPI's mpi.h makes every C++ program link MPI's withdrawn C++ bindings. No flag that
+# changes the caller's code belongs here: an operator's loops carry their own settings.
+public_flags = ['-DOMPI_SKIP_MPICXX']
 
 shale_dep = declare_dependency(link_with: libshale, include_directories: public_headers, compile_args: public_flags,
                                dependencies: public_dependencies)

@@ -53,25 +53,36 @@ enum {
 #define SHALE_SCALAR(name, type, reads, formula)                                                                       \
   SHALE_INLINE type name(type shale_first SHALE_UNUSED, type shale_second SHALE_UNUSED,                                \
                          type shale_result SHALE_UNUSED, type g SHALE_UNUSED, int shale_fused SHALE_UNUSED) {          \
+    SHALE_UNCONTRACTED                                                                                                 \
     typedef type real;                                                                                                 \
     SHALE_DECLARE_##reads                                                                                              \
     return (real)(formula);                                                                                            \
   }
 
+/* A loop carries the settings that it needs, so the code around it keeps its own. gcc's cheap cost model makes no
+ * second, scalar copy of a loop for short or unaligned columns, where the C library would give other bits. */
 #define SHALE_PRAGMA(text) _Pragma(#text)
 #if defined(__CUDACC__)
+#define SHALE_LOOP_SETTINGS
 #define SHALE_VECTORISE(lanes)
 #elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed" /* a loop that calls the C library may stay scalar */
+#define SHALE_LOOP_SETTINGS
 #define SHALE_VECTORISE(lanes) SHALE_PRAGMA(clang loop vectorize(assume_safety) vectorize_width(lanes) interleave_count(1))
 #else
+#define SHALE_LOOP_SETTINGS                                                                                            \
+  __attribute__((optimize("fp-contract=off", "no-trapping-math", "tree-vectorize", "vect-cost-model=cheap")))
+#ifdef _OPENMP
 #define SHALE_VECTORISE(lanes) SHALE_PRAGMA(omp simd simdlen(lanes))
+#else
+#define SHALE_VECTORISE(lanes) SHALE_PRAGMA(GCC ivdep)
+#endif
 #endif
 
 #define SHALE_COLUMN(type, strip, j) ((type *)(strip).data + (j) * (strip).stride)
 
 #define SHALE_LOOP(name, scalar, type, lanes, fused)                                                                   \
-  SHALE_UNUSED static void name(const shale_tile *tile) {                                                              \
+  SHALE_LOOP_SETTINGS SHALE_UNUSED static void name(const shale_tile *tile) {                                          \
     typedef type real;                                                                                                 \
     const shale_tile t = *tile;                                                                                        \
     const int64_t rows = t.rows & -(int64_t)(lanes); /* tells the compiler that there is no tail */                    \

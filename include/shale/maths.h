@@ -15,6 +15,13 @@
 #define SHALE_INLINE static inline __attribute__((always_inline, unused))
 #endif
 
+/* Opens a function's body, and keeps clang from fusing its products and sums. gcc is told at each loop. */
+#if defined(__clang__) && !defined(__CUDACC__)
+#define SHALE_UNCONTRACTED _Pragma("clang fp contract(off)")
+#else
+#define SHALE_UNCONTRACTED
+#endif
+
 /* Every function takes this as its last argument. The lowest bit says whether a multiply-add is one instruction, and
  * the others are 0. An operator's loop hides it with the value for its own instruction set. */
 #if defined(__FMA__) || defined(__aarch64__) || defined(__FP_FAST_FMA) || defined(__CUDA_ARCH__)

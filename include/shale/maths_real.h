@@ -43,7 +43,21 @@
 #define SHALE_VECTOR2(name) SHALE_PLAIN2(name, name)
 #endif
 
-SHALE_PLAIN1(abs, fabs) SHALE_PLAIN1(sqrt, sqrt) SHALE_PLAIN2(copysign, copysign) SHALE_PLAIN2(fmod, fmod)
+/* A square root that may set errno is not vectorised, and only a flag for the whole file says that it need not. So it
+ * goes by a name that the caller's code does not use. g++ has no such name. */
+#if defined(__NO_MATH_ERRNO__) || defined(__CUDACC__)
+SHALE_PLAIN1(sqrt, sqrt)
+#elif defined(__clang__) && defined(__ELF__)
+SHALE_REAL SHALE_LIBM(shale_vector_sqrt)(SHALE_REAL) __asm__(SHALE_PICK("llvm.sqrt.f32", "llvm.sqrt.f64"));
+SHALE_PLAIN1(sqrt, shale_vector_sqrt)
+#elif defined(__GLIBC__) && defined(__FLT32_MAX__) && !defined(__cplusplus)
+__extension__ SHALE_PICK(_Float32 __builtin_sqrtf32(_Float32), _Float64 __builtin_sqrtf64(_Float64)) __attribute__((const));
+SHALE_DEFINE(shale_sqrt, SHALE_REAL x) { return SHALE_PICK(__builtin_sqrtf32, __builtin_sqrtf64)(x); }
+#else
+SHALE_PLAIN1(sqrt, sqrt)
+#endif
+
+SHALE_PLAIN1(abs, fabs) SHALE_PLAIN2(copysign, copysign) SHALE_PLAIN2(fmod, fmod)
 SHALE_PLAIN1(round, rint) SHALE_PLAIN1(floor, floor) SHALE_PLAIN1(ceil, ceil) SHALE_PLAIN1(trunc, trunc)
 SHALE_VECTOR1(sin) SHALE_VECTOR1(cos) SHALE_VECTOR1(tan) SHALE_VECTOR1(asin) SHALE_VECTOR1(acos) SHALE_VECTOR1(atan)
 SHALE_VECTOR1(sinh) SHALE_VECTOR1(cosh) SHALE_VECTOR1(asinh) SHALE_VECTOR1(acosh) SHALE_VECTOR1(atanh)
@@ -212,6 +226,7 @@ SHALE_DEFINE(shale_logistic_cdf, SHALE_REAL x) {
 
 /* A step of Halley's method towards erf(y) = t. In the tail it works on erfc, where the digits are. */
 SHALE_DEFINE(shale_erfinv_step, SHALE_REAL y, SHALE_REAL t) {
+  SHALE_UNCONTRACTED
   SHALE_REAL middle = shale_erf(y) - t, tail = (1 - t) - shale_erfc(y), in_tail = (SHALE_REAL)(t > (SHALE_REAL)0.5);
   SHALE_REAL newton = (in_tail * tail + (1 - in_tail) * middle) * (SHALE_REAL)0.88622692545275801 * shale_exp(y * y);
   return y - newton / (1 + y * newton);
@@ -219,6 +234,7 @@ SHALE_DEFINE(shale_erfinv_step, SHALE_REAL y, SHALE_REAL t) {
 
 /* Three such steps from Winitzki's approximation, or near 0 from the series. */
 SHALE_DEFINE(shale_erfinv, SHALE_REAL x) {
+  SHALE_UNCONTRACTED
   SHALE_REAL at_end = (SHALE_REAL)(shale_abs(x) == 1), t = shale_abs(x) - at_end;
   SHALE_REAL w = -shale_log((1 - t) * (1 + t)), u = (SHALE_REAL)4.3307467508 - w / 2;
   SHALE_REAL far = shale_sqrt(shale_abs(shale_sqrt(u * u + w * (SHALE_REAL)6.8027210884) - u));

@@ -8,7 +8,7 @@
  *
  * The operand is `x`, or `a` and `b`; the result is `y`, the result's gradient is `g`, and all have the type `real`.
  * Before each gradient stands what it needs kept: none, x, y or xy; or none, a, b, y, ab, ay, by or aby.
- * Compile with -O2 and the flags that pkg-config gives. */
+ * Compile with -O2. The loops carry the other settings that they need, and the rest of the file keeps its own. */
 #ifndef SHALE_OPERATOR_H
 #define SHALE_OPERATOR_H
 
@@ -27,7 +27,8 @@ typedef struct shale_operator {
 } shale_operator;
 
 /* Lets expressions and layers on this context use the operator by name. The descriptor must outlive the context.
- * Registering it again does nothing; another operator's name is refused. Collective. */
+ * Registering it again does nothing; another operator's name is refused. A descriptor from the headers of any release
+ * is accepted; of one that is newer than the library, the added fields are ignored. Collective. */
 SHALE_API shale_status shale_operator_register(shale_context *context, const shale_operator *descriptor);
 
 /* Compares the named operator's gradients with finite differences, in float64 on the CPU, and fails with the first
