@@ -47,8 +47,7 @@ open_mpi = cc.has_header_symbol('mpi.h', 'OPEN_MPI', dependencies: mpi)
 scalapack = dependency(open_mpi ? 'scalapack-openmpi' : 'scalapack-mpich', 'scalapack', method: 'pkg-config',
                        required: get_option('scalapack'))
 
-# What code that includes the headers needs: operators of its own are loops like the library's, and call the same maths.
-public_flags = kernel_flags + ['-fopenmp-simd']
+# A caller's operators call the same maths as the library's.
 public_dependencies = [mpi, maths]
 public_headers = include_directories('include')
 private_headers = include_directories('include', 'src')
@@ -80,4 +79,4 @@ if get_option('tests') and not meson.is_subproject()
 endif
 
 summary({'MPI': open_mpi ? 'Open MPI' : 'MPICH or another', 'BLAS': get_option('cblas'),
-         'METIS': metis.found(), 'Fortran': with_fortran}, bool_yn: true)
+         'CUDA': cuda_found, 'METIS': metis.found(), 'Fortran': with_fortran}, bool_yn: true)

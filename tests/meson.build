@@ -63,6 +63,7 @@ foreach area, names : areas
   endif
 endforeach
 
+subdir('cluster')
 subdir('faults')
 
 # It needs more memory and time than the others, and is run by hand.
@@ -93,8 +94,8 @@ endif
 
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
-  'cli': ['apply', 'bench', 'errors', 'files', 'graph', 'matmul', 'predict', 'resume', 'train', 'trajectory',
-          'version1'],
+  'cli': ['apply', 'bench', 'cluster', 'errors', 'files', 'graph', 'matmul', 'predict', 'resume', 'train',
+          'trajectory', 'version1'],
   'install': ['install'],
   'project': ['project'],
   'scaling': ['scaling'],

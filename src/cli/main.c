@@ -1,5 +1,7 @@
 /* The program: starts MPI, runs one command, and turns its status into one line and an exit code. */
+#include "cli/address_space.h"
 #include "cli/cli.h"
+#include "cli/launcher.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -12,17 +14,6 @@ static const command *const commands[] = {
 };
 
 enum { EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };
-
-/* A process on its own needs neither Open MPI's daemon nor its search for networks, which take most of its start. */
-static void hasten_lone_start(void) {
-  static const char *const launchers[] = {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "PMI_FD", "SLURM_STEP_ID"};
-  for (size_t i = 0; i < sizeof launchers / sizeof launchers[0]; i++)
-    if (getenv(launchers[i])) return;
-  setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
-  setenv("OMPI_MCA_orte_create_session_dirs", "0", 0); /* all lone processes would share one, and race to remove it */
-  setenv("OMPI_MCA_pml", "ob1", 0);
-  setenv("OMPI_MCA_btl", "self", 0);
-}
 
 static void print_commands(const invocation *call) {
   cli_print(call, "usage: [mpirun -np RANKS] shale COMMAND [arguments]\n\ncommands:\n");
@@ -53,6 +44,8 @@ static shale_status run_command(invocation *call) {
   cli_pass_flag(&options, call, "threads");
   cli_pass_flag(&options, call, "device");
   shale_status status = shale_context_create(MPI_COMM_WORLD, options.text, &call->context);
+  if (status != SHALE_OK) return status;
+  status = launcher_check(call->context);
   if (status != SHALE_OK) return status;
   shale_context_set_warning_handler(call->context, print_warning, call);
   const char *advice = shale_context_property(call->context, "advice");
@@ -86,9 +79,16 @@ static void print_failure(invocation *call) {
   fprintf(stderr, "shale: %s\n", call->message);
 }
 
+static int exit_code(shale_status status) {
+  if (status == SHALE_ERROR_INPUT) return EXIT_BAD_INPUT;
+  if (status == SHALE_STOPPED) return EXIT_STOPPED;
+  return status == SHALE_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
 int main(int count, char **arguments) {
+  address_space_check();
   signal(SIGXFSZ, SIG_IGN); /* a file over the size limit is a failed write like any other */
-  hasten_lone_start();
+  launcher_hasten_lone_start();
   int provided = 0, rank = 0;
   MPI_Init_thread(&count, &arguments, MPI_THREAD_FUNNELED, &provided);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -102,7 +102,5 @@ int main(int count, char **arguments) {
   cli_release(&call);
   MPI_Finalize();
 
-  if (status == SHALE_ERROR_INPUT) return EXIT_BAD_INPUT;
-  if (status == SHALE_STOPPED) return EXIT_STOPPED;
-  return status == SHALE_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+  return address_space_note_exit(exit_code(status));
 }

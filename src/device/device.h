@@ -12,6 +12,7 @@ struct device {
   bool host;        /* whether host code may touch its memory */
   int threads;      /* that share each kernel; 1 for a GPU */
   enum isa isa;
+  int blas_callers; /* the threads that may call the BLAS at once; 0 before cpu_blas_prepare */
 
   /* NULL if there is no room. */
   void *(*allocate)(device *device, size_t bytes);
@@ -77,6 +78,9 @@ void device_parallel(int threads, void (*work)(void *argument, int thread, int t
 isa cpu_best_isa(void);
 const char *isa_name(isa isa);
 void cpu_device_init(device *device, isa isa, int threads);
+
+/* Comes before a product by the BLAS: finds how many threads it can serve, and fails if not even one. Local. */
+shale_status cpu_blas_prepare(device *device);
 
 /* Loads the CUDA module, and opens the GPU whose turn it is for this rank of the node. `destroy` closes it. Local. */
 shale_status gpu_open(int node_rank, bool tf32, device **result);

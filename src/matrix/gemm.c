@@ -37,6 +37,7 @@ static bool has_layout(factor f, rule rows, rule columns) {
 /* c = alpha a b + beta c on the local blocks. */
 static void multiply_blocks(plan *plan, double alpha, factor a, factor b, double beta, factor c) {
   factor left = c.transposed ? turned(b) : a, right = c.transposed ? turned(a) : b;
+  if (plan->device->host) plan_check(plan, cpu_blas_prepare(plan->device));
   plan_kernel(plan, (kernel){KERNEL_GEMM, READS(left.stored.local, right.stored.local), WRITES(c.stored.local),
                              .accumulate = beta != 0, .gemm = {left.transposed, right.transposed, true, alpha, beta}});
 }

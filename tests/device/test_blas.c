@@ -17,6 +17,8 @@ TEST(blas_settings_are_left_as_they_were) {
   for (int threads = 1; threads <= 2; threads++) {
     device cpu;
     cpu_device_init(&cpu, context->cpu.isa, threads);
+    CHECK_OK(cpu_blas_prepare(&cpu));
+    CHECK(cpu.blas_callers >= 1 && cpu.blas_callers <= threads);
     int openmp_threads = omp_get_max_threads();
 #ifdef SHALE_OPENBLAS
     int blas_threads = openblas_get_num_threads();

@@ -2,9 +2,11 @@
 
 import json
 import os
+import platform
 import re
 import shlex
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -86,6 +88,40 @@ def test_operator_example_links_statically_beside_clashing_names(tmp_path):
     assert run(LAUNCH, 2, "./static") == run(LAUNCH, 2, "./shared") != ""
 
 
+def test_no_flag_that_changes_the_callers_code_is_handed_on(prefix):
+    assert [flag for flag in flags("--cflags", "shale") if not flag.startswith(("-I", "-D", "-pthread"))] == []
+    package = next(prefix.rglob("shaleConfig.cmake")).read_text()
+    assert re.findall(r"[:;](-[^D]\S*)", package) == []
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        "gcc -O2",
+        "gcc -O3 -march=native -fopenmp",
+        "gcc -O0",
+        pytest.param("g++ -x c++ -O2", marks=needs("g++")),
+        pytest.param("clang -O2", marks=needs("clang")),
+        pytest.param("clang++ -x c++ -O2", marks=needs("clang++")),
+    ],
+)
+def test_operators_carry_their_own_settings(recipe):
+    source = ROOT / "tests/install/operators.c"
+    run(*recipe.split(), *STRICT, *flags("--cflags", "shale"), "-c", source, "-o", "operators.o")
+    run("cc", "operators.o", *flags("--libs", "shale"), "-o", "operators")
+    assert run("./operators") == ""
+    if "-O0" in recipe or platform.machine() != "x86_64":
+        return
+    functions = dict(re.findall(r"<(\w+)>:\n(.*?)(?:\n\n|\Z)", run("objdump", "-d", "operators.o"), re.DOTALL))
+
+    def code(name):
+        return next(text for symbol, text in functions.items() if name in symbol)
+
+    assert re.search(r"vmulps.*%ymm", code("mixed_0_avx2_f32"))
+    assert recipe.startswith("g++") or re.search(r"vsqrtpd.*%ymm", code("norm_0_avx2_f64"))
+    assert "vfmadd" in code("own_multiply_add")
+
+
 def fuel_left():
     """The solver of examples/reaction, in NumPy."""
     raw = (EXAMPLES / "reaction/weights.safetensors").read_bytes()
@@ -137,4 +173,22 @@ def test_meson_subproject_gives_a_dependency(tmp_path):
     )
     run("meson", "setup", "build", "--force-fallback-for=shale", "-Dshale:cuda=disabled", "-Dshale:fortran=disabled")
     run("ninja", "-C", "build", "closure.p/closure.c.o")
+    compiling = run("ninja", "-C", "build", "-t", "commands", "closure.p/closure.c.o")
+    assert not re.search(r" -f(no-|fp-|openmp)", compiling)
     assert "subprojects/shale/src/libshale.so" in run("ninja", "-C", "build", "-t", "commands", "closure")
+
+
+@pytest.mark.parametrize("refusal", ["*' -c '*", "*-lcublas*"], ids=["compiling", "linking"])
+def test_an_nvcc_that_cannot_build_the_module_is_passed_over(tmp_path, monkeypatch, refusal):
+    if "SHALE_PREFIX" in os.environ:
+        pytest.skip("needs the sources")
+    nvcc = tmp_path / "nvcc"
+    nvcc.write_text(
+        f'#!/bin/sh\ncase " $* " in *--version*) echo "release 12.4, V12.4" ;; {refusal}) echo unfit >&2; exit 1 ;; esac\n'
+    )
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    assert "unfit" in run("meson", "setup", "build", ROOT, "-Dtests=false", "-Dfortran=disabled")
+    assert "libshale-cuda" not in (tmp_path / "build/build.ninja").read_text()
+    insisting = subprocess.run(["meson", "setup", "--reconfigure", "build", ROOT, "-Dcuda=enabled"], capture_output=True)
+    assert insisting.returncode != 0 and b"unfit" in insisting.stdout

@@ -6,22 +6,82 @@
 #include <limits.h>
 #include <omp.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* OpenBLAS also stands behind names such as libblas, so its own functions are sought when the program runs. */
+// NOLINTBEGIN(readability-redundant-declaration): only OpenBLAS's cblas.h has some of them
+char *openblas_get_config(void), *openblas_get_corename(void);
+int openblas_get_parallel(void), openblas_get_num_threads(void);
+void openblas_set_num_threads(int threads);
+// NOLINTEND(readability-redundant-declaration)
+__attribute__((weak)) void *blas_memory_alloc(int position);
+__attribute__((weak)) void blas_memory_free(void *buffer);
 
 #ifdef SHALE_OPENBLAS
+static bool is_openblas(void) { return true; }
+#else
+#pragma weak openblas_get_config
+#pragma weak openblas_get_corename
+#pragma weak openblas_get_parallel
+#pragma weak openblas_get_num_threads
+#pragma weak openblas_set_num_threads
+static bool is_openblas(void) { return openblas_get_config != NULL; }
+#endif
+
+enum { BUILT_SERIAL = 0, BUILT_WITH_PTHREADS = 1 };
+
+/* What OpenBLAS maps for each caller on x86-64, with a megabyte to spare, and the most callers that Shale makes. */
+enum { BUFFER_BYTES = 129 << 20, CALLER_LIMIT = 512 };
 
 void cpu_blas_describe(char *text, size_t capacity) {
   char version[32] = "";
+  if (!is_openblas()) {
+    (void)snprintf(text, capacity, "CBLAS");
+    return;
+  }
   (void)sscanf(openblas_get_config(), "OpenBLAS %31s", version);
   (void)snprintf(text, capacity, "OpenBLAS %s (%s)", version, openblas_get_corename());
 }
 
-/* A serial build may lack the locks that calls from several threads need. */
-static bool blas_is_thread_safe(void) { return openblas_get_parallel() != OPENBLAS_SEQUENTIAL; }
+/* OpenBLAS's table of buffers is sized by its MAX_THREADS. A serial build may lack the locks that two callers need. */
+static int callers_allowed(void) {
+  static const char key[] = "MAX_THREADS=";
+  const char *limit = strstr(openblas_get_config(), key);
+  if (openblas_get_parallel() == BUILT_SERIAL || !limit) return 1;
+  return (int)MIN(strtol(limit + strlen(key), NULL, 10), CALLER_LIMIT);
+}
+
+static bool has_room(size_t bytes) {
+  void *range = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return range != MAP_FAILED && munmap(range, bytes) == 0;
+}
+
+/* OpenBLAS tries for ever to map a buffer, and keeps those that it has. So it is made to map them now, one by one,
+ * each when there is room. Any but the first leaves as much again for the rest of the work. */
+static int map_buffers(int wanted) {
+  void *buffers[CALLER_LIMIT];
+  int count = 0;
+  while (count < wanted && has_room((size_t)(count == 0 ? 1 : 2) * BUFFER_BYTES))
+    buffers[count++] = blas_memory_alloc ? blas_memory_alloc(0) : NULL;
+  for (int i = 0; i < count; i++)
+    if (buffers[i]) blas_memory_free(buffers[i]);
+  return count;
+}
+
+shale_status cpu_blas_prepare(device *device) {
+  if (device->blas_callers > 0) return SHALE_OK;
+  device->blas_callers = is_openblas() ? map_buffers(MIN(device->threads, callers_allowed())) : device->threads;
+  if (device->blas_callers > 0) return SHALE_OK;
+  return FAIL(SHALE_ERROR_MEMORY, "out of memory: OpenBLAS needs %d MiB more of address space; see `ulimit -v`",
+              BUFFER_BYTES >> 20);
+}
 
 /* The pthread build has one setting for the whole process: the first caller lowers it, and the last restores it. */
 static void count_caller(int change) {
   static int callers, saved;
-  if (openblas_get_parallel() != OPENBLAS_THREAD) return;
+  if (!is_openblas() || openblas_get_parallel() != BUILT_WITH_PTHREADS) return;
 #pragma omp critical(shale_blas_threads)
   {
     if (callers == 0) saved = openblas_get_num_threads();
@@ -29,16 +89,6 @@ static void count_caller(int change) {
     if (saved > 1) openblas_set_num_threads(callers > 0 ? 1 : saved);
   }
 }
-
-#else
-
-void cpu_blas_describe(char *text, size_t capacity) { (void)snprintf(text, capacity, "CBLAS"); }
-
-static bool blas_is_thread_safe(void) { return true; }
-
-static void count_caller(int change) {}
-
-#endif
 
 /* The rows [row, row + rows) and columns [column, column + columns) of op(b). */
 static block operand_part(block b, bool transposed, window w) {
@@ -82,7 +132,7 @@ static void multiply_window(const kernel *kernel, window w) {
 }
 
 void cpu_blas_gemm(const device *device, const kernel *kernel, int thread, int threads) {
-  if (!blas_is_thread_safe()) threads = 1;
+  threads = MIN(threads, MAX(device->blas_callers, 1));
   if (thread >= threads) return;
   window w = {0, kernel->out[0].rows, 0, kernel->out[0].columns};
   int64_t *first = w.columns >= w.rows ? &w.column : &w.row, *count = w.columns >= w.rows ? &w.columns : &w.rows;

@@ -15,13 +15,28 @@ if not cuda_found
 endif
 
 # One PTX, assembled for both architectures, and kept for later ones.
-nvcc_compile = [nvcc, '-std=c++17', '-O2', '--fmad=false', '-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]',
-                '-Xcompiler=-fPIC,-fvisibility=hidden', cuda_version_flag, '-I' + meson.project_source_root() / 'include',
-                '-I' + meson.project_source_root() / 'src', '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
+nvcc_flags = ['-std=c++17', '-O2', '--fmad=false', '-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]',
+              '-Xcompiler=-fPIC,-fvisibility=hidden', cuda_version_flag, '-I' + meson.project_source_root() / 'include',
+              '-I' + meson.project_source_root() / 'src']
 if get_option('werror')
-  nvcc_compile += ['-Werror=all-warnings']
+  nvcc_flags += ['-Werror=all-warnings']
 endif
-nvcc_link = [nvcc, '-shared', '-arch=sm_80', '-Xlinker=--no-undefined,--exclude-libs=ALL', '@INPUT@', '-o', '@OUTPUT@']
+nvcc_link_flags = ['-shared', '-arch=sm_80', '-Xlinker=--no-undefined,--exclude-libs=ALL']
+nvcc_compile = [nvcc, nvcc_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@']
+nvcc_link = [nvcc, nvcc_link_flags, '@INPUT@', '-o', '@OUTPUT@']
+
+# An nvcc may refuse the host's compiler, or lack cuBLAS, so one small file of the module's kind is built first.
+trial = meson.current_build_dir() / 'trial'
+tried = run_command(nvcc, nvcc_flags, '-c', files('trial.cu'), '-o', trial + '.o', check: false)
+if tried.returncode() == 0
+  tried = run_command(nvcc, nvcc_link_flags, trial + '.o', '-lcublas', '-o', trial + '.so', check: false)
+endif
+if tried.returncode() != 0
+  unfit = 'nvcc cannot build the CUDA module: ' + tried.stderr().strip()
+  cuda_found = get_option('cuda').require(false, error_message: unfit).allowed()
+  warning(unfit)
+  subdir_done()
+endif
 
 cuda_objects = []
 foreach source : cuda_sources

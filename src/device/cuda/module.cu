@@ -231,8 +231,8 @@ static device *open_gpu(int node_rank, bool tf32, char *text, size_t capacity) {
     return nullptr;
   }
   *static_cast<device *>(gpu) = {
-      "cuda", false,  1,       ISA_BASELINE, allocate<cudaMalloc>, release<cudaFree>, upload, download,
-      run,    finish, destroy, &table};
+      "cuda",   false, 1,      ISA_BASELINE, 0,     allocate<cudaMalloc>, release<cudaFree>, upload,
+      download, run,   finish, destroy,      &table};
   gpu->number = node_rank % count;
   if (start(gpu, tf32)) return gpu;
   snprintf(text, capacity, "%s", gpu->first_fault);
