@@ -12,7 +12,9 @@ typedef struct shale_context shale_context;
  *   grid: RxC              the process grid (default: the squarest)
  *   grid_order: row|column whether consecutive ranks fill a grid row (default) or a grid column
  *   threads: N             threads a rank (default: OMP_NUM_THREADS, or its fair share of the cores it may use)
- *   device: cpu|cuda       where matrices and models live unless they say otherwise
+ *   device: cpu|cuda       where matrices and models live unless they say otherwise. Ranks take a node's GPUs in turn;
+ *                          `cuda:N` names one, which may differ by rank, and `cuda:current` is the calling thread's.
+ *                          A context has one GPU, and every call leaves the thread's current GPU as it was
  *   tf32: true|false       whether a GPU may round float32 products to TF32 (default: false)
  * Collective. */
 SHALE_API shale_status shale_context_create(MPI_Comm communicator, const char *options, shale_context **context);
@@ -40,7 +42,8 @@ SHALE_API int shale_context_threads(const shale_context *context);
 SHALE_API void shale_context_grid(const shale_context *context, int *rows, int *columns, int *row, int *column);
 
 /* A fact about the set-up as text that the context owns, or NULL for an unknown key: "mpi", "blas", "isa", "device",
- * "gpus", "binding", and "advice", which is empty unless the launch leaves cores idle. Local. */
+ * "gpus", "binding"; "advice", which is empty unless the launch leaves cores idle; "gpu", the number of this rank's;
+ * and "transport", by which GPU messages go: "nccl", "mpi" or "staged". The last two may be "none". Local. */
 SHALE_API const char *shale_context_property(shale_context *context, const char *key);
 
 /* A running total for this rank, or NaN for an unknown key: "messages", "bytes" (sent), "peak_memory" (the process's,

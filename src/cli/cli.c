@@ -12,7 +12,7 @@
 static const flag common_flags[] = {
     {"grid", "RxC", "the process grid (default: the squarest)"},
     {"threads", "N", "threads a rank (default: its share of the cores)"},
-    {"device", "cpu|cuda", "where to compute (default: cpu)"},
+    {"device", "cpu|cuda", "where to compute (default: cpu); cuda:N names the GPU"},
     {"quiet", NULL, "print only results, warnings and errors"},
     {0},
 };

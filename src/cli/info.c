@@ -13,6 +13,9 @@ static void print_setup(const invocation *call) {
   cli_print(call, "%-9s%s\n", "version", shale_version());
   for (size_t i = 0; call->speaks && i < sizeof facts / sizeof facts[0]; i++)
     cli_print(call, "%-9s%s\n", facts[i][0], shale_context_property(call->context, facts[i][1]));
+  if (strcmp(shale_context_property(call->context, "device"), "cuda") == 0)
+    cli_print(call, "%-9s%s on rank 0, with transport %s\n", "GPU", shale_context_property(call->context, "gpu"),
+              shale_context_property(call->context, "transport"));
   cli_print(call, "%-9s%d, as a %dx%d grid\n", "ranks", shale_context_ranks(call->context), rows, columns);
   cli_print(call, "%-9s%d a rank\n", "threads", shale_context_threads(call->context));
 }

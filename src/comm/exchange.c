@@ -11,19 +11,25 @@
 typedef struct {
   pool pool;
   nccl *nccl;
-  bool aware; /* whether MPI takes device pointers */
+  bool aware;           /* whether MPI takes device pointers */
+  const char *obstacle; /* to NCCL, if that was the first choice and is not in use */
 } transport;
 
 typedef enum { ROUTE_NONE, ROUTE_MPI, ROUTE_STAGED, ROUTE_NCCL } route;
 
 typedef struct exchange_state {
   route route;
+  device *device;
   mpi_exchange *mpi;
   exchange staged; /* the same exchange between copies of its blocks in pinned memory */
 } exchange_state;
 
+/* MPICH has Open MPI's query too, but in version 3.4 it fails an assertion. */
 static bool mpi_is_cuda_aware(void) {
-#if (defined(OMPI_HAVE_MPI_EXT_CUDA) && OMPI_HAVE_MPI_EXT_CUDA) || defined(MPIX_GPU_SUPPORT_CUDA)
+#if defined(MPIX_GPU_SUPPORT_CUDA)
+  int supported = 0;
+  return MPIX_GPU_query_support(MPIX_GPU_SUPPORT_CUDA, &supported) == MPI_SUCCESS && supported;
+#elif defined(OMPI_HAVE_MPI_EXT_CUDA) && OMPI_HAVE_MPI_EXT_CUDA
   return MPIX_Query_cuda_support() == 1;
 #else
   return false;
@@ -43,16 +49,34 @@ static shale_status choose_transport(comm *comm, device *gpu) {
   if (comm->ranks == 1) return SHALE_OK;
   comm_allreduce(comm, OVER_ALL, allowed, 2, SHALE_I32, REDUCE_MIN);
   t->aware = allowed[1];
-  if (allowed[0]) TRY(nccl_open(comm, gpu, &t->pool, &t->nccl));
+  if (allowed[0]) TRY(nccl_open(comm, gpu, &t->pool, &t->nccl, &t->obstacle));
   bool missing = !any && strcmp(chosen, "nccl") == 0 && !t->nccl;
-  return comm_agree(comm, missing ? REFUSE("SHALE_GPU_TRANSPORT is 'nccl', which needs NCCL and a GPU for each rank")
-                                  : SHALE_OK);
+  return comm_agree(
+      comm, missing ? REFUSE("SHALE_GPU_TRANSPORT is 'nccl', but %s", t->obstacle ? t->obstacle : "not on every rank")
+                    : SHALE_OK);
 }
 
 shale_status exchange_open_transport(comm *comm, device *gpu) {
+  void *callers = gpu_enter(gpu); /* NCCL binds to the current GPU */
   shale_status status = choose_transport(comm, gpu);
+  gpu_leave(gpu, callers);
   if (status != SHALE_OK) exchange_close_transport(comm);
+  exchange_warn_of_fallback(comm);
   return status;
+}
+
+const char *exchange_transport_name(const comm *comm) {
+  const transport *t = comm->transport;
+  if (!t || comm->ranks == 1) return "none";
+  if (t->nccl) return "nccl";
+  return t->aware ? "mpi" : "staged";
+}
+
+void exchange_warn_of_fallback(comm *comm) {
+  const transport *t = comm->transport;
+  if (!t || !t->obstacle) return;
+  WARN(comm, "GPU messages go %s and not by NCCL, as %s; set SHALE_GPU_TRANSPORT=%s if that is meant",
+       t->aware ? "by MPI" : "through host memory", t->obstacle, exchange_transport_name(comm));
 }
 
 void exchange_close_transport(comm *comm) {
@@ -72,8 +96,6 @@ static route choose_route(const comm *comm, const device *device, const exchange
   return t && t->aware && moves ? ROUTE_MPI : ROUTE_STAGED;
 }
 
-static void release_pinned(void *owner, void *memory) { ((device *)owner)->gpu->release_pinned(owner, memory); }
-
 static shale_status prepare_staging(device *device, pool *pool, const exchange *e, exchange *staged) {
   int count = e->inputs + e->outputs;
   block *blocks = POOL_NEW(pool, block, count);
@@ -85,9 +107,8 @@ static shale_status prepare_staging(device *device, pool *pool, const exchange *
     blocks[k].address = bytes;
     bytes += ((size_t)block_bytes(b) + MEMORY_ALIGNMENT - 1) / MEMORY_ALIGNMENT * MEMORY_ALIGNMENT;
   }
-  void *memory = device->gpu->allocate_pinned(device, MAX(bytes, 1));
-  if (!memory) return FAIL(SHALE_ERROR_MEMORY, "out of pinned host memory: %zu more bytes are needed", bytes);
-  if (!pool_defer(pool, release_pinned, device, memory)) return pool->status;
+  void *memory = gpu_allocate_pinned(device, pool, bytes);
+  if (!memory) return pool->status;
   for (int k = 0; k < count; k++) blocks[k].address += (uintptr_t)memory;
   *staged = *e;
   staged->in = blocks;
@@ -99,6 +120,7 @@ shale_status exchange_prepare(comm *comm, device *device, pool *pool, exchange *
   exchange_state *s = e->state = POOL_NEW(pool, exchange_state, 1);
   if (!s) return pool->status;
   s->route = choose_route(comm, device, e);
+  s->device = device;
   if (s->route == ROUTE_STAGED) TRY(prepare_staging(device, pool, e, &s->staged));
   if (s->route == ROUTE_STAGED || s->route == ROUTE_MPI)
     s->mpi = mpi_exchange_prepare(comm, pool, e, device->host || s->route == ROUTE_STAGED);
@@ -142,23 +164,31 @@ static void stage_inputs(const comm *comm, device *device, const exchange *e, co
   }
 }
 
+/* NCCL, and an MPI that is given device memory, work on the thread's current GPU. */
 void exchange_start(comm *comm, device *device, exchange *e, bool overlapped) {
   exchange_state *s = e->state;
-  if (s->route == ROUTE_NCCL) nccl_exchange(comm, ((transport *)comm->transport)->nccl, device, e);
+  void *callers = gpu_enter(device);
+  if (s->route == ROUTE_NCCL) nccl_exchange(((transport *)comm->transport)->nccl, e);
   if (s->route == ROUTE_STAGED) stage_inputs(comm, device, e, &s->staged);
   if (s->route == ROUTE_MPI) fault_keep(&comm->fault, device_finish(device)); /* MPI knows nothing of streams */
   if (s->mpi) mpi_exchange_start(comm, s->mpi, s->route == ROUTE_STAGED ? &s->staged : e, overlapped);
   deliver_to_self(comm, device, e);
+  gpu_leave(device, callers);
 }
 
 void exchange_poll(exchange *e) {
-  if (e->state->mpi) mpi_exchange_poll(e->state->mpi);
+  if (!e->state->mpi) return;
+  void *callers = gpu_enter(e->state->device);
+  mpi_exchange_poll(e->state->mpi);
+  gpu_leave(e->state->device, callers);
 }
 
 void exchange_finish(comm *comm, device *device, exchange *e) {
   exchange_state *s = e->state;
+  void *callers = gpu_enter(device);
   if (s->mpi) mpi_exchange_finish(comm, s->mpi, s->route == ROUTE_STAGED ? &s->staged : e);
   for (int k = 0; s->route == ROUTE_STAGED && k < e->outputs; k++)
     if (e->kind != EXCHANGE_MESSAGES || e->from[k] != comm->rank)
       device->upload(device, block_data(e->out[k]), block_data(s->staged.out[k]), (size_t)block_bytes(e->out[k]));
+  gpu_leave(device, callers);
 }

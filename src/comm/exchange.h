@@ -27,6 +27,12 @@ typedef struct exchange {
 /* Chooses how a GPU's memory travels, and sets `comm->transport`. Collective. */
 shale_status exchange_open_transport(comm *comm, device *gpu);
 
+/* "nccl", "mpi" or "staged"; or "none" with no GPU, or on one rank. */
+const char *exchange_transport_name(const comm *comm);
+
+/* Warns if NCCL was the first choice and is not in use, as opening the transport does. Uniform. */
+void exchange_warn_of_fallback(comm *comm);
+
 /* Call it before the GPU is destroyed. Collective. */
 void exchange_close_transport(comm *comm);
 

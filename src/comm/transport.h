@@ -27,11 +27,13 @@ void mpi_exchange_start(comm *comm, mpi_exchange *state, const exchange *exchang
 void mpi_exchange_poll(mpi_exchange *state);
 void mpi_exchange_finish(comm *comm, mpi_exchange *state, const exchange *exchange);
 
-/* Sets `*result` to NULL, on all ranks, unless each has a GPU of its own and NCCL starts. Collective. */
+/* Sets `*result` if each rank has a GPU of its own, which is current, and NCCL starts; and otherwise `*obstacle`, to
+ * the same words on all ranks. Collective, and so is releasing the pool. */
 typedef struct nccl nccl;
-shale_status nccl_open(comm *comm, device *gpu, pool *pool, nccl **result);
+shale_status nccl_open(comm *comm, device *gpu, pool *pool, nccl **result, const char **obstacle);
 
-/* Queues any exchange but a maximum or minimum on the GPU's stream. A failure sticks in `comm->fault`. */
-void nccl_exchange(comm *comm, const nccl *nccl, device *gpu, const exchange *exchange);
+/* Queues any exchange but a maximum or minimum on the GPU's stream. A failure on any rank, now or while the host waits
+ * for the stream, sticks in `comm->fault`, and so does every later exchange. */
+void nccl_exchange(nccl *nccl, const exchange *exchange);
 
 #endif

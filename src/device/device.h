@@ -33,13 +33,37 @@ struct device {
   const struct gpu_table *gpu; /* NULL on the CPU */
 };
 
-/* What only a GPU has. */
+/* In place of a GPU's number: the one whose turn it is for this rank of the node, or the calling thread's. */
+enum { GPU_BY_RANK = -1, GPU_CURRENT = -2 };
+
+/* Where memory lies that is no one GPU's: out of the GPU's reach, or where both it and the host can use it. */
+enum { LIES_ON_HOST = -1, LIES_IN_COMMON = -2 };
+
+/* Called again and again while the host waits for a GPU, with the GPU's first fault or NULL. Returns NULL, or a fault
+ * of its own, once it has made sure that the wait will end. */
+typedef const char *gpu_watcher(void *argument, const char *gpu_fault);
+
+/* What only a GPU has. Every function of both tables leaves the calling thread's current GPU as it was. */
 typedef struct gpu_table {
+  /* CUDA's number for this GPU, and for the calling thread's current one. */
+  int (*number)(device *device);
+  int (*current_number)(device *device);
+
+  /* Between these two the GPU is the thread's current one. `enter` returns what `leave` must be given. */
+  void *(*enter)(device *device);
+  void (*leave)(device *device, void *callers);
+
+  /* The number of the GPU that holds the memory, LIES_ON_HOST or LIES_IN_COMMON. */
+  int (*locate)(device *device, const void *memory);
+
+  /* `watcher` may be NULL. */
+  void (*watch)(device *device, gpu_watcher *watcher, void *argument);
+
   /* Pinned host memory, which `upload` and `download` move at full speed. NULL if there is no room. */
   void *(*allocate_pinned)(device *device, size_t bytes);
   void (*release_pinned)(device *device, void *memory);
 
-  /* Makes the GPU the thread's current one, and returns the cudaStream_t that all work is queued on. */
+  /* The cudaStream_t that all work is queued on. */
   void *(*stream)(device *device);
 
   /* Waits for what is queued, and moves to the caller's stream. */
@@ -82,8 +106,15 @@ void cpu_device_init(device *device, isa isa, int threads);
 /* Comes before a product by the BLAS: finds how many threads it can serve, and fails if not even one. Local. */
 shale_status cpu_blas_prepare(device *device);
 
-/* Loads the CUDA module, and opens the GPU whose turn it is for this rank of the node. `destroy` closes it. Local. */
-shale_status gpu_open(int node_rank, bool tf32, device **result);
+/* Loads the CUDA module, and opens GPU `number`, GPU_BY_RANK or GPU_CURRENT. `destroy` closes it. Local. */
+shale_status gpu_open(int number, int node_rank, bool tf32, device **result);
+
+/* The table's `enter` and `leave`, around other code's work on the device. They do nothing on the CPU. */
+void *gpu_enter(device *device);
+void gpu_leave(device *device, void *callers);
+
+/* Pinned host memory that `pool` releases. NULL, with the pool's status set, if there is none. */
+void *gpu_allocate_pinned(device *device, pool *pool, size_t bytes);
 
 /* One line on this node's GPUs, or "none (why)". */
 void gpu_describe(char *text, size_t capacity);

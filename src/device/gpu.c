@@ -39,18 +39,34 @@ static shale_status load_module(const gpu_module **module) {
   if (!library) return REFUSE("the CUDA module does not load: %s", dlerror());
   const gpu_module *found = dlsym(library, GPU_MODULE_SYMBOL);
   dlclose(library);
-  if (!found || strcmp(found->version, SHALE_VERSION) != 0 || found->kernel_size != sizeof(kernel))
+  if (!found || strcmp(found->version, SHALE_VERSION) != 0 || found->kernel_size != sizeof(kernel) ||
+      found->tables_size != GPU_TABLES_SIZE)
     return REFUSE("%s is not the CUDA module of this build of Shale " SHALE_VERSION, path);
   *module = found;
   return SHALE_OK;
 }
 
-shale_status gpu_open(int node_rank, bool tf32, device **result) {
+shale_status gpu_open(int number, int node_rank, bool tf32, device **result) {
   const gpu_module *module = NULL;
   char reason[256];
   if (load_module(&module) != SHALE_OK) return REFUSE("device cuda is not available: %s", shale_error_message());
-  *result = module->open(node_rank, tf32, reason, sizeof reason);
+  *result = module->open(number, node_rank, tf32, reason, sizeof reason);
   return *result ? SHALE_OK : REFUSE("device cuda is not available: %s", reason);
+}
+
+void *gpu_enter(device *device) { return device->gpu ? device->gpu->enter(device) : NULL; }
+
+void gpu_leave(device *device, void *callers) {
+  if (device->gpu) device->gpu->leave(device, callers);
+}
+
+static void release_pinned(void *owner, void *memory) { ((device *)owner)->gpu->release_pinned(owner, memory); }
+
+void *gpu_allocate_pinned(device *device, pool *pool, size_t bytes) {
+  void *memory = device->gpu->allocate_pinned(device, MAX(bytes, 1));
+  if (memory) return pool_defer(pool, release_pinned, device, memory) ? memory : NULL;
+  pool->status = FAIL(SHALE_ERROR_MEMORY, "out of pinned host memory: %zu more bytes are needed", bytes);
+  return NULL;
 }
 
 void gpu_describe(char *text, size_t capacity) {

@@ -9,13 +9,13 @@ void graph_draft_begin(graph_draft *draft, pool *pool, shale_context *context, o
 }
 
 static shale_status read_options(graph_draft *draft, pool *pool, shale_context *context, const char *text,
-                                 bool numbered, bool *gpu) {
+                                 bool numbered, device_choice *choice) {
   option *map = NULL;
   TRY(options_parse(pool, text, &map));
   options reader;
   options_open(&reader, map);
   graph_draft_begin(draft, pool, context, &reader);
-  *gpu = options_choice(&reader, "device", !context->device->host, DEVICE_NAMES);
+  *choice = options_device(&reader, context->device);
   TRY(options_close(&reader));
   if (!numbered && (option_find(map, "first_node") || option_find(map, "partition")))
     return REFUSE("a graph in the caller's own partition takes neither `first_node` nor `partition`");
@@ -24,9 +24,9 @@ static shale_status read_options(graph_draft *draft, pool *pool, shale_context *
 
 shale_status graph_draft_parse(graph_draft *draft, pool *pool, shale_context *context, const char *options,
                                bool numbered) {
-  bool gpu = false;
-  TRY(comm_agree(&context->comm, read_options(draft, pool, context, options, numbered, &gpu)));
-  return context_device(context, gpu, &draft->device);
+  device_choice choice = {0};
+  TRY(comm_agree(&context->comm, read_options(draft, pool, context, options, numbered, &choice)));
+  return comm_agree(&context->comm, context_device(context, choice, &draft->device));
 }
 
 shale_status graph_draft_node(const graph_draft *draft, int64_t given, int64_t *node) {

@@ -28,18 +28,19 @@ static shale_status open_options(pool *pool, const char *text, options *reader) 
 
 typedef struct {
   const char *layout, **columns;
-  int dtype, device; /* -1 unless given */
+  int dtype; /* -1 unless given */
+  device_choice device;
   bool transpose;
   selection chosen;
   source_options table;
 } read_request;
 
-static shale_status parse_read(pool *pool, const char *text, read_request *request) {
+static shale_status parse_read(pool *pool, const char *text, const device *fallback, read_request *request) {
   options reader;
   TRY(open_options(pool, text, &reader));
   request->layout = options_text(&reader, "layout", "column");
   request->dtype = options_choice(&reader, "dtype", -1, DTYPE_NAMES);
-  request->device = options_choice(&reader, "device", -1, DEVICE_NAMES);
+  request->device = options_device(&reader, fallback);
   request->transpose = options_flag(&reader, "transpose", false);
   request->chosen.finite = options_flag(&reader, "finite", false);
   request->table = source_options_from(&reader);
@@ -68,9 +69,9 @@ static shale_status make_room(const source *file, device *device, read_request *
 static shale_status read_matrix(pool *pool, shale_context *context, const char *path, const char *text,
                                 matrix **result) {
   read_request request = {0};
-  TRY(comm_agree(&context->comm, parse_read(pool, text, &request)));
+  TRY(comm_agree(&context->comm, parse_read(pool, text, context->device, &request)));
   device *device = context->device;
-  if (request.device >= 0) TRY(context_device(context, request.device, &device));
+  TRY(comm_agree(&context->comm, context_device(context, request.device, &device)));
   source *file = NULL;
   TRY(source_open(pool, context, path, &request.table, &file));
   TRY(comm_agree(&context->comm, make_room(file, device, &request, result)));

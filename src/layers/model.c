@@ -9,8 +9,7 @@ shale_status model_create(shale_context *context, options *reader, shale_model *
   settings.dtype = (shale_dtype)options_choice(reader, "dtype", SHALE_F32, "float32|float64");
   settings.seed = (uint64_t)options_integer(reader, "seed", 0, INT64_MIN, INT64_MAX);
   settings.element = options_choice(reader, "layout", 0, "column|element");
-  TRY(context_device(context, options_choice(reader, "device", !context->device->host, DEVICE_NAMES),
-                     &settings.device));
+  TRY(context_device(context, options_device(reader, context->device), &settings.device));
   shale_model *made = pool_create_owner(sizeof *made);
   if (!made) return SHALE_ERROR_MEMORY;
   settings.pool = made->pool;

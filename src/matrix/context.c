@@ -1,7 +1,6 @@
 /* The context: a communicator's grid, its threads and devices, and the scratch plan. */
 #include "matrix/context.h"
 
-#include "base/options.h"
 #include "base/text.h"
 #include "device/cpu/cpu.h"
 #include "matrix/threads.h"
@@ -12,12 +11,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 enum { THREAD_LIMIT = 4096 };
 
 typedef struct {
   int grid_rows, grid_columns, threads;
-  bool column_major, gpu, tf32;
+  bool column_major, tf32;
+  device_choice device;
   int32_t isa;
 } settings;
 
@@ -44,13 +45,29 @@ static shale_status read_isa(settings *s) {
                 isa_name(s->isa));
 }
 
+device_choice options_device(options *reader, const device *fallback) {
+  static const char numbered[] = "cuda:";
+  const char *text = options_text(reader, "device", fallback ? fallback->name : "cpu");
+  if (strcasecmp(text, "cpu") == 0) return (device_choice){.gpu = false};
+  if (strcasecmp(text, "cuda") == 0) return (device_choice){.gpu = true, .number = GPU_BY_RANK};
+  if (strcasecmp(text, "cuda:current") == 0) return (device_choice){.gpu = true, .number = GPU_CURRENT};
+
+  const char *digits = strncasecmp(text, numbered, strlen(numbered)) == 0 ? text + strlen(numbered) : "";
+  const size_t length = strlen(digits);
+  if (length >= 1 && length <= 9 && strspn(digits, "0123456789") == length)
+    return (device_choice){.gpu = true, .number = (int)strtol(digits, NULL, 10)};
+  fault_keep(&reader->fault, OPTION_REFUSE(option_find(reader->map, "device"),
+                                           "device is '%s'; expected cpu|cuda|cuda:N|cuda:current", text));
+  return (device_choice){.gpu = false};
+}
+
 static shale_status read_settings(pool *pool, const char *text, settings *s) {
   options reader;
   TRY(options_open_text(&reader, pool, text));
   const char *grid = options_text(&reader, "grid", NULL);
   s->column_major = options_choice(&reader, "grid_order", 0, "row|column");
   s->threads = (int)options_integer(&reader, "threads", 0, 1, THREAD_LIMIT);
-  s->gpu = options_choice(&reader, "device", 0, DEVICE_NAMES);
+  s->device = options_device(&reader, NULL);
   s->tf32 = options_flag(&reader, "tf32", false);
   TRY(options_close(&reader));
   if (grid) TRY(read_grid(grid, s));
@@ -62,7 +79,7 @@ static shale_status configure(shale_context *context, const char *options) {
   settings s = {0};
   TRY(comm_agree(comm, read_settings(&context->pool, options, &s)));
   TRY(comm_check(comm, "shale_context_create(grid %dx%d, order %d, gpu %d)", s.grid_rows, s.grid_columns,
-                 s.column_major, s.gpu));
+                 s.column_major, s.device.gpu));
   TRY(comm_set_grid(comm, s.grid_rows, s.grid_columns, s.column_major));
   comm_allreduce(comm, OVER_ALL, &s.isa, 1, SHALE_I32, REDUCE_MIN);
 
@@ -76,7 +93,7 @@ static shale_status configure(shale_context *context, const char *options) {
     threads = 1;
   cpu_device_init(&context->cpu, s.isa, threads);
   context->tf32 = s.tf32;
-  return context_device(context, s.gpu, &context->device);
+  return context_device(context, s.device, &context->device);
 }
 
 shale_status shale_context_create(MPI_Comm communicator, const char *options, shale_context **context) {
@@ -102,27 +119,63 @@ shale_status shale_context_create_fortran(MPI_Fint communicator, const char *opt
   return shale_context_create(comm_from_fortran(communicator), options, context);
 }
 
+static void close_gpu(shale_context *context) {
+  pool_release(&context->crossing.pool);
+  exchange_close_transport(&context->comm);
+  if (context->gpu) context->gpu->destroy(context->gpu);
+  context->gpu = NULL;
+}
+
 void shale_context_destroy(shale_context *context) {
   if (!context) return;
   plan_release(&context->scratch);
   for (int i = 0; i < COUNT(context->arenas); i++) arena_release(&context->arenas[i]);
-  exchange_close_transport(&context->comm);
-  if (context->gpu) context->gpu->destroy(context->gpu);
+  close_gpu(context);
   comm_close(&context->comm);
   pool_release(&context->pool);
 }
 
-shale_status context_device(shale_context *context, bool gpu, device **device) {
-  if (gpu && !context->gpu) {
-    struct device *opened = NULL;
-    shale_status status = comm_agree(&context->comm, gpu_open(context->comm.node_rank, context->tf32, &opened));
-    if (status == SHALE_OK) status = exchange_open_transport(&context->comm, opened);
-    if (status != SHALE_OK && opened) opened->destroy(opened);
-    TRY(status);
-    context->gpu = opened;
-  }
-  *device = gpu ? context->gpu : &context->cpu;
+static shale_status open_own_gpu(shale_context *context, int number) {
+  crossing *buffers = &context->crossing;
+  TRY(gpu_open(number, context->comm.node_rank, context->tf32, &context->gpu));
+  buffers->pinned = gpu_allocate_pinned(context->gpu, &buffers->pool, CROSSING_BYTES);
+  buffers->on_gpu = device_allocate(context->gpu, &buffers->pool, CROSSING_BYTES, 1);
+  return buffers->pool.status;
+}
+
+static shale_status open_gpu(shale_context *context, int number) {
+  shale_status status = comm_agree(&context->comm, open_own_gpu(context, number));
+  if (status == SHALE_OK) status = exchange_open_transport(&context->comm, context->gpu);
+  if (status != SHALE_OK) close_gpu(context);
+  return status;
+}
+
+static shale_status require_same_gpu(device *gpu, int asked) {
+  const int own = gpu->gpu->number(gpu);
+  if (asked == GPU_CURRENT) asked = gpu->gpu->current_number(gpu);
+  if (asked == GPU_BY_RANK || asked == own) return SHALE_OK;
+  return REFUSE("device is GPU %d, but the context already uses GPU %d; a context has one GPU, so choose it there",
+                asked, own);
+}
+
+shale_status context_device(shale_context *context, device_choice choice, device **device) {
+  if (choice.gpu) TRY(context->gpu ? require_same_gpu(context->gpu, choice.number) : open_gpu(context, choice.number));
+  *device = choice.gpu ? context->gpu : &context->cpu;
   return SHALE_OK;
+}
+
+shale_status context_check_memory(const shale_context *context, const device *device, block memory) {
+  struct device *gpu = context->gpu;
+  if (!gpu || block_entries(memory) == 0) return SHALE_OK;
+  const int own = gpu->gpu->number(gpu), place = gpu->gpu->locate(gpu, block_data(memory));
+  if (place == LIES_IN_COMMON || place == (device->host ? LIES_ON_HOST : own)) return SHALE_OK;
+  if (device->host)
+    return REFUSE("the data lies on GPU %d; expected host memory, or a matrix wrapped with `device: cuda`", place);
+  if (place == LIES_ON_HOST)
+    return REFUSE("the data lies in host memory; expected that of GPU %d, or `device: cpu`", own);
+  return REFUSE(
+      "the data lies on GPU %d, but the context uses GPU %d; make it with `device: cuda:%d` or `cuda:current`", place,
+      own, place);
 }
 
 plan *context_plan(shale_context *context, device *device) {
@@ -142,6 +195,7 @@ shale_status context_run(shale_context *context, bool collective) {
 
 void shale_context_set_warning_handler(shale_context *context, shale_warning_handler *handler, void *user) {
   context->comm.warnings = (warnings){.handler = handler, .user = user};
+  exchange_warn_of_fallback(&context->comm); /* a GPU may be opened before there can be a handler */
 }
 
 int shale_context_rank(const shale_context *context) { return context->comm.rank; }
@@ -162,6 +216,12 @@ const char *shale_context_property(shale_context *context, const char *key) {
   if (strcmp(key, "device") == 0) return context->device->name;
   if (strcmp(key, "binding") == 0) return context->binding;
   if (strcmp(key, "advice") == 0) return context->advice;
+  if (strcmp(key, "transport") == 0) return exchange_transport_name(&context->comm);
+  if (strcmp(key, "gpu") == 0) {
+    if (!context->gpu) return "none";
+    snprintf(context->gpu_number, sizeof context->gpu_number, "%d", context->gpu->gpu->number(context->gpu));
+    return context->gpu_number;
+  }
   static const struct {
     const char *key;
     void (*describe)(char *text, size_t capacity);
@@ -185,7 +245,7 @@ double shale_context_counter(const shale_context *context, const char *key) {
 shale_status shale_context_set_stream(shale_context *context, void *stream) {
   device *gpu = NULL;
   TRY(comm_check(&context->comm, "shale_context_set_stream"));
-  TRY(context_device(context, true, &gpu));
+  TRY(context_device(context, (device_choice){.gpu = true, .number = GPU_BY_RANK}, &gpu));
   gpu->gpu->set_stream(gpu, stream);
   return SHALE_OK;
 }

@@ -2,29 +2,48 @@
 #ifndef MATRIX_CONTEXT_H
 #define MATRIX_CONTEXT_H
 
+#include "base/options.h"
 #include "plan/plan.h"
 
 #include <shale/context.h>
+
+/* What entries pass through between the host and the GPU, a piece at a time. It is made with the GPU. */
+enum { CROSSING_BYTES = 8 << 20 };
+typedef struct {
+  pool pool;
+  void *pinned, *on_gpu;
+} crossing;
 
 struct shale_context {
   pool pool;
   comm comm;
   device cpu, *gpu; /* the GPU is opened on first use */
   device *device;   /* the default */
+  crossing crossing;
   bool tf32;
   registry registry;
   struct registered_layer *layer_types;
   uint64_t serial; /* counts things made on all ranks alike, to tell them apart */
   plan scratch;    /* for calls that record, run and forget */
   arena arenas[2]; /* its memory on the CPU and on the GPU */
-  char descriptions[3][512], binding[128], advice[256];
+  char descriptions[3][512], binding[128], advice[256], gpu_number[16];
 };
 
-/* In the order of context_device's `gpu`, for options_choice. */
-#define DEVICE_NAMES "cpu|cuda"
+/* What the key `device` says. */
+typedef struct {
+  bool gpu;
+  int number; /* of the GPU, or GPU_BY_RANK or GPU_CURRENT */
+} device_choice;
 
-/* The CPU, or the GPU, which is opened if need be. Collective the first time that the GPU is asked for. */
-shale_status context_device(shale_context *context, bool gpu, device **device);
+/* Reads that key. If it is absent, the choice is the kind of device that `fallback` is, or the CPU for NULL. */
+device_choice options_device(options *reader, const device *fallback);
+
+/* The CPU, or the GPU, which is opened if need be; a context has one. Collective the first time that the GPU is asked
+ * for, and local after that: agree on it. */
+shale_status context_device(shale_context *context, device_choice choice, device **device);
+
+/* Refuses a caller's memory that `device` cannot use, as far as the context's GPU, if it has one, can tell. Local. */
+shale_status context_check_memory(const shale_context *context, const device *device, block memory);
 
 /* Begins the scratch plan. */
 plan *context_plan(shale_context *context, device *device);

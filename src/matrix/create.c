@@ -17,14 +17,14 @@ typedef struct {
 
 enum { SETS_LAYOUT = 1, SETS_DTYPE = 2 };
 
-static shale_status read_settings(pool *pool, const char *text, unsigned allowed, settings *s, bool *gpu) {
+static shale_status read_settings(pool *pool, const char *text, unsigned allowed, settings *s, device_choice *choice) {
   option *map = NULL;
   TRY(options_parse(pool, text, &map));
   options reader;
   options_open(&reader, map);
   if (allowed & SETS_LAYOUT) s->layout = options_text(&reader, "layout", s->layout);
   if (allowed & SETS_DTYPE) s->dtype = (shale_dtype)options_choice(&reader, "dtype", (int)s->dtype, DTYPE_NAMES);
-  *gpu = options_choice(&reader, "device", !s->device->host, DEVICE_NAMES) == 1;
+  *choice = options_device(&reader, s->device);
   TRY(options_close(&reader));
   return dtype_check(s->dtype);
 }
@@ -32,11 +32,12 @@ static shale_status read_settings(pool *pool, const char *text, unsigned allowed
 /* Opens every call that makes a handle. `s` comes with the defaults. */
 static shale_status handle_open(shale_context *context, const char *text, unsigned allowed, settings *s,
                                 handle **made) {
-  bool gpu = false;
+  device_choice choice = {0};
   TRY(comm_check(&context->comm, "make a matrix of dtype %d with options '%s'", (int)s->dtype, or_empty(text)));
   *made = pool_create_owner(sizeof **made);
-  TRY(comm_agree(&context->comm, *made ? read_settings(&(*made)->pool, text, allowed, s, &gpu) : SHALE_ERROR_MEMORY));
-  return context_device(context, gpu, &s->device);
+  TRY(comm_agree(&context->comm,
+                 *made ? read_settings(&(*made)->pool, text, allowed, s, &choice) : SHALE_ERROR_MEMORY));
+  return comm_agree(&context->comm, context_device(context, choice, &s->device));
 }
 
 /* Hands the matrix over, or releases it. */
@@ -108,9 +109,12 @@ shale_status shale_matrix_create_like(const shale_matrix *like, const char *opti
 
 /* Checks this rank's part of a matrix that is split along an axis into the caller's ranges. `memory` is NULL if the
  * library provides it. */
-static shale_status check_part(comm *comm, shale_axis split, block *part, const block *memory) {
+static shale_status check_part(shale_context *context, const device *device, shale_axis split, block *part,
+                               const block *memory) {
+  comm *comm = &context->comm;
   shale_status status = check_extents(part->rows, part->columns);
   if (status == SHALE_OK && memory) status = block_adopt(part, block_data(*memory), memory->stride);
+  if (status == SHALE_OK && memory) status = context_check_memory(context, device, *part);
   TRY(comm_agree(comm, status));
   int64_t shared = split == SHALE_ROWS ? part->columns : part->rows, bounds[] = {shared, -shared};
   comm_allreduce(comm, OVER_ALL, bounds, 2, SHALE_I64, REDUCE_MAX);
@@ -135,7 +139,7 @@ static shale_status make_in_ranges(shale_context *context, shale_axis split, blo
   int64_t *starts = POOL_NEW(&(*made)->pool, int64_t, context->comm.ranks + 1);
   TRY(comm_agree(&context->comm, starts ? SHALE_OK : SHALE_ERROR_MEMORY));
   block part = block_of(NULL, s.dtype, given.rows, given.columns, given.rows);
-  TRY(check_part(&context->comm, split, &part, wraps ? &given : NULL));
+  TRY(check_part(context, s.device, split, &part, wraps ? &given : NULL));
   distribution layout = gather_ranges(&context->comm, split, part, starts);
   if (!wraps) return allocate_zeros(*made, context, &s, layout);
   (*made)->matrix = (matrix){context, s.device, layout, part, NULL};
@@ -178,7 +182,8 @@ shale_status shale_matrix_rebind(shale_matrix *matrix, int64_t local_rows, int64
   if (!starts) return REFUSE("only a matrix from shale_matrix_wrap_columns or shale_matrix_wrap_rows can be rebound");
   shale_axis split = matrix->layout.rows.kind == RULE_RANGES ? SHALE_ROWS : SHALE_COLUMNS;
   block part = block_of(NULL, matrix->local.dtype, local_rows, local_columns, local_rows);
-  TRY(check_part(comm, split, &part, &(block){.address = (uintptr_t)data, .stride = stride}));
+  TRY(check_part(matrix->context, matrix->device, split, &part,
+                 &(block){.address = (uintptr_t)data, .stride = stride}));
   if (split == SHALE_ROWS ? local_columns != matrix_columns(matrix) : local_rows != matrix_rows(matrix))
     return REFUSE("cannot rebind %s to blocks of %lld %s; expected as many as before", matrix_phrase(matrix).text,
                   (long long)(split == SHALE_ROWS ? local_columns : local_rows),
@@ -208,7 +213,8 @@ static shale_status adopt_scalapack(shale_context *context, const settings *s, c
   TRY(scalapack_rule(&context->comm, OVER_ROWS, descriptor[M], descriptor[MB], descriptor[RSRC], &layout.rows));
   TRY(scalapack_rule(&context->comm, OVER_COLUMNS, descriptor[N], descriptor[NB], descriptor[CSRC], &layout.columns));
   *result = matrix_describe(context, s->device, s->dtype, layout);
-  return block_adopt(&result->local, data, descriptor[LLD]);
+  TRY(block_adopt(&result->local, data, descriptor[LLD]));
+  return context_check_memory(context, s->device, result->local);
 }
 
 shale_status shale_matrix_wrap_scalapack(shale_context *context, shale_dtype dtype, const int *descriptor, void *data,

@@ -1,9 +1,6 @@
 /* Moving entries at once or by a kept plan: between layouts, devices, and the caller's arrays. */
 #include "matrix/matrix.h"
 
-/* Entries of the whole matrix that cross between devices at a time. */
-enum { STAGED_ENTRIES = 1 << 22 };
-
 static void launch_copy(device *device, block from, block to, bool accumulate) {
   if (block_entries(to) == 0) return;
   device_launch(device, &COPY_KERNEL(from, to, accumulate));
@@ -30,53 +27,68 @@ static shale_status move_on_one_device(const matrix *from, const matrix *to, uns
   return status;
 }
 
-/* The GPU's part goes through two contiguous buffers, one on each side, and the ranks exchange on the host. */
-static shale_status move_staged_panel(const matrix *from, const matrix *to, unsigned flags, block on_host,
-                                      block on_gpu) {
-  const matrix *remote = from->device->host ? to : from;
-  device *gpu = remote->device;
-  matrix staged = *remote;
-  staged.device = &remote->context->cpu;
-  staged.local = block_reshape(on_host, remote->local.rows, remote->local.columns);
-  on_gpu = block_reshape(on_gpu, staged.local.rows, staged.local.columns);
-  size_t bytes = (size_t)block_entries(on_gpu) * dtype_size(on_gpu.dtype);
-  if (remote == from) {
-    launch_copy(gpu, from->local, on_gpu, false);
-    gpu->download(gpu, block_data(on_host), block_data(on_gpu), bytes);
-    return move_on_one_device(&staged, to, flags);
+static void cross_piece(shale_context *context, block from, block to, bool upwards, bool accumulate) {
+  device *gpu = context->gpu;
+  const block remote = upwards ? to : from;
+  const block pinned = block_of(context->crossing.pinned, remote.dtype, remote.rows, remote.columns, remote.rows);
+  const size_t bytes = (size_t)block_entries(remote) * dtype_size(remote.dtype);
+  const bool in_place = block_is_contiguous(remote) && !(upwards && accumulate);
+  block packed = pinned;
+  packed.address = in_place ? remote.address : (uintptr_t)context->crossing.on_gpu;
+  if (upwards) {
+    launch_copy(&context->cpu, from, pinned, false);
+    gpu->upload(gpu, block_data(packed), block_data(pinned), bytes);
+    if (!in_place) launch_copy(gpu, packed, to, accumulate);
+  } else {
+    if (!in_place) launch_copy(gpu, from, packed, false);
+    gpu->download(gpu, block_data(pinned), block_data(packed), bytes);
+    launch_copy(&context->cpu, pinned, to, accumulate);
   }
-  TRY(move_on_one_device(from, &staged, flags & ~(unsigned)MOVE_ACCUMULATE));
-  gpu->upload(gpu, block_data(on_gpu), block_data(on_host), bytes);
-  launch_copy(gpu, on_gpu, to->local, (flags & MOVE_ACCUMULATE) != 0);
-  return SHALE_OK;
 }
 
-static shale_status move_staged(pool *pool, const matrix *from, const matrix *to, unsigned flags) {
-  const matrix *remote = from->device->host ? to : from;
-  comm *comm = &from->context->comm;
-  int64_t entries = MIN(block_entries(remote->local), STAGED_ENTRIES);
-  block on_host = device_block(&remote->context->cpu, pool, remote->local.dtype, entries, 1);
-  block on_gpu = device_block(remote->device, pool, remote->local.dtype, entries, 1);
-  TRY(comm_agree(comm, pool->status));
-  int64_t rows = matrix_rows(from), columns = matrix_columns(from);
-  int64_t height = MAX(1, MIN(rows, STAGED_ENTRIES)), width = STAGED_ENTRIES / height;
+/* Between the host and the GPU, for matrices of one layout: each rank moves its own block, and waits for no other. */
+static void cross(const matrix *from, const matrix *to, bool accumulate) {
+  const bool upwards = from->device->host;
+  const matrix *remote = upwards ? to : from;
+  const int64_t rows = to->local.rows, columns = to->local.columns;
+  const int64_t entries = CROSSING_BYTES / (int64_t)dtype_size(remote->local.dtype);
+  const int64_t height = MAX(1, MIN(rows, entries)), width = entries / height;
   for (int64_t j = 0; j < columns; j += width)
     for (int64_t i = 0; i < rows; i += height) {
-      int64_t down = MIN(height, rows - i), across = MIN(width, columns - j);
-      matrix source = matrix_view(from, i, down, j, across);
-      matrix target =
-          flags & MOVE_TRANSPOSE ? matrix_view(to, j, across, i, down) : matrix_view(to, i, down, j, across);
-      TRY(move_staged_panel(&source, &target, flags, on_host, on_gpu));
+      const int64_t down = MIN(height, rows - i), across = MIN(width, columns - j);
+      cross_piece(remote->context, block_part(from->local, i, down, j, across),
+                  block_part(to->local, i, down, j, across), upwards, accumulate);
     }
-  return comm_agree(comm, device_finish(remote->device));
+}
+
+/* The ranks exchange on the host, to or from a copy of the GPU's matrix. */
+static shale_status move_through_copy(pool *pool, const matrix *from, const matrix *to, unsigned flags) {
+  const matrix *remote = from->device->host ? to : from;
+  const matrix copy =
+      matrix_allocate(pool, remote->context, &remote->context->cpu, remote->local.dtype, remote->layout);
+  TRY(comm_agree(&from->context->comm, pool->status));
+  if (remote == from) {
+    cross(from, &copy, false);
+    return move_on_one_device(&copy, to, flags);
+  }
+  TRY(move_on_one_device(from, &copy, flags & ~(unsigned)MOVE_ACCUMULATE));
+  cross(&copy, to, (flags & MOVE_ACCUMULATE) != 0);
+  return SHALE_OK;
 }
 
 shale_status matrix_move(const matrix *from, const matrix *to, unsigned flags) {
   if (from->device->host == to->device->host) return move_on_one_device(from, to, flags);
-  pool staging = {0};
-  shale_status status = move_staged(&staging, from, to, flags);
-  pool_release(&staging);
-  return status;
+  comm *comm = &from->context->comm;
+  if ((flags & (MOVE_TRANSPOSE | MOVE_SUM)) == 0 && from->context == to->context &&
+      distribution_equal(comm, &from->layout, &to->layout)) {
+    cross(from, to, (flags & MOVE_ACCUMULATE) != 0);
+  } else {
+    pool staging = {0};
+    shale_status status = move_through_copy(&staging, from, to, flags);
+    pool_release(&staging);
+    TRY(status);
+  }
+  return comm_agree(comm, device_finish(from->device->host ? to->device : from->device));
 }
 
 static shale_status check_move(const matrix *from, const matrix *to, unsigned flags) {
@@ -161,7 +173,8 @@ static shale_status describe_array(const char *call, const matrix *m, int root, 
   TRY(dtype_check(dtype));
   rule columns = root == SHALE_ALL_RANKS ? rule_whole(matrix_columns(m)) : rule_on_rank(comm, root, matrix_columns(m));
   *array = matrix_describe(m->context, &m->context->cpu, dtype, (distribution){rule_whole(matrix_rows(m)), columns});
-  return comm_agree(comm, block_adopt(&array->local, data, stride));
+  shale_status status = block_adopt(&array->local, data, stride);
+  return comm_agree(comm, status == SHALE_OK ? context_check_memory(m->context, array->device, array->local) : status);
 }
 
 shale_status shale_matrix_gather(const shale_matrix *matrix, int root, shale_dtype dtype, void *data, int64_t stride) {

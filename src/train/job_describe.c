@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum { RANK_LIMIT = 1 << 20 };
 
@@ -91,10 +90,10 @@ static shale_status describe(pool *pool, shale_job *job, shale_context *launch, 
 shale_status shale_job_describe(shale_job *job, const char *options, char **text) {
   *text = NULL;
   TRY(comm_check(&job->context->comm, "shale_job_describe(%s)", or_empty(options)));
-  const option *device_key = option_find(job->root, "device");
+  struct options keys;
+  options_open(&keys, job->root);
   device *opened = NULL; /* by the real context, which will close it */
-  if (device_key && device_key->text && strcasecmp(device_key->text, "cuda") == 0)
-    TRY(context_device(job->context, true, &opened));
+  TRY(comm_agree(&job->context->comm, context_device(job->context, options_device(&keys, NULL), &opened)));
   pool pool = {0};
   shale_context launch = *job->context;
   shale_status status = describe(&pool, job, &launch, options, text);

@@ -19,7 +19,7 @@ as_cpp = generator(find_program('ln'), output: '@BASENAME@.cpp', arguments: ['-s
 emulated_module = shared_module('shale-cuda', as_cpp.process(cuda_sources), cpp_args: emulator_flags,
                                 link_with: emulator_runtime, kwargs: emulator_settings)
 
-emulator_environment = {'SHALE_CUDA_MODULE': emulated_module.full_path()}
+emulator_environment = {'SHALE_CUDA_MODULE': emulated_module.full_path(), 'SHALE_GPU_TRANSPORT': 'staged'}
 emulator_nccl_environment = emulator_environment + {'SHALE_NCCL_LIBRARY': emulated_nccl.full_path(),
                                                     'SHALE_GPU_TRANSPORT': 'nccl', 'SHALE_EMULATED_GPUS': '8'}
 emulator_targets = [emulated_module, emulated_nccl]

@@ -1,10 +1,14 @@
-/* A stand-in for NCCL over MPI, for contexts on MPI_COMM_WORLD. A batch is carried out when it ends. */
+/* A stand-in for NCCL over MPI, for contexts on MPI_COMM_WORLD. A batch is carried out when it ends.
+ *
+ * With SHALE_EMULATED_NCCL_FAULT set, a sum stalls the GPU until its group is aborted. Only the rank whose value is
+ * not "silent" is told: "call" fails the call itself, and "later" gives an asynchronous error. */
 #include <cuda_runtime.h>
 
 #define OMPI_SKIP_MPICXX
 #define MPICH_SKIP_MPICXX
 #include <deque>
 #include <mpi.h>
+#include <stdlib.h>
 #include <vector>
 
 namespace {
@@ -16,7 +20,10 @@ struct delivery {
   MPI_Request request;
 };
 
+constexpr int REMOTE_ERROR = 6;
+
 bool in_batch;
+int asynchronous_error;
 std::deque<delivery> deliveries;
 
 MPI_Datatype datatype(int type) {
@@ -64,7 +71,9 @@ struct ncclUniqueId {
 
 extern "C" {
 
-const char *ncclGetErrorString(int) { return "an MPI call failed"; }
+const char *ncclGetErrorString(int error) {
+  return error == REMOTE_ERROR ? "remote process exited or there was a network error" : "an MPI call failed";
+}
 
 int ncclGetUniqueId(ncclUniqueId *id) { return MPI_Comm_rank(MPI_COMM_WORLD, (int *)id->bytes); }
 
@@ -79,6 +88,17 @@ int ncclCommDestroy(MPI_Comm *group) {
   int error = MPI_Comm_free(group);
   delete group;
   return error;
+}
+
+int ncclCommAbort(MPI_Comm *group) {
+  emulator::set_stalled(false);
+  asynchronous_error = 0;
+  return ncclCommDestroy(group);
+}
+
+int ncclCommGetAsyncError(MPI_Comm *, int *error) {
+  *error = asynchronous_error;
+  return 0;
 }
 
 int ncclGroupStart() {
@@ -108,6 +128,11 @@ int ncclRecv(void *to, size_t count, int type, int peer, MPI_Comm *group, cudaSt
 
 int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, MPI_Comm *group,
                   cudaStream_t stream) {
+  if (const char *fault = getenv("SHALE_EMULATED_NCCL_FAULT")) {
+    emulator::set_stalled(true);
+    if (strcmp(fault, "later") == 0) asynchronous_error = REMOTE_ERROR;
+    return strcmp(fault, "call") == 0 ? REMOTE_ERROR : 0;
+  }
   char *data = stage(from, to, bytes_of(count, type), stream).data.data();
   return MPI_Allreduce(MPI_IN_PLACE, data, (int)count, datatype(type), reduction(operation), *group);
 }

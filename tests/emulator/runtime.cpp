@@ -16,6 +16,7 @@ struct emulated_graph {
 struct emulated_stream {
   std::deque<std::function<void()>> queued;
   uint64_t done;
+  int gpu;
 };
 
 struct emulated_event {
@@ -30,7 +31,10 @@ static std::recursive_mutex mutex;
 
 static emulated_stream default_stream;
 static std::map<char *, size_t> pinned;
+static std::map<char *, int> owners; /* the GPU of each allocation */
 static counters totals;
+static bool stalled;
+static thread_local int current = -1; /* none */
 static thread_local cudaError_t last_error;
 static thread_local struct {
   cudaStream_t stream;
@@ -39,6 +43,12 @@ static thread_local struct {
 } capture;
 
 static cudaError_t fail(cudaError_t error) { return last_error = error; }
+
+/* As in CUDA, a thread that has chosen no GPU gets the first. */
+static int use_current_gpu() {
+  if (current < 0) cudaSetDevice(0);
+  return current;
+}
 
 /* Waiting and allocating spoil a capture. */
 static bool spoils_capture() {
@@ -49,6 +59,7 @@ static bool spoils_capture() {
 static emulated_stream &resolve(cudaStream_t stream) { return stream ? *stream : default_stream; }
 
 static void run_until(emulated_stream &stream, uint64_t done) {
+  if (stalled) misuse("the host would wait for ever");
   if (stream.done >= done) return;
   set_accessible(true);
   for (; stream.done < done; stream.done++, stream.queued.pop_front()) stream.queued.front()();
@@ -61,6 +72,7 @@ bool emulator::is_capturing(cudaStream_t stream) { return capture.graph && captu
 
 cudaError_t emulator::queue(cudaStream_t stream, std::function<void()> work) {
   LOCK;
+  if (stream && stream->gpu != use_current_gpu()) misuse("work was queued on the stream of a GPU that is not current");
   if (is_capturing(stream)) {
     capture.graph->steps.push_back(std::move(work));
     return capture.invalidated ? fail(cudaErrorStreamCaptureInvalidated) : cudaSuccess;
@@ -85,6 +97,8 @@ cudaError_t emulator::queue_launch(const launch &l, const void *argument, size_t
     run_grid(l, copy.data());
   });
 }
+
+void emulator::set_stalled(bool now) { stalled = now; }
 
 counters emulator::count() { return totals; }
 
@@ -117,13 +131,44 @@ cudaError_t cudaGetDeviceCount(int *count) {
   return cudaSuccess;
 }
 
-cudaError_t cudaSetDevice(int number) {
+static cudaError_t check_number(int number) {
   return number >= 0 && number < gpus() ? cudaSuccess : fail(cudaErrorInvalidDevice);
 }
 
+cudaError_t cudaSetDevice(int number) {
+  LOCK;
+  if (check_number(number) != cudaSuccess) return cudaErrorInvalidDevice;
+  current = number;
+  totals.started_gpus |= (uint64_t)1 << number % 64;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int *number) {
+  *number = current < 0 ? 0 : current;
+  return cudaSuccess;
+}
+
+/* A driver's context is its GPU's number plus one. */
+static int get_context(void **context) {
+  *context = (void *)(intptr_t)(current + 1);
+  return 0;
+}
+
+static int set_context(void *context) {
+  current = (int)(intptr_t)context - 1;
+  return 0;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **function, unsigned, unsigned long long) {
+  *function = nullptr;
+  if (strcmp(name, "cuCtxGetCurrent") == 0) *function = (void *)get_context;
+  if (strcmp(name, "cuCtxSetCurrent") == 0) *function = (void *)set_context;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int number) {
-  *properties = {"emulated GPU", {{(char)number}}, MEMORY_BYTES, 8, 0};
-  return cudaSetDevice(number);
+  *properties = {"emulated GPU", {{(char)number}}, MEMORY_BYTES, 8, 0, 0};
+  return check_number(number);
 }
 
 cudaError_t cudaMalloc(void **memory, size_t bytes) {
@@ -131,12 +176,14 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
   if (spoils_capture()) return fail(cudaErrorStreamCaptureUnsupported);
   totals.allocations++;
   *memory = allocate(bytes);
+  if (*memory) owners[(char *)*memory] = use_current_gpu();
   return *memory ? cudaSuccess : fail(cudaErrorMemoryAllocation);
 }
 
 cudaError_t cudaFree(void *memory) {
   LOCK;
   if (spoils_capture()) return fail(cudaErrorStreamCaptureUnsupported);
+  owners.erase((char *)memory);
   return !memory || release(memory) ? cudaSuccess : fail(cudaErrorInvalidValue);
 }
 
@@ -144,6 +191,7 @@ cudaError_t cudaMallocHost(void **memory, size_t bytes) {
   LOCK;
   if (spoils_capture()) return fail(cudaErrorStreamCaptureUnsupported);
   totals.allocations++;
+  use_current_gpu();
   *memory = bytes <= MEMORY_BYTES ? malloc(bytes) : nullptr;
   if (!*memory) return fail(cudaErrorMemoryAllocation);
   pinned[(char *)*memory] = bytes;
@@ -163,6 +211,13 @@ static bool is_pinned(const void *memory) {
   return next != pinned.begin() && (--next, memory < next->first + next->second);
 }
 
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *attributes, const void *memory) {
+  LOCK;
+  *attributes = {is_pinned(memory) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered, -2};
+  if (is_device_memory(memory, 1)) *attributes = {cudaMemoryTypeDevice, (--owners.upper_bound((char *)memory))->second};
+  return cudaSuccess;
+}
+
 /* CUDA may wait for the stream before it copies pageable memory, so that counts as a wait. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   LOCK;
@@ -176,8 +231,12 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned) {
   *stream = new emulated_stream();
+  (*stream)->gpu = use_current_gpu();
   return cudaSuccess;
 }
+
+/* Asking is a way to wait. */
+cudaError_t cudaStreamQuery(cudaStream_t stream) { return stalled ? cudaErrorNotReady : cudaStreamSynchronize(stream); }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   LOCK;
@@ -205,6 +264,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   *event = {&resolve(stream), resolve(stream).done + resolve(stream).queued.size()};
   return cudaSuccess;
 }
+
+cudaError_t cudaEventQuery(cudaEvent_t event) { return stalled ? cudaErrorNotReady : cudaEventSynchronize(event); }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   LOCK;

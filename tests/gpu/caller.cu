@@ -8,6 +8,14 @@ SHALE_BINARY(norm, shale_sqrt(a * a + b * b), ay, g * a / y, by, g * b / y)
 
 const shale_operator *caller_operator(int index) { return index == 0 ? &cube_operator : &norm_operator; }
 
+void caller_choose_gpu(int number) { cudaSetDevice(number); }
+
+int caller_current_gpu() {
+  int number = -1;
+  cudaGetDevice(&number);
+  return number;
+}
+
 void *caller_create_stream() {
   cudaStream_t stream = nullptr;
   cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
@@ -40,7 +48,7 @@ int caller_fetch(float *to, const float *memory, int64_t count, void *stream) {
 int caller_count(caller_counts *counts) {
 #ifdef EMULATOR_CUDA_RUNTIME_H
   emulator::counters now = emulator::count();
-  *counts = {now.allocations, now.waits, now.launches, now.replays};
+  *counts = {now.allocations, now.waits, now.launches, now.replays, now.started_gpus};
   return 1;
 #else
   *counts = {};

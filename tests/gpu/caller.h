@@ -6,10 +6,14 @@
 
 typedef struct {
   int64_t allocations, waits, launches, replays;
+  uint64_t started_gpus;
 } caller_counts;
 
 /* cube(x), and norm(a, b), which is sqrt(a * a + b * b). */
 SHALE_API const shale_operator *caller_operator(int index);
+
+SHALE_API void caller_choose_gpu(int number);
+SHALE_API int caller_current_gpu(void);
 
 SHALE_API void *caller_create_stream(void);
 SHALE_API void caller_destroy_stream(void *stream);

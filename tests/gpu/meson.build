@@ -16,4 +16,13 @@ if emulator_targets.length() > 0
     test('caller-' + ranks, launch, args: [ranks, tests, '--device', 'cuda'], env: emulator_environment,
          depends: emulator_targets, suite: 'emulator', timeout: time_limit)
   endforeach
+
+  # Its contexts choose their own devices.
+  tests = executable('test_several_gpus', 'test_several_gpus.c', include_directories: '..',
+                     link_with: [harness, emulated_caller], dependencies: internals)
+  foreach ranks : ['1', '4']
+    test('several-gpus-' + ranks, launch, args: [ranks, tests],
+         env: emulator_nccl_environment + {'SHALE_GPU_TRANSPORT': ''}, depends: emulator_targets, suite: 'emulator',
+         timeout: time_limit)
+  endforeach
 endif

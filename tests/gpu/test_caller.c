@@ -5,6 +5,7 @@
 #include "matrix/matrix.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 SHALE_UNARY(host_only, x + 1, none, g)
 
@@ -17,6 +18,7 @@ TEST(a_callers_stream_memory_and_operators) {
   shale_context *own = NULL;
   shale_matrix *x = NULL;
   CHECK_OK(shale_context_create(MPI_COMM_WORLD, "device: cuda", &own));
+  caller_choose_gpu((int)strtol(shale_context_property(own, "gpu"), NULL, 10));
   void *stream = caller_create_stream();
   float *memory = caller_allocate(ENTRIES), result[ENTRIES];
   CHECK(stream && memory);

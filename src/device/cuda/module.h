@@ -33,7 +33,14 @@ struct cuda_device : device {
   int segment;
   size_t filled;
 
-  bool recording_failed;
+  /* The driver's cuCtxGetCurrent and cuCtxSetCurrent. */
+  int (*get_context)(void **context);
+  int (*set_context)(void *context);
+
+  gpu_watcher *watcher;
+  void *watcher_argument;
+
+  bool reaches_all_host_memory, recording_failed;
   char first_fault[200];
 };
 
