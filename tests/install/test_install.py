@@ -183,12 +183,13 @@ def test_an_nvcc_that_cannot_build_the_module_is_passed_over(tmp_path, monkeypat
     if "SHALE_PREFIX" in os.environ:
         pytest.skip("needs the sources")
     nvcc = tmp_path / "nvcc"
-    nvcc.write_text(
-        f'#!/bin/sh\ncase " $* " in *--version*) echo "release 12.4, V12.4" ;; {refusal}) echo unfit >&2; exit 1 ;; esac\n'
-    )
+    cases = f'*--version*) echo "release 12.4, V12.4" ;; {refusal}) echo unfit >&2; exit 1 ;;'
+    nvcc.write_text(f'#!/bin/sh\ncase " $* " in {cases} esac\n')
     nvcc.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     assert "unfit" in run("meson", "setup", "build", ROOT, "-Dtests=false", "-Dfortran=disabled")
     assert "libshale-cuda" not in (tmp_path / "build/build.ninja").read_text()
-    insisting = subprocess.run(["meson", "setup", "--reconfigure", "build", ROOT, "-Dcuda=enabled"], capture_output=True)
+    insisting = subprocess.run(
+        ["meson", "setup", "--reconfigure", "build", ROOT, "-Dcuda=enabled"], capture_output=True
+    )
     assert insisting.returncode != 0 and b"unfit" in insisting.stdout
