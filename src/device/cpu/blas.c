@@ -3,6 +3,7 @@
 #include "device/cpu/cpu.h"
 
 #include <cblas.h>
+#include <dlfcn.h>
 #include <limits.h>
 #include <omp.h>
 #include <stdio.h>
@@ -16,8 +17,6 @@ char *openblas_get_config(void), *openblas_get_corename(void);
 int openblas_get_parallel(void), openblas_get_num_threads(void);
 void openblas_set_num_threads(int threads);
 // NOLINTEND(readability-redundant-declaration)
-__attribute__((weak)) void *blas_memory_alloc(int position);
-__attribute__((weak)) void blas_memory_free(void *buffer);
 
 #ifdef SHALE_OPENBLAS
 static bool is_openblas(void) { return true; }
@@ -59,14 +58,16 @@ static bool has_room(size_t bytes) {
 }
 
 /* OpenBLAS tries for ever to map a buffer, and keeps those that it has. So it is made to map them now, one by one,
- * each when there is room. Any but the first leaves as much again for the rest of the work. */
+ * each when there is room. Any but the first leaves as much again for the rest of the work. Its allocator is in no
+ * header; where a program hides it, there must be room for all the buffers together. */
 static int map_buffers(int wanted) {
+  void *(*take)(int position) = (void *(*)(int))dlsym(RTLD_DEFAULT, "blas_memory_alloc");
+  void (*give_back)(void *buffer) = (void (*)(void *))dlsym(RTLD_DEFAULT, "blas_memory_free");
   void *buffers[CALLER_LIMIT];
-  int count = 0;
-  while (count < wanted && has_room((size_t)(count == 0 ? 1 : 2) * BUFFER_BYTES))
-    buffers[count++] = blas_memory_alloc ? blas_memory_alloc(0) : NULL;
-  for (int i = 0; i < count; i++)
-    if (buffers[i]) blas_memory_free(buffers[i]);
+  int count = 0, taken = 0;
+  for (; count < wanted && has_room((size_t)(count - taken + (count == 0 ? 1 : 2)) * BUFFER_BYTES); count++)
+    if (take && give_back) buffers[taken++] = take(0);
+  while (taken > 0) give_back(buffers[--taken]);
   return count;
 }
 
