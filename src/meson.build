@@ -29,10 +29,9 @@ endforeach
 templates = files('device/cpu/gemm_dense_tmpl.c', 'device/cpu/gemm_sparse_tmpl.c', 'device/cpu/gemm_tmpl.c',
                   'device/cpu/random_tmpl.c', 'device/cpu/reduce_tmpl.c', 'device/cpu/segment_tmpl.c',
                   'device/cpu/update_tmpl.c')
-program_sources = files('cli/apply.c', 'cli/bench.c', 'cli/bench_job.c', 'cli/bench_matrix.c', 'cli/bench_timing.c',
-                        'cli/cli.c', 'cli/info.c', 'cli/job.c', 'cli/launcher.c', 'cli/main.c', 'cli/matmul.c',
-                        'cli/operands.c', 'cli/partition.c', 'cli/predict.c', 'cli/train.c',
-                        'cli/address_space.c')
+program_sources = files('cli/address_space.c', 'cli/apply.c', 'cli/bench.c', 'cli/bench_job.c', 'cli/bench_matrix.c',
+                        'cli/bench_timing.c', 'cli/cli.c', 'cli/info.c', 'cli/job.c', 'cli/launcher.c', 'cli/main.c',
+                        'cli/matmul.c', 'cli/operands.c', 'cli/partition.c', 'cli/predict.c', 'cli/train.c')
 
 variants = {'baseline': ['-DVECTOR_BYTES=16']}
 if host_machine.cpu_family() == 'x86_64'

@@ -60,7 +60,8 @@ enum {
   }
 
 /* A loop carries the settings that it needs, so the code around it keeps its own. gcc's cheap cost model makes no
- * second, scalar copy of a loop for short or unaligned columns, where the C library would give other bits. */
+ * second, scalar copy of a loop for short or unaligned columns, where the C library would give other bits. Only by
+ * `flatten` does it inline a function of the caller's, which has other settings. */
 #define SHALE_PRAGMA(text) _Pragma(#text)
 #if defined(__CUDACC__)
 #define SHALE_LOOP_SETTINGS
@@ -71,7 +72,7 @@ enum {
 #define SHALE_VECTORISE(lanes) SHALE_PRAGMA(clang loop vectorize(assume_safety) vectorize_width(lanes) interleave_count(1))
 #else
 #define SHALE_LOOP_SETTINGS                                                                                            \
-  __attribute__((optimize("fp-contract=off", "no-trapping-math", "tree-vectorize", "vect-cost-model=cheap")))
+  __attribute__((flatten, optimize("fp-contract=off", "no-trapping-math", "tree-vectorize", "vect-cost-model=cheap")))
 #ifdef _OPENMP
 #define SHALE_VECTORISE(lanes) SHALE_PRAGMA(omp simd simdlen(lanes))
 #else

@@ -5,11 +5,14 @@
 #include <errno.h>
 #include <stdio.h>
 
+static inline float square_less(float a, float b) { return a * a - b; }
+
 // clang-format off
 SHALE_UNARY(mixed, x < 0 ? shale_exp(x) * x + 1 : shale_tanh(x) / (x + 1), none, g)
 SHALE_UNARY(wave, shale_sin(x) + shale_pow(shale_abs(x), x), none, g)
 SHALE_BINARY(norm, shale_sqrt(a * a + b * b), none, g, none, g)
 SHALE_BINARY(residue, a * a - b, none, g, none, g)
+SHALE_BINARY(helped, square_less(a, b), none, g, none, g)
 // clang-format on
 
 enum { LONGEST = 16 * 9, POINTS = 300 };
@@ -58,6 +61,7 @@ int main(void) {
       expect(&wave_operator, isa, x, 0, sin(wide) + pow(fabs(wide), wide), 2e-6);
       expect(&norm_operator, isa, x, 2, hypot(wide, 2), 1e-6);
       expect(&residue_operator, isa, x, square, 0, 0); /* a fused multiply-add would leave the rounding error */
+      expect(&helped_operator, isa, x, 1, wide * wide - 1, 1e-6);
     }
 
   const volatile float negative = -1;

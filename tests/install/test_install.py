@@ -118,6 +118,7 @@ def test_operators_carry_their_own_settings(recipe):
         return next(text for symbol, text in functions.items() if name in symbol)
 
     assert re.search(r"vmulps.*%ymm", code("mixed_0_avx2_f32"))
+    assert re.search(r"ps .*%ymm", code("helped_0_avx2_f32")) and "call" not in code("helped_0_avx2_f32")
     assert recipe.startswith("g++") or re.search(r"vsqrtpd.*%ymm", code("norm_0_avx2_f64"))
     assert "vfmadd" in code("own_multiply_add")
 
