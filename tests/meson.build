@@ -63,6 +63,7 @@ foreach area, names : areas
   endif
 endforeach
 
+subdir('cluster')
 subdir('faults')
 
 # It needs more memory and time than the others, and is run by hand.
@@ -93,10 +94,10 @@ endif
 
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
-  'cli': ['apply', 'bench', 'errors', 'files', 'graph', 'matmul', 'predict', 'resume', 'train', 'trajectory',
-          'version1', 'text'],
+  'cli': ['advice', 'apply', 'bench', 'cluster', 'errors', 'files', 'graph', 'import', 'matmul', 'predict', 'resume',
+          'text', 'train', 'trajectory', 'version1'],
   'install': ['install'],
-  'project': ['project'],
+  'project': ['calls', 'project'],
   'scaling': ['scaling'],
 }
 foreach suite, names : suites

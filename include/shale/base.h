@@ -5,6 +5,10 @@
  *   Uniform.     Every rank makes the same call; no messages are sent.
  *   Collective.  Every rank makes the same call; all return the same status and message.
  *
+ * A call refuses NULL for a handle or a result, unless its comment allows it; one that returns no status then does
+ * nothing, and gives 0, -1, NaN or NULL. Every call computes in the default floating-point environment, callbacks
+ * included, and leaves the caller's traps, rounding and flags as they were.
+ *
  * A thread that calls Shale, like each of its OpenMP threads, needs 512 kB of stack.
  *
  * An `options` argument is NULL or text in the job file's syntax, such as "layout: row, dtype: float64". */
@@ -25,7 +29,7 @@ typedef enum shale_status {
   SHALE_ERROR_MEMORY = 2,  /* an allocation failed, or would not fit */
   SHALE_ERROR_SYSTEM = 3,  /* a write, or another request to the operating system or to MPI, failed */
   SHALE_ERROR_DEVICE = 4,  /* the GPU failed */
-  SHALE_ERROR_NUMERIC = 5, /* the loss is not finite */
+  SHALE_ERROR_NUMERIC = 5, /* a loss, a gradient or a weight is not finite */
   SHALE_STOPPED = 6        /* training stopped on request, and can go on */
 } shale_status;
 

@@ -25,7 +25,8 @@ typedef enum shale_event {
 } shale_event;
 
 /* Called on every rank while a job trains; `text` lasts for the call. If it returns non-zero on any rank, training
- * soon stops at a checkpoint. It must make no collective call, and should ignore events that it does not know. */
+ * soon stops at a checkpoint. It must make no collective call, and should ignore events that it does not know. It hears
+ * the training's warnings in place of the context's handler. */
 typedef int shale_job_observer(void *user, shale_event event, const char *text);
 
 /* NULL removes it. Local. */
@@ -33,7 +34,7 @@ SHALE_API void shale_job_set_observer(shale_job *job, shale_job_observer *observ
 
 /* Trains, and writes the model, checkpoints and the run's record in `folder`, which is made if need be. Returns
  * SHALE_STOPPED, with a checkpoint written, if the observer asked. Options:
- *   weights: FILE   start from this safetensors state_dict
+ *   weights: FILE   start from this safetensors state_dict, or from a model that Shale saved, with its normalisation
  *   resume: true    go on from the folder's checkpoint, if it has one
  *   force: true     replace an earlier run in the folder
  * Collective. */

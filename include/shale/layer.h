@@ -1,5 +1,5 @@
 /* Layers of the caller's own. Such a layer runs in `column` layout, and sees each rank's samples as plain arrays.
- * Its functions can give the reason for a failure with shale_error_set. */
+ * Its functions can give the reason for a failure with shale_error_set. On a GPU, the model's is current in them. */
 #ifndef SHALE_LAYER_H
 #define SHALE_LAYER_H
 

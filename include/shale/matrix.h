@@ -7,7 +7,7 @@
  * Functions that make a matrix give it to the caller, who destroys it before its context. Their options are:
  *   layout: L        column (default), row, element, block, cyclic:MBxNB, replicated or root
  *   dtype: T         float32 (default), float64, int32 or int64
- *   device: cpu|cuda (default: the context's)
+ *   device: cpu|cuda, as for a context (default: the context's)
  * except for those that an argument already settles. */
 #ifndef SHALE_MATRIX_H
 #define SHALE_MATRIX_H

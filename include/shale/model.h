@@ -54,11 +54,13 @@ SHALE_API const char *shale_model_weight_name(const shale_model *model, int inde
 SHALE_API shale_status shale_model_weight(shale_model *model, const char *name, shale_matrix **result);
 
 /* Takes every weight from a safetensors state_dict. A misshapen tensor is an error, and so is a missing or unexpected
- * one unless the options say `strict: false`. Collective. */
+ * one unless the options say `strict: false`. A file that Shale saved also brings its normalisation, unless the caller
+ * has set one or says `normalization: false`. A failure changes nothing, so the weights need their memory twice over.
+ * Collective. */
 SHALE_API shale_status shale_model_load_weights(shale_model *model, const char *path, const char *options);
 
-/* Writes the weights, with the layers and the normalisation as metadata. The file appears whole or not at all.
- * Collective. */
+/* Writes the weights, with the layers and the normalisation as metadata. The file appears whole or not at all,
+ * and not if a weight is NaN. Collective. */
 SHALE_API shale_status shale_model_save(shale_model *model, const char *path);
 
 /* From now on the named input is read as (x - mean) / deviation. Named an output, targets are read so, and predictions

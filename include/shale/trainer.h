@@ -10,7 +10,8 @@
 typedef struct shale_trainer shale_trainer;
 
 /* Options are the job file's loss (a list gives one for each output), optimizer, schedule, clip_norm, epochs (which
- * only the cosine schedule needs), batch and shuffle; and `input_gradients: true`, to keep those too. Collective. */
+ * only the cosine schedule needs), batch and shuffle; `input_gradients: true`, to keep those too; and
+ * `accumulate: true`, for shale_trainer_backward to add to the gradients until the next update. Collective. */
 SHALE_API shale_status shale_trainer_create(shale_model *model, const char *options, shale_trainer **trainer);
 
 /* NULL is allowed. Uniform. */
@@ -20,19 +21,21 @@ SHALE_API void shale_trainer_destroy(shale_trainer *trainer);
  * depend on which rank holds a sample. The matrix is borrowed; NULL goes back to positions in rank order. Uniform. */
 SHALE_API void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids);
 
-/* Likewise one row of weights. The loss is the weighted mean, and a sample of weight 0 needs no target. Uniform. */
+/* Likewise one row of weights. The loss is the weighted mean. A sample of weight 0 needs no target, and unless it is a
+ * graph's node, no finite features. Uniform. */
 SHALE_API void shale_trainer_set_sample_weights(shale_trainer *trainer, const shale_matrix *weights);
 
 /* Sets the rate that the schedule scales. Uniform. */
 SHALE_API shale_status shale_trainer_set_learning_rate(shale_trainer *trainer, double rate);
 
-/* One update from all the samples. On the CPU a loss that is not finite fails the call, and trains nothing; a
- * GPU is not waited for, so there a later call reports it. Collective. */
+/* One update from all the samples. A loss or a gradient that is not finite fails the call, and changes nothing. A GPU
+ * is not waited for, so there a later call reports it, and the steps in between change nothing either. Collective. */
 SHALE_API shale_status shale_trainer_step(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
                                           shale_matrix *const *targets);
 
 /* One epoch: a pass over the samples in shuffled mini-batches. After SHALE_STOPPED, the next call with the same samples
- * goes on from where it was. Collective. */
+ * goes on from where it was, if only to close the epoch. After a failure the steps that were taken stay, and the next
+ * call starts the epoch again. Collective. */
 SHALE_API shale_status shale_trainer_fit(shale_trainer *trainer, shale_matrix *const *inputs,
                                          shale_matrix *const *targets);
 
@@ -59,7 +62,9 @@ SHALE_API shale_status shale_trainer_metric(shale_trainer *trainer, const char *
  * last until backward.
  * Forward runs in training mode, and fills `outputs` unless that is NULL. With `targets` it also takes the loss.
  * Backward starts from that loss, or, if forward had no targets, from the caller's gradients of the outputs.
- * Update clips the gradients and applies the optimizer. All are Collective. */
+ * It replaces the weights' gradients, and every forward until the next update draws the same dropout masks; but a
+ * trainer that accumulates adds to them, and draws new masks after each backward.
+ * Update clips the gradients and applies the optimizer, unless one is not finite. All are Collective. */
 SHALE_API shale_status shale_trainer_forward(shale_trainer *trainer, const shale_graph *graph,
                                              shale_matrix *const *inputs, shale_matrix *const *targets,
                                              shale_matrix *const *outputs);
@@ -71,7 +76,8 @@ SHALE_API shale_status shale_trainer_update(shale_trainer *trainer);
 SHALE_API shale_status shale_trainer_gradient(shale_trainer *trainer, const char *name, shale_matrix **gradient);
 
 /* A checkpoint: the weights, the optimizer's state and the place in the epoch. It loads on any number of ranks, in any
- * layout, into a trainer of the same model. The file appears whole or not at all. Collective. */
+ * layout, into a trainer of the same model. The file appears whole or not at all. A load that fails changes nothing, so
+ * it needs memory for a second copy of the weights and the state. Collective. */
 SHALE_API shale_status shale_trainer_save(shale_trainer *trainer, const char *path);
 SHALE_API shale_status shale_trainer_load(shale_trainer *trainer, const char *path);
 

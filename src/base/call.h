@@ -25,7 +25,14 @@ static inline void call_enter(fenv_t *callers) {
 
 static inline void call_leave(const fenv_t *callers) { fesetenv(callers); }
 
-/* `names` are those of the arguments, with commas between. */
-shale_status call_require(const char *function, const char *names, const void *const *arguments, int count);
+/* Refuses argument number `missing` among the `names`, which have commas between them. */
+shale_status call_refuse(const char *function, const char *names, int missing);
+
+static inline shale_status call_require(const char *function, const char *names, const void *const *arguments,
+                                        int count) {
+  for (int i = 0; i < count; i++)
+    if (!arguments[i]) return call_refuse(function, names, i);
+  return SHALE_OK;
+}
 
 #endif

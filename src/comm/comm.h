@@ -77,6 +77,14 @@ static inline shale_status comm_agree(comm *comm, shale_status status) {
 /* Opens every public collective call. Under SHALE_CHECK=1, fails on all ranks unless all describe the same call. */
 shale_status comm_check(comm *comm, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* ENTER for a collective call that makes something: it clears the `result`, and fails on all ranks if any has no place
+ * for it. The `context` is looked at only once the other arguments have been found to be there. */
+#define ENTER_MAKING(result, context, ...)                                                                             \
+  if (result) *(result) = NULL;                                                                                        \
+  ENTER(__VA_ARGS__);                                                                                                  \
+  TRY(comm_check(&(context)->comm, "%s", __func__));                                                                   \
+  TRY(comm_agree(&(context)->comm, (result) ? SHALE_OK : call_refuse(__func__, #result, 0)))
+
 /* In place; `operation` is REDUCE_SUM, REDUCE_MAX or REDUCE_MIN. NaN wins. */
 void comm_allreduce(comm *comm, grid_axes over, void *data, int64_t count, shale_dtype dtype, reduction operation);
 

@@ -130,6 +130,7 @@ static shale_status take_entries(pool *pool, int64_t width, int64_t first, int64
 
 shale_status shale_graph_set_features(shale_graph *graph, int64_t width, int64_t local_nodes, const int64_t *starts,
                                       const int64_t *indices, const double *values) {
+  ENTER(graph);
   comm *comm = &graph->context->comm;
   TRY(comm_check(comm, "shale_graph_set_features(%lld)", (long long)width));
   if (graph->features) return REFUSE("the graph has sparse features already");

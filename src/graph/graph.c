@@ -9,13 +9,13 @@ void graph_draft_begin(graph_draft *draft, pool *pool, shale_context *context, o
 }
 
 static shale_status read_options(graph_draft *draft, pool *pool, shale_context *context, const char *text,
-                                 bool numbered, bool *gpu) {
+                                 bool numbered, device_choice *choice) {
   option *map = NULL;
   TRY(options_parse(pool, text, &map));
   options reader;
   options_open(&reader, map);
   graph_draft_begin(draft, pool, context, &reader);
-  *gpu = options_choice(&reader, "device", !context->device->host, DEVICE_NAMES);
+  *choice = options_device(&reader, context->device);
   TRY(options_close(&reader));
   if (!numbered && (option_find(map, "first_node") || option_find(map, "partition")))
     return REFUSE("a graph in the caller's own partition takes neither `first_node` nor `partition`");
@@ -24,9 +24,9 @@ static shale_status read_options(graph_draft *draft, pool *pool, shale_context *
 
 shale_status graph_draft_parse(graph_draft *draft, pool *pool, shale_context *context, const char *options,
                                bool numbered) {
-  bool gpu = false;
-  TRY(comm_agree(&context->comm, read_options(draft, pool, context, options, numbered, &gpu)));
-  return context_device(context, gpu, &draft->device);
+  device_choice choice = {0};
+  TRY(comm_agree(&context->comm, read_options(draft, pool, context, options, numbered, &choice)));
+  return comm_agree(&context->comm, context_device(context, choice, &draft->device));
 }
 
 shale_status graph_draft_node(const graph_draft *draft, int64_t given, int64_t *node) {
@@ -68,7 +68,7 @@ static shale_status take_ids(graph_draft *draft, int64_t count, const int64_t *i
 
 shale_status shale_graph_create(shale_context *context, int64_t nodes, int64_t local_edges, const int64_t *sources,
                                 const int64_t *targets, const char *options, shale_graph **graph) {
-  *graph = NULL;
+  ENTER_MAKING(graph, context, context);
   TRY(comm_check(&context->comm, "shale_graph_create(%lld, %s)", (long long)nodes, or_empty(options)));
   pool pool = {0};
   graph_draft draft = {0};
@@ -83,7 +83,7 @@ shale_status shale_graph_create(shale_context *context, int64_t nodes, int64_t l
 shale_status shale_graph_create_partitioned(shale_context *context, int64_t local_nodes, const int64_t *ids,
                                             int64_t local_edges, const int64_t *sources, const int64_t *targets,
                                             const char *options, shale_graph **graph) {
-  *graph = NULL;
+  ENTER_MAKING(graph, context, context);
   TRY(comm_check(&context->comm, "shale_graph_create_partitioned(%s)", or_empty(options)));
   pool pool = {0};
   graph_draft draft = {0};
@@ -113,9 +113,13 @@ void shale_graph_destroy(shale_graph *graph) {
   if (graph) pool_release(&graph->pool);
 }
 
-int64_t shale_graph_nodes(const shale_graph *graph) { return graph->nodes.starts[graph->context->comm.ranks]; }
+int64_t shale_graph_nodes(const shale_graph *graph) {
+  return graph ? graph->nodes.starts[graph->context->comm.ranks] : 0;
+}
 
-int64_t shale_graph_edges(const shale_graph *graph) { return graph->edges.starts[graph->context->comm.ranks]; }
+int64_t shale_graph_edges(const shale_graph *graph) {
+  return graph ? graph->edges.starts[graph->context->comm.ranks] : 0;
+}
 
 rule graph_columns(const shale_graph *graph, bool edges) {
   return rule_ranges(&graph->context->comm, OVER_ALL, edges ? graph->edges.starts : graph->nodes.starts);

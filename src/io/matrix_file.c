@@ -28,18 +28,19 @@ static shale_status open_options(pool *pool, const char *text, options *reader) 
 
 typedef struct {
   const char *layout, **columns;
-  int dtype, device; /* -1 unless given */
+  int dtype; /* -1 unless given */
+  device_choice device;
   bool transpose;
   selection chosen;
   source_options table;
 } read_request;
 
-static shale_status parse_read(pool *pool, const char *text, read_request *request) {
+static shale_status parse_read(pool *pool, const char *text, const device *fallback, read_request *request) {
   options reader;
   TRY(open_options(pool, text, &reader));
   request->layout = options_text(&reader, "layout", "column");
   request->dtype = options_choice(&reader, "dtype", -1, DTYPE_NAMES);
-  request->device = options_choice(&reader, "device", -1, DEVICE_NAMES);
+  request->device = options_device(&reader, fallback);
   request->transpose = options_flag(&reader, "transpose", false);
   request->chosen.finite = options_flag(&reader, "finite", false);
   request->table = source_options_from(&reader);
@@ -68,9 +69,9 @@ static shale_status make_room(const source *file, device *device, read_request *
 static shale_status read_matrix(pool *pool, shale_context *context, const char *path, const char *text,
                                 matrix **result) {
   read_request request = {0};
-  TRY(comm_agree(&context->comm, parse_read(pool, text, &request)));
+  TRY(comm_agree(&context->comm, parse_read(pool, text, context->device, &request)));
   device *device = context->device;
-  if (request.device >= 0) TRY(context_device(context, request.device, &device));
+  TRY(comm_agree(&context->comm, context_device(context, request.device, &device)));
   source *file = NULL;
   TRY(source_open(pool, context, path, &request.table, &file));
   TRY(comm_agree(&context->comm, make_room(file, device, &request, result)));
@@ -78,10 +79,9 @@ static shale_status read_matrix(pool *pool, shale_context *context, const char *
 }
 
 shale_status shale_matrix_read(shale_context *context, const char *path, const char *options, shale_matrix **matrix) {
-  if (matrix) *matrix = NULL;
-  if (!context) return REFUSE("the context is NULL");
+  ENTER_MAKING(matrix, context, context);
   TRY(comm_check(&context->comm, "shale_matrix_read(%s, %s)", or_empty(path), or_empty(options)));
-  if (!path || !matrix) return REFUSE("shale_matrix_read needs a path and a place for the result");
+  if (!path) return REFUSE("the path is NULL");
   pool pool = {0};
   shale_status status = read_matrix(&pool, context, path, options, matrix);
   pool_release(&pool);
@@ -124,7 +124,7 @@ static shale_status write_matrix(pool *pool, const matrix *from, const char *pat
 }
 
 shale_status shale_matrix_write(const shale_matrix *matrix, const char *path, const char *options) {
-  if (!matrix) return REFUSE("the matrix is NULL");
+  ENTER(matrix);
   TRY(comm_check(&matrix->context->comm, "shale_matrix_write(%" PRId64 " x %" PRId64 ", %s, %s)", matrix_rows(matrix),
                  matrix_columns(matrix), or_empty(path), or_empty(options)));
   if (!path) return REFUSE("shale_matrix_write needs a path");
@@ -172,10 +172,9 @@ static shale_status copy_printable(const buffer *from, char **to) {
 }
 
 shale_status shale_file_describe(shale_context *context, const char *path, const char *options, char **text) {
-  if (text) *text = NULL;
-  if (!context) return REFUSE("the context is NULL");
+  ENTER_MAKING(text, context, context);
   TRY(comm_check(&context->comm, "shale_file_describe(%s, %s)", or_empty(path), or_empty(options)));
-  if (!path || !text) return REFUSE("shale_file_describe needs a path and a place for the result");
+  if (!path) return REFUSE("the path is NULL");
   pool pool = {0};
   buffer lines = {&pool};
   shale_status status = describe(context, path, options, &lines);

@@ -221,6 +221,7 @@ static option *parse(shale_model *model, const char *text) {
 }
 
 shale_tensor *shale_input(shale_model *model, int dimensions, const int64_t *extents, const char *options) {
+  GUARD_ARITHMETIC();
   if (!model) return NULL;
   shape shape = {0};
   if (dimensions < 0 || dimensions > SHAPE_LIMIT || (dimensions > 0 && !extents))
@@ -233,10 +234,12 @@ shale_tensor *shale_input(shale_model *model, int dimensions, const int64_t *ext
 
 shale_tensor *shale_layer_add(shale_model *model, const char *type, shale_tensor *const *inputs, int count,
                               const char *options) {
+  GUARD_ARITHMETIC();
   return model ? model_add_layer(model, type, inputs, inputs ? count : 0, parse(model, options)) : NULL;
 }
 
 shale_tensor *shale_dense(shale_tensor *input, int64_t units, const char *options) {
+  GUARD_ARITHMETIC();
   if (!input) return NULL;
   shale_model *model = input->model;
   option *map = parse(model, options);

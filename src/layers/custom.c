@@ -22,7 +22,11 @@ static shale_status blame(const layer *layer, const char *function, shale_status
 
 static shale_status configure(layer *layer, options *reader) {
   layer_read_activation(layer, reader);
-  TRY(blame(layer, "setup", enter(layer)->setup(layer, functions_of(layer)->user)));
+  device *device = layer->tensor.model->device;
+  void *callers = gpu_enter(device);
+  shale_status status = enter(layer)->setup(layer, functions_of(layer)->user);
+  gpu_leave(device, callers);
+  TRY(blame(layer, "setup", status));
   if (layer->input_count + layer->weight_count <= OPERAND_LIMIT) return SHALE_OK;
   return REFUSE("layer '%s' has more than %d inputs and weights", layer->name, OPERAND_LIMIT);
 }
@@ -91,6 +95,7 @@ static value *record(tape *tape, const layer *layer, value *const *inputs) {
 
 shale_status shale_layer_register(shale_context *context, const char *type, shale_layer_setup *setup,
                                   shale_layer_forward *forward, shale_layer_backward *backward, void *user) {
+  ENTER(context);
   TRY(comm_check(&context->comm, "shale_layer_register(%s)", or_empty(type)));
   if (!type || !setup || !forward) return REFUSE("a layer type needs a name, a setup and a forward function");
   /* A built-in name may be taken over, so that a later release's new layers break no program. */
@@ -108,16 +113,19 @@ shale_status shale_layer_register(shale_context *context, const char *type, shal
 }
 
 int64_t shale_layer_input_width(const shale_layer *layer, int index) {
+  if (!layer) return 0;
   return index >= 0 && index < layer->input_count ? layer->inputs[index]->width : 0;
 }
 
-int64_t shale_layer_width(const shale_layer *layer) { return layer->width; }
+int64_t shale_layer_width(const shale_layer *layer) { return layer ? layer->width : 0; }
 
-shale_dtype shale_layer_dtype(const shale_layer *layer) { return layer->tensor.model->dtype; }
+shale_dtype shale_layer_dtype(const shale_layer *layer) { return layer ? layer->tensor.model->dtype : SHALE_F32; }
 
-const char *shale_layer_device(const shale_layer *layer) { return layer->tensor.model->device->name; }
+const char *shale_layer_device(const shale_layer *layer) { return layer ? layer->tensor.model->device->name : NULL; }
 
 double shale_layer_option(const shale_layer *layer, const char *key, double fallback) {
+  GUARD_ARITHMETIC();
+  if (!layer || !key) return fallback;
   const option *node = option_find(layer->options, key);
   if (node && layer->reader) return options_real(layer->reader, node->key, fallback, -INFINITY, INFINITY);
   if (node) option_to_real(node, -INFINITY, INFINITY, &fallback);
@@ -125,6 +133,7 @@ double shale_layer_option(const shale_layer *layer, const char *key, double fall
 }
 
 void shale_layer_set_width(shale_layer *layer, int64_t width) {
+  if (!layer) return;
   if (layer->reader) layer_set_width(layer, width);
 }
 
@@ -147,5 +156,7 @@ static shale_status add_weight(layer *layer, const char *key, int64_t rows, int6
 }
 
 void shale_layer_add_weight(shale_layer *layer, const char *key, int64_t rows, int64_t columns, const char *options) {
+  GUARD_ARITHMETIC();
+  if (!layer) return;
   if (layer->reader) fault_keep(&layer->reader->fault, add_weight(layer, key, rows, columns, options));
 }

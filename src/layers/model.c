@@ -9,8 +9,7 @@ shale_status model_create(shale_context *context, options *reader, shale_model *
   settings.dtype = (shale_dtype)options_choice(reader, "dtype", SHALE_F32, "float32|float64");
   settings.seed = (uint64_t)options_integer(reader, "seed", 0, INT64_MIN, INT64_MAX);
   settings.element = options_choice(reader, "layout", 0, "column|element");
-  TRY(context_device(context, options_choice(reader, "device", !context->device->host, DEVICE_NAMES),
-                     &settings.device));
+  TRY(context_device(context, options_device(reader, context->device), &settings.device));
   shale_model *made = pool_create_owner(sizeof *made);
   if (!made) return SHALE_ERROR_MEMORY;
   settings.pool = made->pool;
@@ -31,8 +30,8 @@ static shale_status create(shale_context *context, pool *scratch, const char *te
 }
 
 shale_status shale_model_create(shale_context *context, const char *options, shale_model **model) {
+  ENTER_MAKING(model, context, context);
   pool scratch = {0};
-  *model = NULL;
   shale_status status = create(context, &scratch, options, model);
   pool_release(&scratch);
   if (status == SHALE_OK) return status;
@@ -74,6 +73,12 @@ shale_status model_seal(shale_model *model) {
   if (!model->sealed && model->fault.status == SHALE_OK) fault_keep(&model->fault, seal(model));
   model->sealed = true;
   return fault_report(&model->fault);
+}
+
+layer *model_input_of(const shale_model *model, tensor_kind kind) {
+  for (int i = 0; i < model->input_count; i++)
+    if (model->inputs[i]->kind == kind) return model->inputs[i];
+  return NULL;
 }
 
 static shale_status allocate_weights(shale_model *model) {
@@ -118,7 +123,7 @@ static shale_status build(shale_model *model) {
 }
 
 shale_status shale_model_build(shale_model *model) {
-  if (!model) return REFUSE("the model is NULL");
+  ENTER(model);
   if (model->built) return fault_report(&model->fault);
   shale_status status = build(model);
   /* From here on every rank holds the same failure, whichever met it. */
@@ -128,28 +133,32 @@ shale_status shale_model_build(shale_model *model) {
   return status;
 }
 
-shale_dtype shale_model_dtype(const shale_model *model) { return model->dtype; }
+shale_dtype shale_model_dtype(const shale_model *model) { return model ? model->dtype : SHALE_F32; }
 
-int shale_model_input_count(const shale_model *model) { return model->input_count; }
+int shale_model_input_count(const shale_model *model) { return model ? model->input_count : 0; }
 
-int shale_model_output_count(const shale_model *model) { return model->output_count; }
+int shale_model_output_count(const shale_model *model) { return model ? model->output_count : 0; }
 
-int shale_model_weight_count(const shale_model *model) { return model->weight_count; }
+int shale_model_weight_count(const shale_model *model) { return model ? model->weight_count : 0; }
 
 int64_t shale_model_input_width(const shale_model *model, int index) {
+  if (!model) return 0;
   return model->inputs && index >= 0 && index < model->input_count ? model->inputs[index]->width : 0;
 }
 
 int64_t shale_model_output_width(const shale_model *model, int index) {
+  if (!model) return 0;
   return index >= 0 && index < model->output_count ? model->outputs[index]->width : 0;
 }
 
 const char *shale_model_weight_name(const shale_model *model, int index) {
+  if (!model) return NULL;
   return index >= 0 && index < model->weight_count ? model->weight_at[index]->name : NULL;
 }
 
 shale_status shale_model_weight(shale_model *model, const char *name, shale_matrix **result) {
-  *result = NULL;
+  if (result) *result = NULL;
+  ENTER(model, name, result);
   TRY(shale_model_build(model));
   weight *found = model_find_weight(model, name);
   if (found) {

@@ -111,6 +111,9 @@ static inline layer *model_end(const shale_model *m, int i) {
   return i < m->input_count ? m->inputs[i] : m->outputs[i - m->input_count];
 }
 
+/* A sealed model's first input of a kind, or NULL. */
+layer *model_input_of(const shale_model *model, tensor_kind kind);
+
 /* The dtype in which an input is taken, or an output is given: the model's, unless that is too narrow for values that
  * are not normalised. */
 static inline shale_dtype layer_outer_dtype(const layer *end) {

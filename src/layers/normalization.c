@@ -130,6 +130,7 @@ static shale_status find_end(shale_model *model, const char *name, layer **resul
 
 shale_status shale_model_set_normalization(shale_model *model, const char *name, const double *mean,
                                            const double *deviation) {
+  ENTER(model);
   comm *comm = &model->context->comm;
   layer *end = NULL;
   TRY(comm_check(comm, "shale_model_set_normalization(%s)", or_empty(name)));
@@ -148,6 +149,7 @@ static shale_status read_method(pool *pool, const char *text, normalization_meth
 
 shale_status shale_model_fit_normalization(shale_model *model, const char *name, const shale_matrix *samples,
                                            const char *options) {
+  ENTER(model);
   comm *comm = &model->context->comm;
   layer *end = NULL;
   TRY(comm_check(comm, "shale_model_fit_normalization(%s, %s)", or_empty(name), or_empty(options)));

@@ -121,6 +121,7 @@ static shale_status take_outputs(predictor *p, shale_model *model, shale_matrix 
 
 shale_status shale_model_predict(shale_model *model, const shale_graph *graph, shale_matrix *const *inputs,
                                  shale_matrix *const *outputs) {
+  ENTER(model);
   TRY(shale_model_build(model));
   comm *comm = &model->context->comm;
   TRY(comm_check(comm, "shale_model_predict(%lld samples)",

@@ -90,6 +90,7 @@ shale_status store_find_spoilt_weight(const shale_model *model, bool infinities,
 }
 
 shale_status shale_model_save(shale_model *model, const char *path) {
+  ENTER(model);
   TRY(comm_check(&model->context->comm, "shale_model_save(%s)", or_empty(path)));
   if (!path) return REFUSE("the path to save the model at is missing");
   TRY(shale_model_build(model));

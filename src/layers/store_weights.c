@@ -230,6 +230,7 @@ static shale_status read_import(pool *pool, const char *text, import *from) {
 }
 
 shale_status shale_model_load_weights(shale_model *model, const char *path, const char *options) {
+  ENTER(model);
   comm *comm = &model->context->comm;
   TRY(comm_check(comm, "shale_model_load_weights(%s, %s)", or_empty(path), or_empty(options)));
   if (!path) return REFUSE("the path of the weights is missing");

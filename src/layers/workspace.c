@@ -93,7 +93,8 @@ static shale_status set_up(shale_workspace *workspace, const shale_model *model,
 }
 
 shale_status shale_workspace_create(const shale_model *model, const char *options, shale_workspace **workspace) {
-  *workspace = NULL;
+  if (workspace) *workspace = NULL;
+  ENTER(model, workspace);
   if (!model || !model->built) return REFUSE("a workspace needs a model that is built: call shale_model_build first");
   TRY(fault_report(&model->fault));
   if (!workspace_suits(model)) return REFUSE("a workspace needs a CPU model in column layout, without graph layers");
@@ -114,9 +115,11 @@ void shale_workspace_destroy(shale_workspace *workspace) {
   pool_release(&workspace->pool);
 }
 
-const shale_model *shale_workspace_model(const shale_workspace *workspace) { return workspace->model; }
+const shale_model *shale_workspace_model(const shale_workspace *workspace) {
+  return workspace ? workspace->model : NULL;
+}
 
-shale_dtype shale_workspace_dtype(const shale_workspace *workspace) { return workspace->dtype; }
+shale_dtype shale_workspace_dtype(const shale_workspace *workspace) { return workspace ? workspace->dtype : SHALE_F32; }
 
 shale_status shale_workspace_predict(shale_workspace *workspace, int64_t count, const void *const *inputs,
                                      void *const *outputs) {

@@ -33,6 +33,7 @@ static block operand_for(plan *plan, const matrix *input, const matrix *output) 
 }
 
 shale_status shale_matrix_apply(const char *expression, shale_matrix *const *inputs, int count, shale_matrix *output) {
+  ENTER(output);
   shale_context *context = output->context;
   TRY(comm_check(&context->comm, "apply '%s' to %d inputs, into %s", or_empty(expression), count,
                  matrix_phrase(output).text));
@@ -54,6 +55,7 @@ shale_status shale_matrix_apply(const char *expression, shale_matrix *const *inp
 }
 
 shale_status shale_matrix_axpy(double alpha, const shale_matrix *x, shale_matrix *y) {
+  ENTER(x, y);
   TRY(comm_check(&y->context->comm, "add %a times %s to %s", alpha, matrix_phrase(x).text, matrix_phrase(y).text));
   TRY(matrix_require_real(y, "add to"));
   TRY(matrix_require_aligned(x, "x", y, "y"));

@@ -18,6 +18,7 @@ void plan_random_fill(plan *plan, const matrix *to, random_kind kind, uint64_t k
 
 /* A copy that reads one number over and over serves every dtype. */
 shale_status shale_matrix_fill(shale_matrix *matrix, double value) {
+  ENTER(matrix);
   TRY(comm_check(&matrix->context->comm, "fill %s with %a", matrix_phrase(matrix).text, value));
   plan *plan = context_plan(matrix->context, matrix->device);
   block to = matrix->local, from = plan_buffer(plan, SHALE_F64, 1, 1);
@@ -45,9 +46,11 @@ static shale_status fill_random(matrix *m, random_kind kind, double first, doubl
 }
 
 shale_status shale_matrix_fill_uniform(shale_matrix *matrix, double low, double high, int64_t seed) {
+  ENTER(matrix);
   return fill_random(matrix, RANDOM_UNIFORM, low, high, seed);
 }
 
 shale_status shale_matrix_fill_normal(shale_matrix *matrix, double mean, double deviation, int64_t seed) {
+  ENTER(matrix);
   return fill_random(matrix, RANDOM_NORMAL, mean, deviation, seed);
 }

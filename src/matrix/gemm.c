@@ -37,6 +37,7 @@ static bool has_layout(factor f, rule rows, rule columns) {
 /* c = alpha a b + beta c on the local blocks. */
 static void multiply_blocks(plan *plan, double alpha, factor a, factor b, double beta, factor c) {
   factor left = c.transposed ? turned(b) : a, right = c.transposed ? turned(a) : b;
+  if (plan->device->host) plan_check(plan, cpu_blas_prepare(plan->device));
   plan_kernel(plan, (kernel){KERNEL_GEMM, READS(left.stored.local, right.stored.local), WRITES(c.stored.local),
                              .accumulate = beta != 0, .gemm = {left.transposed, right.transposed, true, alpha, beta}});
 }
@@ -108,6 +109,7 @@ static shale_status check_factors(factor a, factor b, const matrix *c) {
 
 shale_status shale_matrix_gemm(double alpha, const shale_matrix *a, const shale_matrix *b, double beta, shale_matrix *c,
                                const char *options) {
+  ENTER(a, b, c);
   shale_context *context = c->context;
   bool transposed[2] = {false, false};
   TRY(comm_check(&context->comm, "multiply %s by %s into %s, alpha %a, beta %a, options '%s'", matrix_phrase(a).text,

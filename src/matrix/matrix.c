@@ -138,26 +138,28 @@ shale_status matrix_require_aligned(const matrix *a, const char *a_name, const m
                 rule_describe(&b->layout.rows).text, rule_describe(&b->layout.columns).text);
 }
 
-shale_context *shale_matrix_context(const shale_matrix *matrix) { return matrix->context; }
-int64_t shale_matrix_rows(const shale_matrix *matrix) { return matrix_rows(matrix); }
-int64_t shale_matrix_columns(const shale_matrix *matrix) { return matrix_columns(matrix); }
-shale_dtype shale_matrix_dtype(const shale_matrix *matrix) { return matrix->local.dtype; }
-int64_t shale_matrix_local_rows(const shale_matrix *matrix) { return matrix->local.rows; }
-int64_t shale_matrix_local_columns(const shale_matrix *matrix) { return matrix->local.columns; }
-int64_t shale_matrix_stride(const shale_matrix *matrix) { return MAX(matrix->local.stride, 1); }
-void *shale_matrix_data(const shale_matrix *matrix) { return block_data(matrix->local); }
+shale_context *shale_matrix_context(const shale_matrix *matrix) { return matrix ? matrix->context : NULL; }
+int64_t shale_matrix_rows(const shale_matrix *matrix) { return matrix ? matrix_rows(matrix) : 0; }
+int64_t shale_matrix_columns(const shale_matrix *matrix) { return matrix ? matrix_columns(matrix) : 0; }
+shale_dtype shale_matrix_dtype(const shale_matrix *matrix) { return matrix ? matrix->local.dtype : SHALE_F32; }
+int64_t shale_matrix_local_rows(const shale_matrix *matrix) { return matrix ? matrix->local.rows : 0; }
+int64_t shale_matrix_local_columns(const shale_matrix *matrix) { return matrix ? matrix->local.columns : 0; }
+int64_t shale_matrix_stride(const shale_matrix *matrix) { return matrix ? MAX(matrix->local.stride, 1) : 0; }
+void *shale_matrix_data(const shale_matrix *matrix) { return matrix ? block_data(matrix->local) : NULL; }
 
 static const rule *axis_rule(const matrix *m, shale_axis axis) {
   return axis == SHALE_ROWS ? &m->layout.rows : &m->layout.columns;
 }
 
 int64_t shale_matrix_global_index(const shale_matrix *matrix, shale_axis axis, int64_t local) {
+  if (!matrix) return -1;
   const rule *r = axis_rule(matrix, axis);
   int part = comm_part(&matrix->context->comm, r->over);
   return local >= 0 && local < rule_count(r, part) ? rule_global(r, part, local) : -1;
 }
 
 int64_t shale_matrix_local_index(const shale_matrix *matrix, shale_axis axis, int64_t global) {
+  if (!matrix) return -1;
   const rule *r = axis_rule(matrix, axis);
   int part = comm_part(&matrix->context->comm, r->over);
   return global >= 0 && global < r->length && rule_owner(r, global) == part ? rule_before(r, part, global) : -1;
@@ -172,6 +174,7 @@ static int rank_share(const comm *c, const rule *r, int64_t index) {
 }
 
 int shale_matrix_owner(const shale_matrix *matrix, int64_t row, int64_t column) {
+  if (!matrix) return -1;
   if (row < 0 || row >= matrix_rows(matrix) || column < 0 || column >= matrix_columns(matrix)) return -1;
   const comm *c = &matrix->context->comm;
   return rank_share(c, &matrix->layout.rows, row) + rank_share(c, &matrix->layout.columns, column);

@@ -5,7 +5,7 @@
 #include <float.h>
 
 shale_status shale_operator_register(shale_context *context, const shale_operator *descriptor) {
-  if (!context) return REFUSE("the context is NULL");
+  ENTER(context);
   TRY(comm_check(&context->comm, "shale_operator_register %s", descriptor && descriptor->name ? descriptor->name : ""));
   int before = context->registry.count;
   shale_status status = comm_agree(&context->comm, registry_add(&context->pool, &context->registry, descriptor));
@@ -30,7 +30,7 @@ static shale_status read_check(pool *pool, const char *text, gradient_check *che
 }
 
 shale_status shale_operator_check(const shale_context *context, const char *name, const char *options) {
-  if (!context || !name) return REFUSE("the context or the operator's name is NULL");
+  ENTER(context, name);
   const shale_operator *descriptor = registry_at(&context->registry, registry_find(&context->registry, name));
   if (!descriptor) return registry_refuse(&context->registry, name);
   pool pool = {0};

@@ -32,7 +32,6 @@ static void copy_planes(const packing *p) {
 static shale_status copy_field(bool packs, shale_dtype field_dtype, const void *field, int dimensions,
                                const int64_t *extents, const int64_t *strides, shale_dtype feature_dtype,
                                const void *feature, int64_t feature_stride) {
-  GUARD_ARITHMETIC();
   TRY(dtype_check(field_dtype));
   TRY(dtype_check(feature_dtype));
   if (dimensions < 1 || dimensions > DIMENSION_LIMIT || !extents || !strides)
@@ -57,11 +56,13 @@ static shale_status copy_field(bool packs, shale_dtype field_dtype, const void *
 
 shale_status shale_pack(shale_dtype field_dtype, const void *field, int dimensions, const int64_t *extents,
                         const int64_t *strides, shale_dtype feature_dtype, void *feature, int64_t feature_stride) {
+  GUARD_ARITHMETIC();
   return copy_field(true, field_dtype, field, dimensions, extents, strides, feature_dtype, feature, feature_stride);
 }
 
 shale_status shale_unpack(shale_dtype field_dtype, void *field, int dimensions, const int64_t *extents,
                           const int64_t *strides, shale_dtype feature_dtype, const void *feature,
                           int64_t feature_stride) {
+  GUARD_ARITHMETIC();
   return copy_field(false, field_dtype, field, dimensions, extents, strides, feature_dtype, feature, feature_stride);
 }

@@ -1,7 +1,6 @@
 /* Reductions. The device reduces the lines of its block, and the ranks combine those few numbers on the host. */
 #include "matrix/matrix.h"
 
-#include <fenv.h>
 #include <math.h>
 
 /* A contiguous block is reduced as columns of this length, which threads can share. */
@@ -260,18 +259,17 @@ static shale_status deliver(const tally *t, extent extent, const results *r, dou
 }
 
 static shale_status tally_run(tally *t, extent extent, double *whole, const matrix *each) {
-  fenv_t callers;
-  feholdexcept(&callers);
+  if (extent == OF_WHOLE && !whole) t->pool.status = REFUSE("the pointer for the result is NULL"); /* for all to hear */
   results found;
   shale_status status = reduce_once(t, extent, &found);
   if (status == SHALE_OK) status = rescue(t, extent, &found);
   if (status == SHALE_OK) status = deliver(t, extent, &found, whole, each);
-  fesetenv(&callers);
   pool_release(&t->pool);
   return status;
 }
 
 shale_status shale_matrix_reduce(const shale_matrix *matrix, shale_reduction reduction, double *result) {
+  ENTER(matrix);
   TRY(comm_check(&matrix->context->comm, "reduction %d of %s", (int)reduction, matrix_phrase(matrix).text));
   tally t;
   TRY(tally_open(&t, matrix, reduction, matrix_rows(matrix) * matrix_columns(matrix)));
@@ -280,6 +278,7 @@ shale_status shale_matrix_reduce(const shale_matrix *matrix, shale_reduction red
 
 shale_status shale_matrix_reduce_each(const shale_matrix *matrix, shale_axis each, shale_reduction reduction,
                                       shale_matrix *result) {
+  ENTER(matrix, result);
   TRY(comm_check(&matrix->context->comm, "reduction %d of each line %d of %s", (int)reduction, (int)each,
                  matrix_phrase(matrix).text));
   bool each_row = each == SHALE_ROWS;
@@ -296,6 +295,7 @@ shale_status shale_matrix_reduce_each(const shale_matrix *matrix, shale_axis eac
 }
 
 shale_status shale_matrix_dot(const shale_matrix *a, const shale_matrix *b, double *result) {
+  ENTER(a, b);
   TRY(comm_check(&a->context->comm, "dot product of %s and %s", matrix_phrase(a).text, matrix_phrase(b).text));
   TRY(matrix_require_aligned(a, "a", b, "b"));
   tally t;

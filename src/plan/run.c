@@ -93,7 +93,9 @@ void plan_run_part(plan *plan, int from, int to) {
     if (s->threaded) threads = plan->threads;
     all = all || (s->threaded && kernel_depends_on_threads(&s->kernel));
   }
+  void *callers = gpu_enter(plan->device); /* for layers of the caller's own */
   team_run(&plan->device->team, threads, all, run_stretch, &part);
+  gpu_leave(plan->device, callers);
 }
 
 void plan_run(plan *plan) { plan_run_part(plan, 0, PLAN_END); }

@@ -99,6 +99,7 @@ shale_status checkpoint_restore(store *list, shale_trainer *trainer, const archi
 }
 
 shale_status shale_trainer_save(shale_trainer *trainer, const char *path) {
+  ENTER(trainer);
   shale_context *context = trainer->model->context;
   TRY(comm_check(&context->comm, "shale_trainer_save(%s)", or_empty(path)));
   if (!path) return REFUSE("the path of the checkpoint is missing");
@@ -124,6 +125,7 @@ static shale_status load(pool *pool, shale_trainer *trainer, const char *path) {
 }
 
 shale_status shale_trainer_load(shale_trainer *trainer, const char *path) {
+  ENTER(trainer);
   TRY(comm_check(&trainer->model->context->comm, "shale_trainer_load(%s)", or_empty(path)));
   if (!path) return REFUSE("the path of the checkpoint is missing");
   pool pool = {0};

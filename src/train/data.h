@@ -32,10 +32,11 @@ typedef struct {
   pool *pool; /* holds all that a kind keeps */
   shale_context *context;
   const data_kind *kind;
-  const option *node; /* the job's `data` */
-  const char *folder; /* the job file's, with its slash, or "" */
-  bool resumes;       /* from a checkpoint, whose model has settled what the data mean */
-  int ranks;          /* of the launch in question, which for `shale info` may not be the context's */
+  const option *node;       /* the job's `data` */
+  const char *folder;       /* the job file's, with its slash, or "" */
+  bool reads_edge_features; /* whether the job's layers name edge_input */
+  bool resumes;             /* from a checkpoint, whose model has settled what the data mean */
+  int ranks;                /* of the launch in question, which for `shale info` may not be the context's */
 
   /* Set by `open`. */
   int64_t widths[KINDS];                     /* of `input` and of `edge_input`; 0 for one that the data lack */
@@ -165,6 +166,9 @@ typedef struct {
  * again in float64. Without values, figures that need them are left to the caller. Collective. */
 shale_status data_normalize(data *data, role role, role_samples samples);
 
+/* Whether the role has a normalisation, or will get one. Local. */
+bool data_scales(const data *data, role role);
+
 /* Whether data_normalize would fit figures for the role. Local. */
 bool data_fits(const data *data, role role);
 
@@ -184,6 +188,9 @@ typedef struct {
   int64_t size, features, classes;
 } generation;
 generation data_read_generation(const data *data, options *reader);
+
+/* Warns of outputs that are NaN. Collective. */
+shale_status prediction_doubt(const prediction *request, const matrix *outputs);
 
 /* The sink for `rows` predictions, with the model's column and class names; `ids` may be NULL. Collective. */
 shale_status prediction_open_sink(pool *pool, const prediction *request, int64_t rows, source *ids, int64_t id_column,

@@ -58,9 +58,7 @@ bool data_needs_samples(const option *node, bool stored) {
 /* NULL if the model has no such input. */
 static layer *end_of(const shale_model *model, role role) {
   if (role == ROLE_TARGETS) return model->outputs[0];
-  for (int i = 0; i < model->input_count; i++)
-    if ((model->inputs[i]->kind == KIND_EDGE) == (role == ROLE_EDGE_FEATURES)) return model->inputs[i];
-  return NULL;
+  return model_input_of(model, role == ROLE_EDGE_FEATURES ? KIND_EDGE : KIND_SAMPLE);
 }
 
 /* The figures in a file, one for each feature or one for all; or a plain number. */
@@ -98,10 +96,7 @@ static shale_status give_scaling(data *data, role role) {
   comm *comm = &data->context->comm;
   const wish wanted = wish_for(data->node, role);
   layer *end = end_of(data->model, role);
-  if (!end) {
-    if (scales(&wanted)) WARN(comm, "%s has no effect, since the data have no edge features", keys[role]);
-    return SHALE_OK;
-  }
+  if (!end) return SHALE_OK;
   if (role == ROLE_TARGETS && scales(&wanted) && data->trainer && !data->trainer->losses[0].regression)
     return OPTION_REFUSE(wanted.node, "normalize_targets is for regression, but the loss is %s",
                          data->trainer->losses[0].name);
@@ -122,6 +117,13 @@ bool data_fits(const data *data, role role) {
   const wish wanted = wish_for(data->node, role);
   const layer *end = end_of(data->model, role);
   return end && !has_figures(&wanted) && end->normalization.chooser != CHOSEN_BY_FILE;
+}
+
+bool data_scales(const data *data, role role) {
+  const wish wanted = wish_for(data->node, role);
+  const layer *end = end_of(data->model, role);
+  return end &&
+         (end->normalization.chooser == CHOSEN_BY_FILE ? end->normalization.kind != NORMALIZE_NONE : scales(&wanted));
 }
 
 /* A fit gives a constant feature the deviation 1, and only rounding may have made it constant. */

@@ -141,5 +141,6 @@ shale_status trainer_evaluate(shale_trainer *trainer, const shale_graph *graph, 
 
 shale_status shale_trainer_evaluate(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
                                     shale_matrix *const *targets) {
+  ENTER(trainer);
   return trainer_evaluate(trainer, graph, inputs, targets, false);
 }

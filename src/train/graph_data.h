@@ -22,7 +22,8 @@ typedef struct {
   edge_file edges;
   const char *owners; /* the partition file, or NULL */
   source *edge_source;
-  bool sparse; /* the features stay so, in the graph */
+  bool reads_edge_features; /* the model does */
+  bool sparse;              /* the features stay so, in the graph */
 
   generator generator;
   generation generation;
@@ -56,9 +57,9 @@ shale_status graph_set_open(graph_set *set, named_file edges, named_file feature
 /* Gives set->draft, whose memory then comes from `work`, this rank's share of the edges. Collective. */
 shale_status graph_set_draft(graph_set *set, pool *work);
 
-/* Builds the graph for a model, and reads the edges' features and any sparse ones. `hash` may be NULL, or gets this
- * rank's part of a fingerprint of the edges. Collective. */
-shale_status graph_set_build(graph_set *set, const shale_model *model, uint64_t *hash);
+/* Builds the graph for a model, and reads any sparse features, and the edges' in `dtype`. `hash` may be NULL, or gets
+ * this rank's part of a fingerprint of the edges. Collective. */
+shale_status graph_set_build(graph_set *set, const shale_model *model, shale_dtype dtype, uint64_t *hash);
 
 /* A host matrix for the nodes or edges in the caller's order, `times` over. Collective. */
 shale_status graph_set_allocate(const graph_set *set, bool edges, shale_dtype dtype, int64_t rows, int64_t times,

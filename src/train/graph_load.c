@@ -208,7 +208,7 @@ shale_status graph_data_load(data *data) {
   graph_set *set = data->state;
   TRY(graph_data_suit_model(data));
   uint64_t hash = 0;
-  TRY(graph_set_build(set, data->model, &hash));
+  TRY(graph_set_build(set, data->model, data->model->dtype, &hash));
   TRY(data_fingerprint_sum(data, "edges", 2, shale_graph_edges(set->graph), hash));
   if (set->edge_features.context) TRY(data_fingerprint(data, "edge_features", &set->edge_features, NULL));
   if (!set->series) TRY(load_split_graph(data, set));

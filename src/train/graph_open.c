@@ -125,6 +125,7 @@ shale_status graph_data_open(data *data, options *reader) {
   TRY(comm_agree(&data->context->comm, set ? SHALE_OK : SHALE_ERROR_MEMORY));
   set->pool = data->pool;
   set->context = data->context;
+  set->reads_edge_features = data->reads_edge_features;
   graph_draft_begin(&set->draft, NULL, data->context, reader);
   set->generator = (generator)options_choice(reader, "generate", GENERATE_NOTHING, "mesh|skewed");
   TRY(option_find(data->node, "generate") ? open_generated(data, set, reader) : open_files(data, set, reader));

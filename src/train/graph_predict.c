@@ -4,43 +4,6 @@
 
 #include <inttypes.h>
 
-static bool is_read(const shale_model *model, const layer *input) {
-  for (const layer *reader = model->first; reader; reader = reader->next)
-    for (int i = 0; i < reader->input_count; i++)
-      if (reader->inputs[i] == input) return true;
-  return model->outputs[0] == input;
-}
-
-static const layer *find_edge_input(const shale_model *model) {
-  for (int i = 0; i < model->input_count; i++)
-    if (model->inputs[i]->kind == KIND_EDGE) return model->inputs[i];
-  return NULL;
-}
-
-/* With no file of edge features, the model decides whether the values in the file of edges serve as those. */
-static void settle_edge_values(graph_set *set, const shale_model *model) {
-  edge_file *edges = &set->edges;
-  const layer *input = find_edge_input(model);
-  if (!input || !is_read(model, input)) {
-    if (set->edge_source || (edges->values && edges->source->sparse))
-      edge_file_pass_over_values(edges, "the model reads no edge features");
-    set->edge_source = NULL;
-  } else if (edges->values && !set->draft.undirected && !edges->source->mirrored) {
-    set->edge_source = edges->values;
-    edges->unused = NULL;
-  }
-}
-
-/* A model may have an edge input that no layer reads, if the edges had weights in training. */
-static shale_status stand_in_for_edge_features(graph_set *set, const shale_model *model) {
-  const layer *input = find_edge_input(model);
-  if (!input || set->edge_source) return SHALE_OK;
-  TRY(graph_set_allocate(set, true, model->dtype, input->width, 1, &set->edge_features));
-  const block zeros = set->edge_features.local;
-  memset(block_data(zeros), 0, (size_t)block_entries(zeros) * dtype_size(zeros.dtype));
-  return SHALE_OK;
-}
-
 static shale_status check_widths(const graph_set *set, const prediction *request) {
   const shale_model *model = request->model;
   bool takes_edges = false;
@@ -49,7 +12,6 @@ static shale_status check_widths(const graph_set *set, const prediction *request
   for (int i = 0; i < model->input_count; i++) {
     const layer *input = model->inputs[i];
     const source *s = input->kind == KIND_EDGE ? set->edge_source : set->features[0].file.source;
-    if (!s && !is_read(model, input)) continue;
     if (!s)
       return REFUSE("the model takes %" PRId64
                     " features for each edge; give them with --edge-features, or as further columns of the edges",
@@ -80,7 +42,6 @@ static shale_status open_files(graph_set *set, const prediction *request) {
   TRY(fault_report(&notes.fault));
   TRY(graph_set_open(set, (named_file){request->edges}, (named_file){request->features, request->text},
                      (named_file){request->edge_features}));
-  if (!request->edge_features) settle_edge_values(set, request->model);
   TRY(check_widths(set, request));
   return comm_agree(&set->context->comm, match_features(set->pool, request->model, &set->features[0].file));
 }
@@ -99,24 +60,23 @@ static shale_status append_as_row(sink *sink, const matrix *output, int64_t *sta
 shale_status graph_data_predict(pool *pool, const prediction *request) {
   shale_model *model = request->model;
   const layer *last = model->outputs[0];
-  graph_set set = {pool, model->context, .generator = GENERATE_NOTHING};
+  const layer *of_nodes = model_input_of(model, KIND_SAMPLE), *of_edges = model_input_of(model, KIND_EDGE);
+  const shale_dtype dtype = layer_outer_dtype(last);
+  graph_set set = {pool, model->context, .generator = GENERATE_NOTHING, .reads_edge_features = of_edges != NULL};
   TRY(open_files(&set, request));
-  TRY(graph_set_build(&set, model, NULL));
-  TRY(stand_in_for_edge_features(&set, model));
+  TRY(graph_set_build(&set, model, of_edges ? layer_outer_dtype(of_edges) : model->dtype, NULL));
   source *file = set.features[0].file.source;
   const int64_t snapshots = set.features[0].snapshots;
   int64_t *starts = POOL_NEW(pool, int64_t, set.context->comm.ranks + 1);
   matrix features = {0}, output, *inputs[KINDS];
-  TRY(graph_set_allocate(&set, last->kind == KIND_EDGE, model->dtype, last->width, 1, &output));
-  if (!set.sparse)
-    TRY(graph_set_allocate(&set, false, model->dtype, file->columns / (set.series ? set.draft.nodes : 1), 1,
-                           &features));
+  TRY(graph_set_allocate(&set, last->kind == KIND_EDGE, dtype, last->width, 1, &output));
+  if (!set.sparse) TRY(graph_set_allocate(&set, false, layer_outer_dtype(of_nodes), of_nodes->width, 1, &features));
   graph_set_inputs(&set, model, &features, inputs);
   /* That spares a copy of the features. */
   for (int i = 0; i < model->input_count; i++) model->inputs[i]->constant = !set.series;
 
   const bool stacked = set.series && !sink_is_table(request->output);
-  const sink_options stack = {model->dtype, 3, {snapshots, matrix_columns(&output), last->width}};
+  const sink_options stack = {dtype, 3, {snapshots, matrix_columns(&output), last->width}};
   sink *sink = NULL;
   TRY(stacked ? sink_open(pool, set.context, request->output, &stack, &sink)
               : prediction_open_sink(pool, request, snapshots * matrix_columns(&output), NULL, 0, &sink));
@@ -124,6 +84,7 @@ shale_status graph_data_predict(pool *pool, const prediction *request) {
     if (set.series) TRY(graph_set_read_snapshot(file, snapshot, &features));
     if (!set.series && !set.sparse) TRY(source_read(file, 0, &set.features[0].file.chosen, &features, true));
     TRY(shale_model_predict(model, set.graph, inputs, (matrix *[]){&output}));
+    TRY(prediction_doubt(request, &output));
     TRY(stacked ? append_as_row(sink, &output, starts) : sink_append(sink, &output, true));
   }
   return sink_finish(sink);

@@ -14,7 +14,7 @@ static shale_status open_features(graph_set *set, const named_file *file, source
   return REFUSE("%s: raw float32 rows need edges that state the node count, as a .lux file does", file->path);
 }
 
-/* The values in the file of edges are their features, unless something stands in the way. */
+/* The values in the file of edges are their features, if the model reads any and nothing stands in the way. */
 static void take_edge_values(graph_set *set, bool has_features) {
   edge_file *edges = &set->edges;
   if (!edges->values) return;
@@ -24,8 +24,8 @@ static void take_edge_values(graph_set *set, bool has_features) {
     edge_file_pass_over_values(edges, "`undirected` adds and merges edges; to use them, list each edge both ways");
   else if (edges->source->mirrored)
     edge_file_pass_over_values(edges, "the matrix is symmetric; to use them, list each edge both ways");
-  else if (edges->source->sparse)
-    edge_file_pass_over_values(edges, "a job takes edge features from `edge_features`, or from a table of edges");
+  else if (!set->reads_edge_features)
+    edge_file_pass_over_values(edges, "no layer reads edge_input");
   else
     set->edge_source = edges->values;
 }
@@ -85,7 +85,7 @@ static shale_status build(graph_set *set, pool *work, uint64_t *hash) {
                     pool_defer(set->pool, destroy_graph, NULL, set->graph) ? SHALE_OK : SHALE_ERROR_MEMORY);
 }
 
-shale_status graph_set_build(graph_set *set, const shale_model *model, uint64_t *hash) {
+shale_status graph_set_build(graph_set *set, const shale_model *model, shale_dtype dtype, uint64_t *hash) {
   pool work = {0};
   set->draft.device = model->device;
   shale_status status = build(set, &work, hash);
@@ -94,7 +94,7 @@ shale_status graph_set_build(graph_set *set, const shale_model *model, uint64_t 
   TRY(status);
   if (set->sparse) TRY(graph_read_features(set->graph, set->features[0].file.source));
   if (set->edge_source) {
-    TRY(graph_set_allocate(set, true, model->dtype, set->edge_source->columns, 1, &set->edge_features));
+    TRY(graph_set_allocate(set, true, dtype, set->edge_source->columns, 1, &set->edge_features));
     return source_read(set->edge_source, 0, &(selection){.finite = true}, &set->edge_features, true);
   }
   if (set->generator == GENERATE_NOTHING || !set->series) return SHALE_OK;

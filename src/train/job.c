@@ -65,7 +65,7 @@ static void forget_figures(shale_job *job) {
 }
 
 shale_status shale_job_load(shale_context *context, const char *path, const char *text, shale_job **result) {
-  *result = NULL;
+  ENTER_MAKING(result, context, context);
   TRY(comm_check(&context->comm, "shale_job_load(%s)", or_empty(path)));
   if (!path) return REFUSE("the path of the job file is missing");
   shale_job *job = pool_create_owner(sizeof *job);
@@ -102,6 +102,7 @@ void shale_job_destroy(shale_job *job) {
 }
 
 shale_status shale_job_set(shale_job *job, const char *key, const char *value) {
+  ENTER(job);
   TRY(comm_check(&job->context->comm, "shale_job_set(%s, %s)", or_empty(key), or_empty(value)));
   if (!key || !value) return REFUSE("the key or the value to set is missing");
   job->pool.status = SHALE_OK;                          /* an earlier call's failure has been reported */
@@ -113,6 +114,7 @@ shale_status shale_job_set(shale_job *job, const char *key, const char *value) {
 }
 
 void shale_job_set_observer(shale_job *job, shale_job_observer *observer, void *user) {
+  if (!job) return;
   job->observer = observer;
   job->user = user;
 }
@@ -141,6 +143,7 @@ shale_status job_check(shale_job *job) {
    * missing. */
   static const char *const keys[] = {"seed",     "dtype",     "data",    "inputs", "model",   "loss",   "optimizer",
                                      "schedule", "clip_norm", "overlap", "batch",  "shuffle", "layout", "device"};
+  job_advise_on_blanks(job);
   options reader;
   options_open(&reader, job->root);
   for (int i = 0; i < COUNT(keys); i++) options_node(&reader, keys[i]);
@@ -157,6 +160,7 @@ shale_status job_begin_data(shale_job *job, int ranks, options *reader) {
                      .context = job->context,
                      .node = option_find(job->root, "data"),
                      .folder = job->folder,
+                     .reads_edge_features = job_reads_edge_features(job),
                      .ranks = ranks};
   return comm_agree(&job->context->comm, data_begin(&job->data, reader));
 }
@@ -263,6 +267,7 @@ static shale_status read_mode(const char *text, int *mode) {
 }
 
 shale_status shale_job_rehearse(shale_job *job, const char *options) {
+  ENTER(job);
   comm *comm = &job->context->comm;
   int mode = MODE_TRAIN;
   TRY(comm_check(comm, "shale_job_rehearse(%s)", or_empty(options)));
@@ -287,7 +292,8 @@ int64_t job_parameters(const shale_job *job) {
 }
 
 double shale_job_metric(const shale_job *job, const char *key) {
-  if (!key || !job->loaded) return NAN;
+  GUARD_ARITHMETIC();
+  if (!job || !key || !job->loaded) return NAN;
   const struct {
     const char *key;
     double value;

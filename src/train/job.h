@@ -66,6 +66,9 @@ void booking_end(comm *comm, const booking *booking, phase phase);
 /* Whether a path names a job file rather than a model file. */
 bool job_is_named(const char *path);
 
+/* Whether any of its layers names edge_input. Local. */
+bool job_reads_edge_features(const shale_job *job);
+
 /* Checks the keys at the top, and reads job->settings. Local, and every rank fails alike. */
 shale_status job_check(shale_job *job);
 
@@ -107,7 +110,9 @@ shale_status job_load_data(shale_job *job, const char *weights, const found_chec
 /* Gives the sealed model its weights and the normalisation that needs no samples. Collective. */
 shale_status job_take_weights(shale_job *job, const char *weights);
 
-/* Warns of keys that have no effect, once the job is open; and of doubtful models, once it is loaded. Uniform. */
+/* These warn: of keys without a value; once the job is open, of keys that have no effect; and once its weights are
+ * known, of a doubtful model. Uniform. */
+void job_advise_on_blanks(const shale_job *job);
 void job_advise_on_keys(const shale_job *job);
 void job_advise_on_model(const shale_job *job);
 

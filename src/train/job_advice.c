@@ -11,23 +11,36 @@ static void no_effect(const shale_job *job, const option *node, const char *reas
     WARN(&job->context->comm, "%s has no effect, since %s", node->key, reason);
 }
 
+/* A key with nothing after its colon counts as absent, which `null` says on purpose. */
+static void advise_on_blanks(const shale_job *job, const option *node) {
+  if (node->key && node->file && option_is_null(node) && node->text[0] == '\0') no_effect(job, node, "it has no value");
+  for (const option *child = node->first; child; child = child->next) advise_on_blanks(job, child);
+}
+
+void job_advise_on_blanks(const shale_job *job) { advise_on_blanks(job, job->root); }
+
 static void advise_on_graph(const shale_job *job) {
   const option *root = job->root, *data = job->data.node;
   no_effect(job, option_find(root, "batch"), "a step takes the whole graph");
   if (job->data.steps == 1) no_effect(job, option_find(root, "shuffle"), "an epoch is one step");
   if (option_find(data, "generate")) no_effect(job, option_find(data, "first_node"), "the graph is generated");
   if (option_find(data, "snapshots")) no_effect(job, option_find(data, "classes"), "generated snapshots have none");
-  if (!job->model->uses_graph) no_effect(job, option_find(data, "edges"), "the model has no graph layer");
+  if (!job->model->uses_graph) WARN(&job->context->comm, "the graph has no effect, since the model has no graph layer");
 }
 
 void job_advise_on_keys(const shale_job *job) {
   const job_settings *settings = &job->settings;
   const option *evaluation = option_find(job->root, "evaluate");
   if (job->data.kind == &graph_data) advise_on_graph(job);
+  if (job->data.widths[KIND_EDGE] == 0)
+    no_effect(job, option_find(job->data.node, "normalize_edges"), "the data have no edge features");
   if (job->data.samples[PART_VALID] == 0)
     no_effect(job, evaluation, "the job has no validation data");
   else if (!settings->keep_best && !settings->patience)
     no_effect(job, option_find(evaluation, "metric"), "only 'keep: best' and 'patience' go by it");
+  const optimizer *optimizer = &job->trainer->optimizer;
+  if (optimizer->schedule == SCHEDULE_STEP && optimizer->period >= settings->epochs)
+    no_effect(job, option_find(job->root, "schedule"), "the job ends before the rate first changes");
   if (job_parameters(job) == 0) no_effect(job, option_find(job->root, "optimizer"), "no weight is trained");
 }
 
@@ -43,7 +56,7 @@ static const layer *input_added_to(const layer *output) {
 
 void job_advise_on_model(const shale_job *job) {
   const layer *output = job->model->outputs[0], *input = input_added_to(output);
-  if (input && input->normalization.kind != NORMALIZE_NONE && output->normalization.kind == NORMALIZE_NONE &&
+  if (input && data_scales(&job->data, ROLE_FEATURES) && !data_scales(&job->data, ROLE_TARGETS) &&
       job->trainer->losses[0].regression)
     WARN(&job->context->comm,
          "layer '%s' adds the normalised '%s' to an output whose targets are in their own units; add normalize_targets",

@@ -7,6 +7,16 @@
 
 static const char *const input_names[KINDS] = {"input", "edge_input"};
 
+static bool mentions(const option *node, const char *name) {
+  for (const option *child = node ? node->first : NULL; child; child = child->next)
+    if (child->kind == OPTION_SCALAR ? strcmp(child->text, name) == 0 : mentions(child, name)) return true;
+  return false;
+}
+
+bool job_reads_edge_features(const shale_job *job) {
+  return mentions(option_find(job->root, "model"), input_names[KIND_EDGE]);
+}
+
 static shale_status read_shape(const option *node, shape *result, int64_t *width) {
   bool list = node->kind == OPTION_LIST;
   *result = (shape){list ? node->count : 1};
@@ -185,7 +195,7 @@ shale_status model_open(pool *pool, shale_context *context, const char *path, op
 }
 
 shale_status shale_model_load(shale_context *context, const char *path, const char *text, shale_model **model) {
-  *model = NULL;
+  ENTER_MAKING(model, context, context);
   TRY(comm_check(&context->comm, "shale_model_load(%s, %s)", or_empty(path), or_empty(text)));
   if (!path) return REFUSE("the path of the model is missing");
   pool pool = {0};

@@ -295,6 +295,7 @@ static shale_status run(pass *p) {
 }
 
 shale_status shale_trainer_fit(shale_trainer *trainer, shale_matrix *const *inputs, shale_matrix *const *targets) {
+  ENTER(trainer);
   runner *runner = &trainer->runner;
   comm *comm = &trainer->model->context->comm;
   if (trainer->model->uses_graph) return REFUSE("a model with graph layers takes whole graphs: use shale_trainer_step");

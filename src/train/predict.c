@@ -5,7 +5,7 @@
 #include "train/table.h"
 
 #include <inttypes.h>
-#include <string.h>
+#include <math.h>
 
 enum { CHUNK_BYTES = 8 << 20 }; /* of inputs and outputs, on a rank */
 
@@ -24,13 +24,20 @@ shale_status prediction_open_sink(pool *pool, const prediction *request, int64_t
   const shale_model *model = request->model;
   int64_t width = model->outputs[0]->width;
   vocabulary classes = {stored_words(pool, model, "classes", MAX(width, 2)), MAX(width, 2)};
-  sink_options wanted = {
-      model->dtype, 2, {rows, width}, .ids = ids, .id_column = id_column, .verbatim = request->verbatim};
+  sink_options wanted = {layer_outer_dtype(model->outputs[0]), 2, {rows, width}, .ids = ids, .id_column = id_column,
+                         .verbatim = request->verbatim};
   if (classes.words) wanted.classes = pool_copy(pool, &classes, 1, sizeof classes);
   wanted.names = classes.words && width > 1 ? classes.words : stored_words(pool, model, "target_names", width);
   const sink_options *kept = pool_copy(pool, &wanted, 1, sizeof wanted);
   TRY(comm_agree(&model->context->comm, pool->status));
   return sink_open(pool, model->context, request->output, kept, result);
+}
+
+shale_status prediction_doubt(const prediction *request, const matrix *outputs) {
+  double largest = 0;
+  TRY(shale_matrix_reduce(outputs, SHALE_NORM_MAX, &largest));
+  if (isnan(largest)) WARN(&outputs->context->comm, "%s: some of the predictions are NaN", request->output);
+  return SHALE_OK;
 }
 
 typedef struct {
@@ -109,9 +116,11 @@ shale_status table_predict(pool *pool, const prediction *request) {
                   file->table ? request->output : file->name);
 
   int64_t in = model->inputs[0]->width, out = model->outputs[0]->width;
-  int64_t each = MAX(1, CHUNK_BYTES / ((in + out) * (int64_t)dtype_size(model->dtype)));
+  const shale_dtype in_dtype = layer_outer_dtype(model->inputs[0]), out_dtype = layer_outer_dtype(model->outputs[0]);
+  int64_t each = MAX(1, CHUNK_BYTES / (in * (int64_t)dtype_size(in_dtype) + out * (int64_t)dtype_size(out_dtype)));
   int64_t chunk = MIN(file->rows, each * comm->ranks);
-  matrix inputs = table_allocate(pool, model, in, chunk), outputs = table_allocate(pool, model, out, chunk);
+  matrix inputs = table_allocate(pool, model->context, in_dtype, in, chunk);
+  matrix outputs = table_allocate(pool, model->context, out_dtype, out, chunk);
   bool carries_id = input.id.count == 1 && file->table;
   sink *written = NULL;
   TRY(prediction_open_sink(pool, request, file->rows, carries_id ? file : NULL, carries_id ? *input.id.columns : 0,
@@ -120,22 +129,17 @@ shale_status table_predict(pool *pool, const prediction *request) {
     matrix x = shorten(&inputs, MIN(chunk, file->rows - first)), y = shorten(&outputs, matrix_columns(&x));
     TRY(source_read(file, first, &input.features.chosen, &x, true));
     TRY(shale_model_predict(model, NULL, (matrix *[]){&x}, (matrix *[]){&y}));
+    TRY(prediction_doubt(request, &y));
     TRY(sink_append(written, &y, true));
   }
   return sink_finish(written);
-}
-
-static bool mentions(const option *node, const char *name) {
-  for (const option *child = node ? node->first : NULL; child; child = child->next)
-    if (child->kind == OPTION_SCALAR ? strcmp(child->text, name) == 0 : mentions(child, name)) return true;
-  return false;
 }
 
 /* The values in a file of edges are their features only for a job whose layers ask for some. */
 static shale_status read_width_of_edges(shale_context *context, const char *path, const char *edges, int64_t *width) {
   shale_job *job = NULL;
   TRY(shale_job_load(context, path, NULL, &job));
-  const bool wanted = mentions(option_find(job->root, "model"), "edge_input");
+  const bool wanted = job_reads_edge_features(job);
   shale_job_destroy(job);
   if (!wanted) return SHALE_OK;
 
@@ -200,6 +204,7 @@ static shale_status predict(pool *pool, shale_context *context, const char *path
 
 shale_status shale_predict_file(shale_context *context, const char *model, const char *features, const char *output,
                                 const char *options) {
+  ENTER(context);
   TRY(comm_check(&context->comm, "shale_predict_file(%s, %s, %s, %s)", or_empty(model), or_empty(features),
                  or_empty(output), or_empty(options)));
   if (!model || !features || !output) return REFUSE("the path of the model, the features or the output is missing");

@@ -222,16 +222,17 @@ static shale_status train(run *run) {
 
 static void pass_on_warning(void *run, const char *text) { run_tell(run, SHALE_EVENT_WARNING, text); }
 
-/* A step that directly follows a checkpoint is refused whatever the rate, since only its update depends on that. */
+/* If the step that directly follows a checkpoint is refused, its weights are at fault, and no rate can mend those. */
 static void advise_after_refusal(const run *run) {
   if (run->saved_step < 0) return;
   error_set("%s; the checkpoint of step %" PRId64 " is kept, %s", shale_error_message(), run->saved_step,
             run->saved_step == run->job->trainer->progress.steps
-                ? "but it fails in the same way at any rate: start again with --force"
+                ? "but it fails in the same way at any lower rate: start again with --force"
                 : "and if it fails at a lower rate too, start again with --force");
 }
 
 shale_status shale_job_train(shale_job *job, const char *folder, const char *options) {
+  ENTER(job);
   comm *comm = &job->context->comm;
   TRY(comm_check(comm, "shale_job_train(%s, %s)", or_empty(folder), or_empty(options)));
   run run = {.job = job,

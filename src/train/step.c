@@ -52,6 +52,7 @@ static shale_status prepare(shale_trainer *trainer, recording_purpose purpose, r
 
 shale_status shale_trainer_step(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
                                 shale_matrix *const *targets) {
+  ENTER(trainer);
   recording *r = NULL;
   TRY(trainer_take(trainer, "step", graph, inputs, targets));
   TRY(prepare(trainer, FOR_STEP, &r));
@@ -66,6 +67,7 @@ void trainer_restart_epoch(shale_trainer *trainer) {
 }
 
 shale_status shale_trainer_end_epoch(shale_trainer *trainer) {
+  ENTER(trainer);
   TRY(comm_check(&trainer->model->context->comm, "shale_trainer_end_epoch"));
   TRY(trainer_settle(trainer));
   progress *p = &trainer->progress;
@@ -87,6 +89,7 @@ static shale_status check_outputs(const shale_trainer *trainer, shale_matrix *co
 
 shale_status shale_trainer_forward(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
                                    shale_matrix *const *targets, shale_matrix *const *outputs) {
+  ENTER(trainer);
   const shale_model *model = trainer->model;
   recording *r = NULL;
   TRY(trainer_take(trainer, "forward", graph, inputs, targets));
@@ -110,6 +113,7 @@ static void copy_buckets(const shale_trainer *trainer, const block *from, const 
 }
 
 shale_status shale_trainer_backward(shale_trainer *trainer, shale_matrix *const *output_gradients) {
+  ENTER(trainer);
   recording *r = trainer->open;
   TRY(comm_check(&trainer->model->context->comm, "shale_trainer_backward"));
   if (!r || trainer->open_stage != OPEN_FORWARD_DONE)
@@ -134,6 +138,7 @@ shale_status shale_trainer_backward(shale_trainer *trainer, shale_matrix *const 
 }
 
 shale_status shale_trainer_update(shale_trainer *trainer) {
+  ENTER(trainer);
   comm *comm = &trainer->model->context->comm;
   TRY(comm_check(comm, "shale_trainer_update"));
   if (!trainer->open || trainer->open_stage != OPEN_BACKWARD_DONE)
@@ -149,10 +154,11 @@ shale_status shale_trainer_update(shale_trainer *trainer) {
 }
 
 shale_status shale_trainer_gradient(shale_trainer *trainer, const char *name, shale_matrix **gradient) {
+  if (gradient) *gradient = NULL;
+  ENTER(trainer, name, gradient);
   const shale_model *model = trainer->model;
   const weight *w = model_find_weight(model, name);
   const layer *input = model_find_layer(model, name);
-  *gradient = NULL;
   if (!trainer->open || trainer->open_stage == OPEN_FORWARD_DONE)
     return REFUSE("gradients follow shale_trainer_backward");
   if (w && !w->trained) return REFUSE("'%s' is not trained, so it has no gradient", name);

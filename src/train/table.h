@@ -31,10 +31,10 @@ shale_status table_generate(pool *pool, generation wanted, part part, const matr
 shale_status table_predict(pool *pool, const prediction *request);
 
 /* A host matrix for samples, in `column` layout. */
-static inline matrix table_allocate(pool *pool, const shale_model *model, int64_t rows, int64_t samples) {
-  shale_context *context = model->context;
+static inline matrix table_allocate(pool *pool, shale_context *context, shale_dtype dtype, int64_t rows,
+                                    int64_t samples) {
   distribution layout = {rule_whole(rows), rule_even(&context->comm, OVER_ALL, samples)};
-  return matrix_allocate(pool, context, &context->cpu, model->dtype, layout);
+  return matrix_allocate(pool, context, &context->cpu, dtype, layout);
 }
 
 #endif

@@ -89,7 +89,7 @@ static shale_status load_part(data *data, part part) {
   int64_t rows[MATRICES] = {data->widths[KIND_SAMPLE], 0, self->files[part].weights.source != NULL};
   TRY(find_target_rows(data, part, &rows[TARGETS]));
   for (int i = 0; i < MATRICES; i++)
-    if (rows[i]) to[i] = table_allocate(data->pool, data->model, rows[i], data->samples[part]);
+    if (rows[i]) to[i] = table_allocate(data->pool, data->context, data->model->dtype, rows[i], data->samples[part]);
   TRY(comm_agree(comm, data->pool->status));
   if (self->generated.size)
     TRY(comm_agree(comm, table_generate(data->pool, self->generated, part, &to[FEATURES], &to[TARGETS])));

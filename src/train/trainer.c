@@ -94,7 +94,7 @@ static shale_status configure(shale_model *model, pool *scratch, const char *tex
 }
 
 shale_status shale_trainer_create(shale_model *model, const char *options, shale_trainer **trainer) {
-  *trainer = NULL;
+  ENTER_MAKING(trainer, model->context, model);
   TRY(shale_model_build(model));
   comm *comm = &model->context->comm;
   TRY(comm_check(comm, "shale_trainer_create(%s)", or_empty(options)));
@@ -174,24 +174,30 @@ shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_
   return SHALE_OK;
 }
 
-void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids) { trainer->ids = ids; }
+void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids) {
+  if (trainer) trainer->ids = ids;
+}
 
 void shale_trainer_set_sample_weights(shale_trainer *trainer, const shale_matrix *weights) {
+  if (!trainer) return;
   trainer->sample_weights = weights;
 }
 
 shale_status shale_trainer_set_learning_rate(shale_trainer *trainer, double rate) {
+  ENTER(trainer);
   if (!isfinite(rate) || rate < 0) return REFUSE("the learning rate is %g; expected a number of at least 0", rate);
   trainer->progress.learning_rate = rate;
   return SHALE_OK;
 }
 
 void shale_trainer_set_observer(shale_trainer *trainer, shale_trainer_observer *observer, void *user) {
+  if (!trainer) return;
   trainer->observer = observer;
   trainer->user = user;
 }
 
 shale_status shale_trainer_metric(shale_trainer *trainer, const char *key, double *value) {
+  ENTER(trainer, value);
   key = or_empty(key);
   TRY(comm_check(&trainer->model->context->comm, "shale_trainer_metric(%s)", key));
   TRY(trainer_settle(trainer));
