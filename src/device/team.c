@@ -13,7 +13,19 @@
 #include <stdatomic.h>
 
 /* All in seconds. A delay under STALL may be no more than a sleeping thread's waking. */
-static const double BARRIER_SPIN = 30e-6, STALL = 500e-6, WINDOW = 100e-3, LEAST_LOSS = 6e-3, FIRST_BENCH = 40e-3;
+static const double STALL = 500e-6, WINDOW = 100e-3, LEAST_LOSS = 6e-3, FIRST_BENCH = 40e-3;
+
+typedef struct {
+  double spin;      /* seconds, at a barrier */
+  double tolerance; /* the share of its time that the team may lose */
+} policy;
+
+/* Bound threads do not share a core with each other, and cannot move to a free one. So an offer of the core would go to
+ * a stranger, and leaving out the last threads may not free the others: they hold on for longer. */
+static policy present_policy(void) {
+  if (omp_get_proc_bind() == omp_proc_bind_false) return (policy){.spin = 30e-6, .tolerance = 1.0 / 3};
+  return (policy){.spin = 400e-6, .tolerance = 0.75};
+}
 
 enum { LEAST_STALLS = 3, MOST_DOUBLINGS = 5 };
 
@@ -23,6 +35,7 @@ typedef struct region {
   _Alignas(64) atomic_int stalled; /* threads */
   _Atomic double lost;             /* the most that any of them did */
   double start, end;               /* of the master's part */
+  policy policy;
   team_work *work;
   void *argument;
 } region;
@@ -36,7 +49,7 @@ void team_barrier(teammate *self) {
     atomic_store_explicit(&r->round, round + 1, memory_order_release);
     return;
   }
-  waiter waiter = {.spin = BARRIER_SPIN, .may_sleep = true};
+  waiter waiter = {.spin = r->policy.spin, .may_sleep = true};
   while (atomic_load_explicit(&r->round, memory_order_acquire) == round) waiter_pause(&waiter);
   self->lost += waiter.lost;
 }
@@ -54,12 +67,10 @@ static void take_part(region *r) {
   for (double most = r->lost; most < self.lost && !atomic_compare_exchange_weak(&r->lost, &most, self.lost);) continue;
 }
 
-/* Threads that share a core both stall, so half of those that did are left out. Bound threads cannot move to the free
- * cores, and leaving out the last of them may not help, so there half of the team always stays. */
+/* Threads that share a core both stall, so half of those that did are left out. */
 static void bench(team *team, int threads, int stalled, double now) {
-  const int most = omp_get_proc_bind() == omp_proc_bind_false ? threads - 1 : threads / 2;
   if (team->benched == 0) team->relapses++;
-  team->benched = MIN(team->benched + MAX(stalled / 2, 1), most);
+  team->benched = MIN(team->benched + MAX(stalled / 2, 1), threads - 1);
   team->benched_until = now + FIRST_BENCH * (1 << MIN(team->relapses - 1, MOST_DOUBLINGS));
 }
 
@@ -68,8 +79,9 @@ static void take_stock(team *team, int threads, const region *r) {
   team->seconds += now - r->start;
   team->lost += lost;
   team->stalls += lost > 0;
-  const bool crowded = team->stalls >= LEAST_STALLS && team->lost > LEAST_LOSS && team->lost > team->seconds / 3;
-  if (!crowded && (team->seconds < WINDOW || team->lost > team->seconds / 3)) return;
+  const bool losing = team->lost > r->policy.tolerance * team->seconds;
+  const bool crowded = losing && team->stalls >= LEAST_STALLS && team->lost > LEAST_LOSS;
+  if (!crowded && (losing || team->seconds < WINDOW)) return;
   if (crowded)
     bench(team, threads, r->stalled, now);
   else if (team->benched == 0)
@@ -86,7 +98,7 @@ void team_run(team *team, int threads, bool all, team_work *work, void *argument
     work(argument, &(teammate){.threads = 1});
     return;
   }
-  region r = {.start = now, .work = work, .argument = argument};
+  region r = {.start = now, .policy = present_policy(), .work = work, .argument = argument};
 #pragma omp parallel num_threads(present)
   take_part(&r);
   if (!all) take_stock(team, threads, &r);
