@@ -10,6 +10,10 @@
 
 enum { HUGE_PAGE = 2 << 20 };
 
+/* A rewound pool looks at all its spares for each request, until it has looked this often. Then it looks at the next
+ * few alone, so that a long run of unforeseen requests takes linear time. */
+enum { SEARCH_BUDGET = 1 << 22, SHORT_SEARCH = 16 };
+
 /* Lies MEMORY_ALIGNMENT bytes before the memory it describes. */
 typedef struct pool_entry {
   struct pool_entry *next;
@@ -53,18 +57,23 @@ double memory_peak(void) {
 
 static pool_entry *entry_of(void *array) { return (pool_entry *)((char *)array - MEMORY_ALIGNMENT); }
 
+static int64_t search_limit(const pool *pool) { return pool->searched < SEARCH_BUDGET ? INT64_MAX : SHORT_SEARCH; }
+
 /* The smallest spare that is large enough, so that a small request never takes what a later large one needs. */
-static pool_entry **best_fit(pool_entry **link, size_t bytes) {
+static pool_entry **best_fit(pool *pool, pool_entry **link, size_t bytes) {
   pool_entry **best = NULL;
-  for (; *link && !(best && (*best)->bytes == bytes); link = &(*link)->next)
+  for (int64_t left = search_limit(pool); *link && left > 0; link = &(*link)->next, left--) {
+    pool->searched++;
     if ((*link)->bytes >= bytes && (!best || (*link)->bytes < (*best)->bytes)) best = link;
+    if ((*link)->bytes == bytes) break;
+  }
   return best;
 }
 
 /* Makes way for a request that no spare could serve, or rising sizes would pile up. */
-static void drop_largest(pool_entry **link) {
+static void drop_largest(const pool *pool, pool_entry **link) {
   pool_entry **largest = link;
-  for (; *link; link = &(*link)->next)
+  for (int64_t left = search_limit(pool); *link && left > 0; link = &(*link)->next, left--)
     if ((*link)->bytes > (*largest)->bytes) largest = link;
   pool_entry *outgrown = *largest;
   if (outgrown) *largest = outgrown->next;
@@ -75,11 +84,11 @@ void *pool_reserve(pool *pool, int64_t count, size_t size) {
   size_t bytes = 0;
   if (count < 0 || __builtin_mul_overflow(count, size, &bytes) || bytes > PTRDIFF_MAX) bytes = PTRDIFF_MAX;
   pool_entry **link = pool->last_used ? &pool->last_used->next : &pool->first;
-  pool_entry **spare = best_fit(link, bytes), *entry = spare ? *spare : NULL;
+  pool_entry **spare = best_fit(pool, link, bytes), *entry = spare ? *spare : NULL;
   if (entry) {
     *spare = entry->next;
   } else {
-    drop_largest(link);
+    drop_largest(pool, link);
     entry = memory_allocate(MEMORY_ALIGNMENT + bytes);
     if (!entry) {
       pool->status = SHALE_ERROR_MEMORY;
@@ -147,6 +156,7 @@ void pool_rewind(pool *pool) {
   for (pool_duty *duty = pool->duties; duty; duty = duty->next) duty->release(duty->owner, duty->resource);
   pool->duties = NULL;
   pool->last_used = NULL;
+  pool->searched = 0;
   pool->status = SHALE_OK;
 }
 

@@ -19,6 +19,7 @@ double memory_peak(void);
 typedef struct {
   struct pool_entry *first, *last_used;
   struct pool_duty *duties;
+  int64_t searched; /* spares looked at since it was rewound */
   shale_status status;
 } pool;
 

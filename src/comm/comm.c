@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { TAG_ALLTOALL = 1, PEERS_AT_ONCE = 32 };
+enum { TAG_ALLTOALL = 1, TAG_DOUBLING = 3, PEERS_AT_ONCE = 32, DOUBLING_BYTES = 1024 };
 
 shale_status comm_open(comm *comm, MPI_Comm parent) {
   const char *check = getenv("SHALE_CHECK");
@@ -113,19 +113,62 @@ static void order_as_integers(void *data, int64_t count, shale_dtype dtype, redu
   if (dtype == SHALE_F64) ORDER_AS_INTEGERS(double, int64_t, INT64_MAX)
 }
 
+/* A few numbers on their way through a reduction. */
+typedef struct {
+  void *data;
+  int count;
+  MPI_Datatype type;
+  MPI_Comm group;
+} parcel;
+
+/* Sends the parcel to one rank, and receives its like from another. Either may be MPI_PROC_NULL. */
+static void swap(comm *comm, const parcel *p, int to, void *arriving, int from) {
+  MPI_Request sending, receiving;
+  MPI_Irecv(arriving, p->count, p->type, from, TAG_DOUBLING, p->group, &receiving);
+  MPI_Isend(p->data, p->count, p->type, to, TAG_DOUBLING, p->group, &sending);
+  comm_wait(comm, &receiving, 0);
+  comm_wait(comm, &sending, 0);
+}
+
+/* Every call agrees on its status, and MPI's nonblocking reduction takes several times as long as this: ranks swap with
+ * partners 1, 2, 4... apart. Those past the last power of two go through a partner below it. */
+static void reduce_by_doubling(comm *comm, grid_axes over, const parcel *p, MPI_Op operation) {
+  const int part = comm_part(comm, over), parts = comm_parts(comm, over), core = 1 << (31 - __builtin_clz(parts));
+  int64_t arriving[DOUBLING_BYTES / sizeof(int64_t)];
+  if (part >= core) {
+    swap(comm, p, part - core, arriving, MPI_PROC_NULL);
+    swap(comm, &(parcel){arriving, p->count, p->type, p->group}, MPI_PROC_NULL, p->data, part - core);
+    return;
+  }
+  const bool has_guest = part + core < parts;
+  if (has_guest) {
+    swap(comm, p, MPI_PROC_NULL, arriving, part + core);
+    MPI_Reduce_local(arriving, p->data, p->count, p->type, operation);
+  }
+  for (int distance = 1; distance < core; distance *= 2) {
+    swap(comm, p, part ^ distance, arriving, part ^ distance);
+    MPI_Reduce_local(arriving, p->data, p->count, p->type, operation);
+  }
+  if (has_guest) swap(comm, p, part + core, arriving, MPI_PROC_NULL);
+}
+
 void comm_allreduce(comm *comm, grid_axes over, void *data, int64_t count, shale_dtype dtype, reduction operation) {
   if (comm_parts(comm, over) == 1) return;
   bool sum = operation == REDUCE_SUM;
   int64_t size = (int64_t)dtype_size(dtype), chunk = MAX(comm->message_limit / size, 1);
   MPI_Datatype type = comm_datatype(sum ? dtype : size == 4 ? SHALE_I32 : SHALE_I64);
-  MPI_Op extreme = operation == REDUCE_MAX ? MPI_MAX : MPI_MIN;
+  MPI_Op combine = sum ? MPI_SUM : operation == REDUCE_MAX ? MPI_MAX : MPI_MIN;
   if (!sum) order_as_integers(data, count, dtype, operation, true);
   for (int64_t done = 0; done < count; done += chunk) {
     int64_t now = MIN(chunk, count - done);
+    const parcel piece = {(char *)data + done * size, (int)now, type, comm->groups[over]};
     MPI_Request request;
-    MPI_Iallreduce(MPI_IN_PLACE, (char *)data + done * size, (int)now, type, sum ? MPI_SUM : extreme,
-                   comm->groups[over], &request);
-    comm_wait(comm, &request, now * size);
+    if (now * size <= DOUBLING_BYTES) {
+      reduce_by_doubling(comm, over, &piece, combine);
+    } else {
+      MPI_Iallreduce(MPI_IN_PLACE, piece.data, piece.count, type, combine, piece.group, &request);
+      comm_wait(comm, &request, now * size);
+    }
     comm_count(comm, now * size);
   }
   if (!sum) order_as_integers(data, count, dtype, operation, false);
