@@ -12,7 +12,8 @@ PANEL_BYTES, THINNEST_PANEL = 16 * MIB, 16  # of src/matrix/gemm.c
 SHARDED_ENTRIES = 16384  # of src/train/optimizer.c
 WINDOW_BYTES = 8 * MIB  # of src/train/pass.c
 TOTALS_BYTES = 48  # the loss, its weight and the flags that ride with them
-EPOCH_AGREEMENTS = 10
+LARGEST_BYTES = 8  # the largest gradient among weights that no rank holds whole
+EPOCH_AGREEMENTS = 11
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ def replicated_weights(point: Point, traffic: Traffic) -> float:
     for entries in large:
         traffic.reduce_scatter_and_gather(size * entries, ranks)
     traffic.all_reduce(size * small, ranks)
+    if large:
+        traffic.all_reduce(LARGEST_BYTES, ranks)
     return size * (4 * small + sum(large) * (3 + 2 / ranks))
 
 
@@ -90,6 +93,7 @@ def distributed_weights(point: Point, traffic: Traffic) -> float:
         memory += size * (largest_block(gathered) + largest_block(partial) + 4 * inputs * outputs / point.ranks)
     move(named("element", widths[-1]), named("column", widths[-1]), forward=True, backward=True)
     traffic.all_reduce(size * sum(widths[1:]) / traffic.parts["rows"], traffic.parts["columns"])
+    traffic.all_reduce(LARGEST_BYTES, point.ranks)
     return memory + traffic.buffers
 
 

@@ -146,7 +146,8 @@ SHALE_API shale_status shale_matrix_apply(const char *expression, shale_matrix *
 /* y += alpha x, for matrices of one shape, dtype, device and layout; x may be y. Collective. */
 SHALE_API shale_status shale_matrix_axpy(double alpha, const shale_matrix *x, shale_matrix *y);
 
-/* c = alpha op(a) op(b) + beta c, in any mix of layouts, with bounded workspace. With a beta of 0, c is not read.
+/* c = alpha op(a) op(b) + beta c, in any mix of layouts, with bounded workspace. With a beta of 0, c is not read,
+ * nor a and b with an alpha of 0.
  * Options: `transpose_a: true|false` and `transpose_b: true|false` (default: false). Collective. */
 SHALE_API shale_status shale_matrix_gemm(double alpha, const shale_matrix *a, const shale_matrix *b, double beta,
                                          shale_matrix *c, const char *options);

@@ -174,7 +174,7 @@ static shale_status run(invocation *call) {
 static const flag flags[] = {
     {"out", "DIR", "the run's folder (default: runs/ and the job file's name)"},
     CLI_SET_FLAG,
-    {"weights", "FILE", "start from a safetensors state_dict"},
+    {"weights", "FILE", "start from a safetensors state_dict, or from a model with its normalisation"},
     {"resume", NULL, "go on from DIR's checkpoint, or start afresh if it has none"},
     {"force", NULL, "replace an earlier run in DIR"},
     {"time-limit", "H:MM:SS", "then write a checkpoint and exit with status 75"},

@@ -1,7 +1,6 @@
 /* The product with a weight matrix, on the tape. */
 #include "layers/messages.h"
 
-/* The weights come first, so that their update directly follows their gradient and is fused with it. */
 enum { WEIGHTS, INPUT, BIAS };
 
 static void product_into_gradient(tape *tape, value *to, block a, block b, gemm_work work) {

@@ -47,7 +47,10 @@ def test_what_has_no_effect_gets_one_warning(shale, keys, warning):
 def test_key_without_a_value_gets_a_warning(shale):
     with open(write_job(), "a") as job:
         job.write("clip_norm:\nschedule: null\n")
-    assert shale("info", "job.yaml").stderr == "shale: warning: job.yaml:8: clip_norm has no effect, since it has no value\n"
+    assert (
+        shale("info", "job.yaml").stderr
+        == "shale: warning: job.yaml:8: clip_norm has no effect, since it has no value\n"
+    )
 
 
 def test_info_describes_a_job_that_has_only_a_model(shale):

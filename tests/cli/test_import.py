@@ -6,8 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from jobs import dense, join_archive, part, read_record, read_summary, read_tensors, split_archive, write_job
-from jobs import write_table, write_tensors
+from jobs import (
+    dense,
+    join_archive,
+    part,
+    read_record,
+    read_summary,
+    read_tensors,
+    split_archive,
+    write_job,
+    write_table,
+    write_tensors,
+)
 from numpy.testing import assert_allclose
 
 RANDOM = np.random.default_rng(12)
@@ -147,7 +157,9 @@ def test_float32_job_centres_before_it_rounds(shale, start, step):
     job = write_job(data=data, dtype=None, model=[dense(1)], loss="mse", optimizer={"type": "sgd", "lr": 0.3}, epochs=9)
     shale("train", job, "--out", "first", ranks=2)
     assert read_summary("first")["valid_r2"] > 1 - 1e-9 and read_record(MODEL)["format_version"] == 2
-    assert_allclose(np.loadtxt(predicted(shale, MODEL, features=source).split()[1:]), 3 * values, rtol=0, atol=step / 100)
+    assert_allclose(
+        np.loadtxt(predicted(shale, MODEL, features=source).split()[1:]), 3 * values, rtol=0, atol=step / 100
+    )
 
 
 def test_version_1_model_rounds_first_as_it_was_trained_to(shale):

@@ -262,6 +262,7 @@ static void try_update(trial *t, int round) {
   update_rule rule = {(update_kind)((round + 2) % 6), below(t, 2), below(t, 2), 0.01, 0.9, 0.99, 1e-8};
   for (int o = 0; o < 3; o++) out[o] = any_block(t, dtype, shape.rows, shape.columns);
   block in[] = {any_block(t, dtype, shape.rows, shape.columns), packed(t, dtype, UPDATE_FACTORS, 1)};
+  block_set(in[1], FACTOR_REFUSED, 0, round % 11 == 10);
   compare(t, &(kernel){KERNEL_UPDATE, 2, 1 + moments[rule.kind], in, out, .update = rule}, 0, "an update");
 }
 

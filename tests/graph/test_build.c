@@ -35,6 +35,21 @@ TEST(metis_finds_a_hidden_ring) {
 #endif
 }
 
+TEST(three_nodes_round_a_hub_are_shared_by_any_number_of_ranks) {
+#ifdef SHALE_METIS
+  const char *const partitions[] = {"partition: balanced", "partition: metis"};
+#else
+  const char *const partitions[] = {"partition: balanced"};
+#endif
+  for (int i = 0; i < COUNT(partitions); i++) {
+    shale_graph *graph = NULL;
+    CHECK_OK(shale_graph_create(context, 3, context->comm.rank ? 0 : 2, (int64_t[]){1, 2}, (int64_t[]){0, 0},
+                                partitions[i], &graph));
+    CHECK(shale_graph_nodes(graph) == 3 && shale_graph_edges(graph) == 2);
+    shale_graph_destroy(graph);
+  }
+}
+
 TEST(a_hub_gets_few_other_nodes) {
   enum { SPOKES = 20000, COUNT = 500 };
   static int64_t sources[SPOKES], targets[SPOKES];

@@ -66,6 +66,34 @@ TEST(one_by_one_product_ignores_nan_when_beta_is_zero) {
   shale_matrix_destroy(c);
 }
 
+TEST(an_alpha_of_zero_hides_nan_from_a_product_but_not_from_a_sum) {
+  shale_matrix *a = matrix_of(context, 1, 1, "element", (double[]){NAN});
+  shale_matrix *c = matrix_of(context, 1, 1, "element", (double[]){3});
+  CHECK_OK(shale_matrix_gemm(0, a, a, 2, c, NULL));
+  CHECK(entry_of(c, 0, 0) == 6);
+  CHECK_OK(shale_matrix_axpy(0, a, c));
+  CHECK(isnan(entry_of(c, 0, 0)));
+  shale_matrix_destroy(a);
+  shale_matrix_destroy(c);
+}
+
+/* Longer than a GPU's grid is high, and with gaps that must stay as they are. */
+TEST(relu_writes_all_of_a_long_strided_row_and_column) {
+  enum { LONG = 70000 };
+  for (int row = 0; row < 2; row++) {
+    shale_matrix *whole = NULL, *line = NULL;
+    double sum = 0;
+    CHECK_OK(shale_matrix_create(context, row ? 2 : LONG, row ? LONG : 2, NULL, &whole));
+    CHECK_OK(shale_matrix_fill(whole, -1));
+    CHECK_OK(shale_matrix_view(whole, 0, row ? 1 : LONG, 0, row ? LONG : 1, &line));
+    CHECK_OK(shale_matrix_apply("relu(a)", &line, 1, line));
+    CHECK_OK(shale_matrix_reduce(whole, SHALE_SUM, &sum));
+    CHECK(sum == -LONG);
+    shale_matrix_destroy(line);
+    shale_matrix_destroy(whole);
+  }
+}
+
 TEST(expressions_repeat_vectors_and_work_in_place) {
   uint64_t state = 9;
   for (int trial = 0; trial < 15; trial++) {

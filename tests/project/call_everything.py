@@ -8,7 +8,7 @@ that is printed names the call that crashed.
 import ctypes
 import os
 import sys
-from ctypes import byref, c_char_p, c_double, c_int, c_int64, c_void_p
+from ctypes import byref, c_double, c_int, c_int64, c_void_p
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "scripts/api"))

@@ -1,7 +1,11 @@
 /* Weights that are loaded into a model bring their meaning, and a load that fails changes nothing. */
 #include "io/archive.h"
+#include "io/file.h"
 #include "layers/model.h"
 #include "support/models.h"
+
+#include <shale/graph.h>
+#include <string.h>
 
 #define NETWORK LAYERS("type: dense, units: 3, activation: tanh", "type: dense, units: 1")
 
@@ -65,4 +69,31 @@ TEST(import_that_fails_at_the_last_tensor_changes_nothing) {
   CHECK(entry_of(weight_of(model, "0.weight"), 0, 0) == 1 && entry_of(weight_of(model, "0.bias"), 0, 0) == 0);
   shale_model_destroy(model);
   DESTROY(half);
+}
+
+static void write_file(shale_context *context, const char *name, const char *text) {
+  CHECK_OK(file_write(&context->comm, test_path(name), text, (int64_t)strlen(text)));
+}
+
+/* The job's own features are the same at every step, and what follows from them is computed once. */
+TEST(import_of_a_graph_job_reads_an_input_that_changes_in_place) {
+  shale_model *saved = model_from(context, NULL, 1, LAYERS("type: gcn, units: 1, init: ones")), *model = NULL;
+  CHECK_OK(shale_model_save(saved, test_path("gcn.safetensors")));
+  write_file(context, "gcn.yaml",
+             "data: {generate: mesh, size: 8, features: 1, classes: 1, normalize: standard}\n"
+             "model: [{type: gcn, units: 1, weights: gcn.safetensors}]\nloss: mse\n");
+  CHECK_OK(shale_model_load(context, test_path("gcn.yaml"), NULL, &model));
+  shale_graph *graph = NULL;
+  CHECK_OK(shale_graph_create(context, 2, 0, NULL, NULL, NULL, &graph));
+  shale_matrix *x = normal_matrix(context, 1, 2, 1), *y = normal_matrix(context, 1, 2, 2);
+  const normalization *fitted = &model->inputs[0]->normalization;
+  for (int value = 1; value <= 2; value++) {
+    CHECK_OK(shale_matrix_fill(x, value));
+    CHECK_OK(shale_model_predict(model, graph, &x, &y));
+    CHECK_NEAR(entry_of(y, 0, 1), (value - fitted->mean[0]) / fitted->deviation[0], 1e-6);
+  }
+  shale_model_destroy(saved);
+  shale_model_destroy(model);
+  shale_graph_destroy(graph);
+  DESTROY(x, y);
 }

@@ -2,6 +2,7 @@
 #include "layers/model.h"
 #include "support/models.h"
 
+#include <shale/graph.h>
 #include <string.h>
 
 /* y = w x from w = `start`, for one feature and `units` outputs. */
@@ -52,6 +53,22 @@ TEST(scores_count_each_sample_once) {
   CHECK_NEAR(
       score(context, "loss: bce_with_logits", "accuracy", 2, 2, (double[]){1, -1, 1, 1}, 2, (double[]){1, 0, 0, 1}),
       0.75, 1e-15);
+}
+
+TEST(a_rank_whose_nodes_have_no_labels_divides_nothing_by_nothing) {
+  shale_graph *graph = NULL;
+  CHECK_OK(shale_graph_create(context, 4, 0, NULL, NULL, NULL, &graph));
+  shale_model *model = model_from(context, NULL, 1, LAYERS("type: gcn, units: 2, init: zeros"));
+  shale_trainer *trainer = trainer_for(model, "loss: cross_entropy, optimizer: {type: sgd, lr: 1}");
+  shale_matrix *x = matrix_from(context, 1, 4, (double[]){1, 0, 0, 0}), *y = matrix_from(context, 1, 4, (double[4]){0});
+  shale_trainer_set_sample_weights(trainer, x);
+  CHECK_OK(shale_trainer_step(trainer, graph, &x, &y));
+  CHECK_NEAR(metric_of(trainer, "step_loss"), log(2), 1e-7);
+  CHECK(entry_of(weight_of(model, "0.bias"), 0, 0) == 0.5);
+  shale_trainer_destroy(trainer);
+  shale_model_destroy(model);
+  shale_graph_destroy(graph);
+  DESTROY(x, y);
 }
 
 TEST(adam_adds_epsilon_outside_the_root) {
