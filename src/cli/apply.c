@@ -1,10 +1,28 @@
 /* shale apply: an entrywise expression on matrices in files. */
 #include "cli/operands.h"
 
+#include <ctype.h>
+#include <string.h>
+
 /* Widens an extent of 1 to another input's; returns false if the two cannot agree. */
 static bool broadcast(int64_t *extent, int64_t other) {
   if (*extent == 1) *extent = other;
   return *extent == other || other == 1;
+}
+
+static bool is_in_word(char c) { return isalnum((unsigned char)c) || c == '_' || c == '.'; }
+
+static bool has_variable(const char *expression, char name) {
+  for (const char *at = expression; (at = strchr(at, name)); at++)
+    if ((at == expression || !is_in_word(at[-1])) && !is_in_word(at[1])) return true;
+  return false;
+}
+
+static void warn_of_unused(const invocation *call, int count) {
+  const char *expression = call->operands[0];
+  for (int i = 0; i < count; i++)
+    if (!has_variable(expression, (char)('a' + i)))
+      cli_warn(call, "%s: its values have no effect, since the expression has no %c", call->operands[i + 1], 'a' + i);
 }
 
 /* The result overwrites an input of its shape, where there is one, which halves the memory. */
@@ -19,6 +37,7 @@ static shale_status compute(invocation *call, shale_matrix **inputs, int count, 
                         "single row or column of it",
                         call->operands[i + 1], own_rows, own_columns, rows_before, columns_before);
   }
+  warn_of_unused(call, count);
   for (int i = 0; i < count && !*result; i++)
     if (shale_matrix_rows(inputs[i]) == rows && shale_matrix_columns(inputs[i]) == columns) *result = inputs[i];
   shale_status status = *result ? SHALE_OK : operands_make_result(call, inputs[0], rows, columns, result);

@@ -101,6 +101,14 @@ shale_status cli_parse(invocation *call, int count, char **arguments) {
   return check_complete(call);
 }
 
+void cli_warn_of_repeats(const invocation *call) {
+  for (int i = 0; i < call->flag_count; i++) {
+    const given_flag *given = &call->flags[i];
+    if (!given->flag->repeats && strcmp(given->value, cli_flag(call, given->flag->name)) != 0)
+      cli_warn(call, "--%s %s has no effect, since the flag is given again", given->flag->name, given->value);
+  }
+}
+
 void cli_release(invocation *call) {
   free((void *)call->operands);
   free(call->flags);

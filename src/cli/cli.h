@@ -48,6 +48,9 @@ struct invocation {
 /* Sorts a command's arguments into operands and flags; release with cli_release. */
 shale_status cli_parse(invocation *call, int count, char **arguments);
 void cli_release(invocation *call);
+
+/* Of a flag that is given twice, the last use wins. */
+void cli_warn_of_repeats(const invocation *call);
 void cli_print_help(const command *command);
 
 /* A flag's value, "" for a switch, or NULL if it was not given; and the same for each use of a flag that repeats. */

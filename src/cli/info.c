@@ -41,6 +41,8 @@ static shale_status run(invocation *call) {
   bool job = call->operand_count > 0 && names_job(call->operands[0]);
   if (!job && (cli_flag(call, "set") || cli_flag(call, "ranks")))
     return cli_refuse(call, "--set and --ranks apply only to a job file");
+  if (cli_flag(call, "read") && (job || call->operand_count == 0))
+    cli_warn(call, "--read has no effect, since it applies only to a data file");
   if (call->operand_count == 0) {
     print_setup(call);
     return SHALE_OK;

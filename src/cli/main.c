@@ -50,6 +50,7 @@ static shale_status run_command(invocation *call) {
   shale_context_set_warning_handler(call->context, print_warning, call);
   const char *advice = shale_context_property(call->context, "advice");
   if (advice && *advice) cli_warn(call, "%s", advice);
+  cli_warn_of_repeats(call);
   return call->command->run(call);
 }
 

@@ -20,8 +20,9 @@ typedef enum { HEADER_DETECT, HEADER_PRESENT, HEADER_ABSENT } header_choice;
 typedef struct {
   char separator, decimal; /* a separator of ' ' is any run of blanks */
   header_choice header;
-  int64_t skip;          /* lines before the table */
-  int64_t expected_rows; /* if known: settles whether the first of a column of words is a header. It is not enforced */
+  int64_t skip;           /* lines before the table */
+  int64_t expected_rows;  /* if known: settles whether the first of a column of words is a header. It is not enforced */
+  vocabulary known_names; /* of an earlier table: a first line that has them in order is a header, even of numbers */
 } source_options;
 
 /* Takes the keys separator, decimal, header and skip from an open reader. */

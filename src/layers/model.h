@@ -45,6 +45,7 @@ typedef struct {
   double *mean, *deviation; /* on the host */
   block figures;            /* the two as columns on the model's device, in the dtype that they are applied in */
   chooser chooser;
+  bool borrowed; /* it came with another model's weights */
 } normalization;
 
 struct shale_tensor {

@@ -55,6 +55,7 @@ void normalization_apply(layer *layer, const scaling *wanted) {
   normalization *own = &layer->normalization;
   own->kind = wanted->kind;
   own->chooser = wanted->chooser;
+  own->borrowed = wanted->borrowed;
   model->version++;
   if (wanted->kind != NORMALIZE_AFFINE) return;
   own->deviation = own->mean + layer->width;
@@ -84,7 +85,7 @@ static shale_status fit(pool *pool, layer *layer, normalization_method method, c
     return REFUSE("the samples have %" PRId64 " features, but '%s' has %" PRId64, matrix_rows(samples), layer->name,
                   layer->width);
   survey found;
-  TRY(survey_samples(pool, samples, weights, WEIGHTS_CHOOSE, &found));
+  TRY(survey_samples(pool, samples, weights, SURVEY_FOR_SCALING, &found));
   if (found.weight == 0) return REFUSE("there are no samples to normalize '%s' by", layer->name);
   double largest = 0;
   for (int64_t i = 0; i < layer->width; i++) {

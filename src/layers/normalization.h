@@ -14,6 +14,7 @@ typedef struct {
   normalization_kind kind;
   const double *mean, *deviation;
   chooser chooser;
+  bool borrowed;
   bool rounds_first; /* its model was trained on values that were rounded to float32, whatever that cost */
 } scaling;
 

@@ -67,14 +67,15 @@ static value *record_layer(tape *tape, forms *all, const layer *l) {
   return l->activation ? tape_map(tape, l->activation, &result, 1, NULL) : result;
 }
 
-/* A sample of weight 0 has a gradient of 0, but 0 times its NaN or overflow would still be NaN. So it is read as zeros;
- * or, where its values can matter, those of them are that are not finite. */
+/* A sample of weight 0 has a gradient of 0, but 0 times its NaN or overflow would still be NaN. So its values that are
+ * not finite, or are fill values, become 0.5, where operators such as log and atanh are regular. Where its values can
+ * matter, only those that are not finite change, and to 0. */
 static value *silence(tape *tape, value *x) {
   matrix weights = x->matrix;
   weights.layout.rows = rule_whole(1);
   weights.local = tape->sample_weights;
   const bool matters = tape->shows_outputs || tape->model->mixes_samples;
-  return tape_map(tape, matters ? "where((b == 0) * (a - a != 0), 0, a)" : "where(b == 0, 0, a)",
+  return tape_map(tape, matters ? "where((b == 0) * (a - a != 0), 0, a)" : "where((b != 0) + (abs(a) < 1e9), a, 0.5)",
                   VALUES(x, tape_value(tape, weights)), NULL);
 }
 

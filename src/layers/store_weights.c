@@ -132,6 +132,9 @@ static shale_status compare_layers(const import *from) {
   const char *difference = json_difference(from->pool, layers_in_use(json_object_get(from->record, "model")),
                                            layers_in_use(store_describe_model(from->pool, from->model)));
   TRY(comm_agree(comm, from->pool->status));
+  const char *dtype = json_string_value(json_object_get(json_object_get(from->record, "model"), "dtype"));
+  if (from->model->dtype == SHALE_F32 && strcmp(or_empty(dtype), "float64") == 0)
+    WARN(comm, "%s: its weights are rounded to float32; `dtype: float64` keeps them", from->file->name);
   if (difference) WARN(comm, "%s: these weights were saved with other layers: %s", from->file->name, difference);
   return SHALE_OK;
 }
@@ -146,6 +149,7 @@ static void choose_scalings(const import *from, bool complete, scaling *scalings
   for (int i = 0; i < model_end_count(model); i++) {
     const layer *end = model_end(model, i);
     scaling *stored = &scalings[i];
+    stored->borrowed = true;
     if (end->normalization.chooser == CHOSEN_BY_CALLER) {
       if (stored->kind != NORMALIZE_NONE && !normalization_is(end, stored))
         WARN(comm, "%s: '%s' keeps its own normalisation, and not the one stored with these weights", from->file->name,

@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Values this many units of rounding apart count as equal. */
+/* Values this many units of rounding apart count as equal in a scaling, which would otherwise magnify that noise. */
 enum { CONSTANT_SPREAD = 4 };
 
 /* The first pass sums terms this much smaller, so that the sum of finite ones is finite. */
@@ -16,7 +16,7 @@ typedef struct {
   comm *comm;
   block samples; /* this rank's, whole and on the host */
   const double *weights;
-  weight_use use;
+  survey_use use;
   double *sample, *scale, *sums, *squares;
 } surveyor;
 
@@ -35,7 +35,7 @@ static double fetch(const surveyor *s, int64_t j) {
 #pragma omp simd
     for (int64_t i = 0; i < s->samples.rows; i++) s->sample[i] = ((const float *)column)[i];
   }
-  return s->weights && s->use == WEIGHTS_WEIGH ? s->weights[j] : 1;
+  return s->weights && s->use == SURVEY_FOR_SCORES ? s->weights[j] : 1;
 }
 
 /* Brings the samples to the host, each whole and on one rank, unless they are so already. */
@@ -101,7 +101,8 @@ static void find_deviations(const surveyor *s, survey *result) {
   comm_allreduce(s->comm, OVER_ALL, s->sums, width, SHALE_F64, REDUCE_SUM);
   comm_allreduce(s->comm, OVER_ALL, s->squares, width, SHALE_F64, REDUCE_SUM);
 
-  const double rounding = s->samples.dtype == SHALE_F32 ? FLT_EPSILON : DBL_EPSILON;
+  const double epsilon = s->samples.dtype == SHALE_F32 ? FLT_EPSILON : DBL_EPSILON;
+  const double rounding = s->use == SURVEY_FOR_SCORES ? 0 : epsilon;
   for (int64_t i = 0; i < width; i++) {
     const double least = result->least[i], most = result->most[i];
     if (isnan(mean[i])) {
@@ -115,7 +116,7 @@ static void find_deviations(const surveyor *s, survey *result) {
   }
 }
 
-shale_status survey_samples(pool *pool, const matrix *samples, const matrix *weights, weight_use use, survey *result) {
+shale_status survey_samples(pool *pool, const matrix *samples, const matrix *weights, survey_use use, survey *result) {
   surveyor s = {.comm = &samples->context->comm, .use = use};
   *result = (survey){0};
   double **arrays[] = {&s.sample,      &s.scale,      &s.sums,       &s.squares,

@@ -9,14 +9,14 @@ typedef struct {
   double weight; /* of all the samples; if it is 0, nothing else is set */
   double *least, *most;
   double *mean;      /* NaN if the feature is not finite in every sample */
-  double *deviation; /* the population's; 0 if the feature is constant, to the rounding of the samples' dtype */
+  double *deviation; /* the population's; 0 if the feature is constant, or for a scaling differs only by rounding */
 } survey;
 
-typedef enum { WEIGHTS_CHOOSE, WEIGHTS_WEIGH } weight_use;
+typedef enum { SURVEY_FOR_SCALING, SURVEY_FOR_SCORES } survey_use;
 
-/* `weights` is one row, or NULL. A sample of weight 0 is not read; the others count alike unless the weights weigh.
+/* `weights` is one row, or NULL. A sample of weight 0 is not read; for a scaling, the others count alike.
  * No finite values make a figure cancel, overflow or underflow. The result is in `pool`. Collective. */
-shale_status survey_samples(pool *pool, const matrix *samples, const matrix *weights, weight_use use, survey *result);
+shale_status survey_samples(pool *pool, const matrix *samples, const matrix *weights, survey_use use, survey *result);
 
 /* The power of two that brings a magnitude near 1, and so can scale without rounding; 1 for 0, NaN and infinity. */
 double survey_scale(double magnitude);

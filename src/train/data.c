@@ -60,6 +60,7 @@ shale_status data_open_source(data *data, const option *node, const source_optio
     if (!file.text.header) file.text.header = text->header;
     if (!file.text.skip) file.text.skip = text->skip;
     file.text.expected_rows = text->expected_rows;
+    file.text.known_names = text->known_names;
   }
   return source_open(data->pool, data->context, file.path, &file.text, result);
 }

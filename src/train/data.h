@@ -43,6 +43,7 @@ typedef struct {
   int64_t samples[PARTS];                    /* 0 for an absent part. `load` may correct a count that is not 0 */
   int64_t steps;                             /* in an epoch; 0 leaves it to the batch size */
   columns *features[PARTS], *targets[PARTS]; /* of the files whose columns can be chosen, or NULL */
+  columns *edge_features;                    /* likewise */
   bool targets_opened;
   vocabulary classes; /* see data_open_targets */
   json_t *notes;      /* becomes the model's metadata; it has the job's `undirected` and `first_node` already */
@@ -57,7 +58,8 @@ typedef struct {
 
 /* What to predict from. Paths that were not given are NULL. */
 typedef struct {
-  shale_model *model; /* model->metadata has the data's notes, or is NULL */
+  shale_model *model;  /* model->metadata has the data's notes, or is NULL */
+  const json_t *notes; /* the same */
   const char *features, *edges, *edge_features, *output, *id;
   source_options text;
   bool verbatim;
@@ -152,6 +154,12 @@ shale_status data_check_scalings(options *reader);
  * Local. */
 bool data_needs_samples(const option *node, bool stored);
 
+/* Whether the job gives figures for any role. Local. */
+bool data_gives_figures(const option *node);
+
+/* The model's input or output for a role, or NULL if it has none. Local. */
+layer *data_end_of(const data *data, role role);
+
 /* Gives the model the figures that the job itself has, and marks what it wants fitted afresh. Call it before weights
  * are loaded, which bring a normalisation for the rest. Collective. */
 shale_status data_give_scalings(data *data);
@@ -175,6 +183,13 @@ bool data_fits(const data *data, role role);
 /* Makes the data mean what a model's `notes` say: its order of columns and of classes, and its kind of graph. Call it
  * between `open` and `load`. `path` names the model's file. Collective. */
 shale_status data_adopt_notes(data *data, const option *notes, const char *path);
+
+/* Likewise from layers' own files: the first layer with weights settles the features, and the last the outputs. */
+shale_status data_adopt_layer_notes(data *data);
+
+/* The names of a role's columns, or NULL. A job whose tables are not opened has only its key `columns`, which may list
+ * numbers. Local. */
+const json_t *data_column_names(const data *data, role role);
 
 /* Gives a host matrix of data->pool new memory, uninitialised and of another dtype. Collective. */
 shale_status data_change_dtype(data *data, matrix *values, shale_dtype dtype);

@@ -1,5 +1,7 @@
 /* Makes a job's data mean what they did to a stored model: the same columns and classes, in the same order. */
-#include "train/data.h"
+#include "layers/normalization.h"
+#include "layers/store.h"
+#include "train/table.h"
 
 #include <string.h>
 
@@ -7,6 +9,7 @@ typedef struct {
   data *data;
   json_t *stored;
   const char *path;
+  bool of_layer; /* the file gave one layer's weights, and nothing else */
 } adoption;
 
 /* A checkpoint only repeats what was said when its run began. */
@@ -17,20 +20,25 @@ typedef struct {
   const char *noun, *names, *commented_names, *places;
 } column_keys;
 
-static const column_keys feature_keys = {"feature", "feature_names", "commented_feature_names", "feature_columns"};
-static const column_keys target_keys = {"target", "target_names", "commented_target_names", "target_columns"};
+static const column_keys keys_of[ROLES] = {[ROLE_FEATURES] = {.noun = "feature",
+                                                              .names = "feature_names",
+                                                              .commented_names = "commented_feature_names",
+                                                              .places = "feature_columns"},
+                                           [ROLE_EDGE_FEATURES] = {.noun = "edge feature",
+                                                                   .names = "edge_feature_names",
+                                                                   .commented_names = "commented_edge_feature_names"},
+                                           [ROLE_TARGETS] = {.noun = "target",
+                                                             .names = "target_names",
+                                                             .commented_names = "commented_target_names",
+                                                             .places = "target_columns"}};
 
-static json_t *names_in(const json_t *notes, const column_keys *keys) {
-  json_t *names = json_object_get(notes, keys->names);
-  return names ? names : json_object_get(notes, keys->commented_names);
+static const json_t *stored_names(const adoption *a, role role) {
+  return table_names_in(a->stored, keys_of[role].names);
 }
 
-static shale_status words_of(pool *pool, const json_t *list, vocabulary *result) {
-  const char **words = POOL_NEW(pool, const char *, (int64_t)json_array_size(list));
-  if (!words) return SHALE_ERROR_MEMORY;
-  for (size_t i = 0; i < json_array_size(list); i++) words[i] = or_empty(json_string_value(json_array_get(list, i)));
-  *result = (vocabulary){.words = words, .count = (int64_t)json_array_size(list)};
-  return SHALE_OK;
+const json_t *data_column_names(const data *data, role role) {
+  const json_t *listed = role == ROLE_FEATURES ? json_object_get(data->notes, "columns") : NULL;
+  return listed ? listed : table_names_in(data->notes, keys_of[role].names);
 }
 
 /* Where each of the wanted words is among those that are there, or -1. */
@@ -64,14 +72,20 @@ static void take_note(const adoption *a, const char *key) {
   if (value) json_put(a->data->pool, a->data->notes, key, json_incref(value));
 }
 
-/* Sets `*same` if the job's columns are the stored ones in any order, and gives them the stored order. */
-static shale_status match_columns(const adoption *a, const column_keys *keys, const json_t *own_names,
-                                  columns *const *files, bool *same) {
+/* How a job's columns stand to the stored ones. */
+typedef struct {
+  bool same;      /* in some order */
+  int64_t *order; /* where each stored column is among the job's; NULL unless they are the same and some have moved */
+  int64_t count;
+} match;
+
+static shale_status match_names(const adoption *a, role role, match *result) {
   pool *pool = a->data->pool;
-  vocabulary stored = {0}, own = {0};
-  TRY(words_of(pool, names_in(a->stored, keys), &stored));
-  TRY(words_of(pool, own_names, &own));
-  *same = own.count == 0;
+  const column_keys *keys = &keys_of[role];
+  vocabulary stored = table_words_of(pool, stored_names(a, role)),
+             own = table_words_of(pool, data_column_names(a->data, role));
+  TRY(pool->status);
+  *result = (match){.same = own.count == 0, .count = own.count};
   if (own.count == 0 || own.count != stored.count) return SHALE_OK;
   int64_t *order = NULL, missing = -1, moved = -1;
   own.letters = CASE_FOLDED;
@@ -93,42 +107,103 @@ static shale_status match_columns(const adoption *a, const column_keys *keys, co
          stored.words[missing]);
     return SHALE_OK;
   }
-  *same = true;
+  result->same = true;
   if (moved < 0) return SHALE_OK;
   TELL(a, "%s: the %ss are taken in its model's order, by their names", a->path, keys->noun);
-  for (part part = 0; part < PARTS; part++)
-    if (files[part]) TRY(reorder(pool, files[part], order));
+  result->order = order;
   return SHALE_OK;
 }
 
-static shale_status adopt_columns(const adoption *a) {
-  data *data = a->data;
-  /* A job whose tables are not opened has only its word for the columns. */
-  const json_t *listed = json_object_get(data->notes, "columns"), *names = names_in(data->notes, &feature_keys);
-  const bool by_number = listed && !json_is_string(json_array_get(listed, 0));
-  bool same_features = false, same_targets = false;
-  if (!by_number) TRY(match_columns(a, &feature_keys, listed ? listed : names, data->features, &same_features));
-  TRY(match_columns(a, &target_keys, names_in(data->notes, &target_keys), data->targets, &same_targets));
-
-  if (same_targets) {
-    take_note(a, target_keys.names);
-    take_note(a, target_keys.commented_names);
+/* Figures that did not come from this file are in the job's order, and move with their columns. */
+static shale_status reorder_figures(const adoption *a, role role, const match *found) {
+  layer *end = data_end_of(a->data, role);
+  if (!end || end->width != found->count || end->normalization.kind != NORMALIZE_AFFINE) return SHALE_OK;
+  const normalization *own = &end->normalization;
+  if (own->chooser == CHOSEN_BY_FILE && !a->of_layer) return SHALE_OK;
+  double *mean = POOL_NEW(a->data->pool, double, end->width), *deviation = POOL_NEW(a->data->pool, double, end->width);
+  if (!mean || !deviation) return SHALE_ERROR_MEMORY;
+  for (int64_t j = 0; j < end->width; j++) {
+    mean[j] = own->mean[found->order[j]];
+    deviation[j] = own->deviation[found->order[j]];
   }
-  /* Where neither side has names, the job's own places say more about the tables to come. */
-  const bool has_places = json_object_get(data->notes, feature_keys.places);
-  if (!same_features || (!names && has_places)) return SHALE_OK;
-  const char *const kept[] = {feature_keys.names,  feature_keys.commented_names,
-                              feature_keys.places, target_keys.places,
-                              "table_columns",     "columns"};
-  for (int i = 0; i < COUNT(kept); i++) take_note(a, kept[i]);
+  normalization_apply(
+      end, &(scaling){.kind = NORMALIZE_AFFINE, .mean = mean, .deviation = deviation, .chooser = own->chooser});
+  return SHALE_OK;
+}
+
+/* Without names, a table as wide as the stored model's has its features where that one had them. */
+static shale_status match_places(const adoption *a, const columns *own, match *result) {
+  const json_t *places = json_object_get(a->stored, keys_of[ROLE_FEATURES].places);
+  const int64_t count = columns_count(own), width = own->source->columns;
+  *result = (match){.same = !json_object_get(a->data->notes, keys_of[ROLE_FEATURES].places), .count = count};
+  if (option_find(option_find(a->data->node, "train"), "columns") || (int64_t)json_array_size(places) != count ||
+      json_integer_value(json_object_get(a->stored, "table_columns")) != width)
+    return SHALE_OK;
+  int64_t *feature_at = POOL_NEW(a->data->pool, int64_t, width), *order = POOL_NEW(a->data->pool, int64_t, count);
+  if (!feature_at || !order) return SHALE_ERROR_MEMORY;
+  for (int64_t j = 0; j < count; j++) feature_at[own->chosen.columns ? own->chosen.columns[j] : j] = j + 1;
+  bool moved = false;
+  for (int64_t j = 0; j < count; j++) {
+    const int64_t place = json_integer_value(json_array_get(places, (size_t)j));
+    if (place < 0 || place >= width || feature_at[place] == 0) return SHALE_OK;
+    order[j] = feature_at[place] - 1;
+    moved |= order[j] != j;
+  }
+  if (moved) TELL(a, "%s: the features are taken in its model's order, by their places", a->path);
+  *result = (match){.same = true, .order = moved ? order : NULL, .count = count};
+  return SHALE_OK;
+}
+
+/* Gives the job's columns of one role the stored names and order. */
+static shale_status follow(const adoption *a, role role, const match *found) {
+  data *data = a->data;
+  if (!found->same) return SHALE_OK;
+  take_note(a, keys_of[role].names);
+  take_note(a, keys_of[role].commented_names);
+  if (!found->order) return SHALE_OK;
+  columns *const *files = role == ROLE_FEATURES  ? data->features
+                          : role == ROLE_TARGETS ? data->targets
+                                                 : (columns *[PARTS]){data->edge_features};
+  for (part part = 0; part < PARTS; part++)
+    if (files[part]) TRY(reorder(data->pool, files[part], found->order));
+  return reorder_figures(a, role, found);
+}
+
+static shale_status adopt_features(const adoption *a) {
+  data *data = a->data;
+  const char *places = keys_of[ROLE_FEATURES].places;
+  const columns *own = data->features[PART_TRAIN];
+  const json_t *names = data_column_names(data, ROLE_FEATURES);
+  if (names && !json_is_string(json_array_get(names, 0))) return SHALE_OK;
+  const bool knows_table = own && (names || json_object_get(data->notes, places));
+  match found;
+  TRY(own && !names ? match_places(a, own, &found) : match_names(a, ROLE_FEATURES, &found));
+  TRY(follow(a, ROLE_FEATURES, &found));
+
+  /* A table without a header is like the job's own, or, if the job says nothing of that, like the stored model's. */
+  const char *const of_tables[] = {places, keys_of[ROLE_TARGETS].places, "table_columns", "columns"};
+  for (int i = 0; found.same && !knows_table && i < COUNT(of_tables); i++) take_note(a, of_tables[i]);
+  if (!found.order) return SHALE_OK;
+  json_put(data->pool, data->notes, "table_columns", json_integer(own ? own->source->columns : found.count));
+  table_note_places(data, places, own ? &own->chosen : &(selection){found.order, found.count});
+  return SHALE_OK;
+}
+
+static shale_status adopt_named(const adoption *a, role role) {
+  data *data = a->data;
+  match found;
+  TRY(match_names(a, role, &found));
+  TRY(follow(a, role, &found));
+  if (role == ROLE_TARGETS && found.order && json_object_get(data->notes, keys_of[role].places))
+    table_note_places(data, keys_of[role].places, &data->targets[PART_TRAIN]->chosen);
   return SHALE_OK;
 }
 
 /* Sets `*adopted` if the targets are now to be read by the stored classes. */
 static shale_status adopt_classes(const adoption *a, bool *adopted) {
   data *data = a->data;
-  vocabulary stored = {0};
-  TRY(words_of(data->pool, json_object_get(a->stored, "classes"), &stored));
+  const vocabulary stored = table_words_of(data->pool, json_object_get(a->stored, "classes"));
+  TRY(data->pool->status);
   if (stored.count != MAX(data->model->outputs[0]->width, 2)) return SHALE_OK;
   if (data->trainer && data->trainer->losses[0].regression) return SHALE_OK;
   int64_t *places = NULL, unknown = -1, moved = -1;
@@ -160,26 +235,61 @@ static void adopt_keys(const adoption *a) {
     if (data->state) TELL(a, "%s: the graph is taken as undirected, as its model's was", a->path);
     take_note(a, "undirected");
   }
+  const json_int_t first_node = json_integer_value(json_object_get(a->stored, "first_node"));
+  if (first_node != 0 && data->kind == &graph_data && !json_object_get(data->notes, "first_node"))
+    TELL(a, "%s: its model's edges counted nodes from %lld, but the job's count from 0; give `first_node` to be sure",
+         a->path, first_node);
   /* These describe files, and so serve only a job that names none. */
   static const char *const of_files[] = {"first_node", "id"};
   for (int i = 0; !data->node && i < COUNT(of_files); i++) take_note(a, of_files[i]);
 }
 
-static shale_status adopt(const adoption *a, bool *new_classes) {
-  if (!a->stored) return SHALE_ERROR_MEMORY;
-  TRY(adopt_columns(a));
-  TRY(adopt_classes(a, new_classes));
-  adopt_keys(a);
+/* Which of the stored notes apply. */
+enum { OF_FEATURES = 1, OF_OUTPUTS = 2, OF_THE_REST = 4 };
+
+static shale_status adopt_locally(const adoption *a, int wanted, bool *new_classes) {
+  if (wanted & OF_FEATURES) TRY(adopt_features(a));
+  if (wanted & OF_OUTPUTS) TRY(adopt_named(a, ROLE_TARGETS));
+  if (wanted & OF_OUTPUTS) TRY(adopt_classes(a, new_classes));
+  if (wanted & OF_THE_REST) TRY(adopt_named(a, ROLE_EDGE_FEATURES));
+  if (wanted & OF_THE_REST) adopt_keys(a);
   return a->data->pool->status;
+}
+
+static shale_status adopt(const adoption *a, int wanted) {
+  data *data = a->data;
+  bool new_classes = false;
+  TRY(comm_agree(&data->context->comm, a->stored ? adopt_locally(a, wanted, &new_classes) : SHALE_ERROR_MEMORY));
+  data->targets_opened &= !new_classes;
+  for (part part = 0; new_classes && part < PARTS; part++)
+    if (data->targets[part]) TRY(data_open_targets(data, data->targets[part]));
+  return SHALE_OK;
 }
 
 shale_status data_adopt_notes(data *data, const option *notes, const char *path) {
   if (!notes) return SHALE_OK;
   const adoption a = {.data = data, .stored = json_own(data->pool, option_to_json(notes)), .path = path};
-  bool new_classes = false;
-  TRY(comm_agree(&data->context->comm, adopt(&a, &new_classes)));
-  data->targets_opened &= !new_classes;
-  for (part part = 0; new_classes && part < PARTS; part++)
-    if (data->targets[part]) TRY(data_open_targets(data, data->targets[part]));
+  TRY(adopt(&a, OF_FEATURES | OF_OUTPUTS | OF_THE_REST));
   return data->state && data->kind->adopt ? data->kind->adopt(data) : SHALE_OK;
+}
+
+static shale_status adopt_from_layer(data *data, const layer *l, int wanted) {
+  if (!l || !l->weights_file) return SHALE_OK;
+  archive *file = NULL;
+  json_t *record = NULL;
+  TRY(store_open_state_dict(data->pool, data->context, l->weights_file->text, &file));
+  TRY(store_read_any_record(data->pool, file, &record));
+  const adoption a = {.data = data, .stored = json_object_get(record, "data"), .path = file->name, .of_layer = true};
+  return json_is_object(a.stored) ? adopt(&a, wanted) : SHALE_OK;
+}
+
+shale_status data_adopt_layer_notes(data *data) {
+  const layer *first = NULL, *last = NULL;
+  for (const layer *l = data->model->first; l; l = l->next) {
+    if (l->weight_count == 0) continue;
+    if (!first) first = l;
+    last = l;
+  }
+  TRY(adopt_from_layer(data, first, OF_FEATURES));
+  return adopt_from_layer(data, last, OF_OUTPUTS);
 }

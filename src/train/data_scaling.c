@@ -1,6 +1,6 @@
 /* A job's keys normalize, normalize_edges and normalize_targets. */
 #include "layers/normalization.h"
-#include "train/data.h"
+#include "train/table.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -55,14 +55,56 @@ bool data_needs_samples(const option *node, bool stored) {
   return false;
 }
 
-/* NULL if the model has no such input. */
-static layer *end_of(const shale_model *model, role role) {
+bool data_gives_figures(const option *node) {
+  for (role role = 0; role < ROLES; role++) {
+    const wish wanted = wish_for(node, role);
+    if (has_figures(&wanted)) return true;
+  }
+  return false;
+}
+
+layer *data_end_of(const data *data, role role) {
+  const shale_model *model = data->model;
   if (role == ROLE_TARGETS) return model->outputs[0];
   return model_input_of(model, role == ROLE_EDGE_FEATURES ? KIND_EDGE : KIND_SAMPLE);
 }
 
+/* Which of the names each of a file's figures has, in its header or in the index that pandas wrote; or -1. */
+static shale_status place_figures(pool *pool, source *file, const vocabulary *names, int64_t *places) {
+  static const int64_t index = SOURCE_INDEX_COLUMN;
+  const selection words = {.columns = &index, .count = 1, .words = names};
+  if (file->rows > 1) {
+    if (source_read_local(file, 0, file->rows, &words, SHALE_I64, places) != SHALE_OK) places[0] = -1;
+    return SHALE_OK;
+  }
+  buffer scratch = {pool};
+  for (int64_t j = 0; j < file->columns; j++) TRY(vocabulary_find(names, &scratch, source_names(file)[j], &places[j]));
+  return SHALE_OK;
+}
+
+/* Puts a file's figures in the order of a role's columns, if it names them all. */
+static shale_status order_figures(data *data, role role, source *file, double *figures) {
+  pool *pool = data->pool;
+  vocabulary names = table_words_of(pool, data_column_names(data, role));
+  const bool named = file->rows == 1 ? source_names(file) != NULL : file->columns == 1 && file->has_index;
+  if (!named || names.count != file->rows * file->columns) return pool->status;
+  const double *given = pool_copy(pool, figures, names.count, sizeof *figures);
+  int64_t *places = POOL_NEW(pool, int64_t, names.count);
+  bool *used = POOL_NEW(pool, bool, names.count);
+  if (!given || !places || !used) return SHALE_ERROR_MEMORY;
+  names.letters = CASE_FOLDED;
+  TRY(vocabulary_index(pool, &names));
+  TRY(place_figures(pool, file, &names, places));
+  for (int64_t j = 0; j < names.count; j++) {
+    if (places[j] < 0 || used[places[j]]) return SHALE_OK;
+    used[places[j]] = true;
+  }
+  for (int64_t j = 0; j < names.count; j++) figures[places[j]] = given[j];
+  return SHALE_OK;
+}
+
 /* The figures in a file, one for each feature or one for all; or a plain number. */
-static shale_status read_figures(data *data, const option *node, int64_t width, double *figures) {
+static shale_status read_figures(data *data, role role, const option *node, int64_t width, double *figures) {
   shale_context *context = data->context;
   int64_t count = 1;
   if (option_to_real(node, -INFINITY, INFINITY, figures) != SHALE_OK) {
@@ -76,16 +118,17 @@ static shale_status read_figures(data *data, const option *node, int64_t width, 
                                 (distribution){rule_whole(file->columns), rule_whole(file->rows)});
     to.local.address = (uintptr_t)figures;
     TRY(source_read(file, 0, &(selection){.finite = true}, &to, true));
+    if (count == width) TRY(comm_agree(&context->comm, order_figures(data, role, file, figures)));
   }
   for (int64_t i = count; i < width; i++) figures[i] = figures[0];
   return SHALE_OK;
 }
 
-static shale_status give_figures(data *data, const wish *wanted, layer *end) {
+static shale_status give_figures(data *data, role role, const wish *wanted, layer *end) {
   double *mean = POOL_NEW(data->pool, double, end->width), *deviation = POOL_NEW(data->pool, double, end->width);
   TRY(comm_agree(&data->context->comm, mean && deviation ? SHALE_OK : SHALE_ERROR_MEMORY));
-  if (wanted->mean) TRY(read_figures(data, wanted->mean, end->width, mean));
-  if (wanted->deviation) TRY(read_figures(data, wanted->deviation, end->width, deviation));
+  if (wanted->mean) TRY(read_figures(data, role, wanted->mean, end->width, mean));
+  if (wanted->deviation) TRY(read_figures(data, role, wanted->deviation, end->width, deviation));
   for (int64_t i = 0; i < end->width; i++)
     if (deviation[i] == 0) deviation[i] = 1; /* a constant feature is only centred */
   const scaling given = {.kind = NORMALIZE_AFFINE, .mean = mean, .deviation = deviation, .chooser = CHOSEN_BY_CALLER};
@@ -95,7 +138,7 @@ static shale_status give_figures(data *data, const wish *wanted, layer *end) {
 static shale_status give_scaling(data *data, role role) {
   comm *comm = &data->context->comm;
   const wish wanted = wish_for(data->node, role);
-  layer *end = end_of(data->model, role);
+  layer *end = data_end_of(data, role);
   if (!end) return SHALE_OK;
   if (role == ROLE_TARGETS && scales(&wanted) && data->trainer && !data->trainer->losses[0].regression)
     return OPTION_REFUSE(wanted.node, "normalize_targets is for regression, but the loss is %s",
@@ -105,7 +148,7 @@ static shale_status give_scaling(data *data, role role) {
              json_string(has_figures(&wanted) ? "given" : method_names[wanted.method]));
   TRY(comm_agree(comm, data->pool->status));
   if (wanted.refit) end->normalization.chooser = CHOSEN_BY_CALLER;
-  return has_figures(&wanted) ? give_figures(data, &wanted, end) : SHALE_OK;
+  return has_figures(&wanted) ? give_figures(data, role, &wanted, end) : SHALE_OK;
 }
 
 shale_status data_give_scalings(data *data) {
@@ -115,13 +158,13 @@ shale_status data_give_scalings(data *data) {
 
 bool data_fits(const data *data, role role) {
   const wish wanted = wish_for(data->node, role);
-  const layer *end = end_of(data->model, role);
+  const layer *end = data_end_of(data, role);
   return end && !has_figures(&wanted) && end->normalization.chooser != CHOSEN_BY_FILE;
 }
 
 bool data_scales(const data *data, role role) {
   const wish wanted = wish_for(data->node, role);
-  const layer *end = end_of(data->model, role);
+  const layer *end = data_end_of(data, role);
   return end &&
          (end->normalization.chooser == CHOSEN_BY_FILE ? end->normalization.kind != NORMALIZE_NONE : scales(&wanted));
 }
@@ -153,7 +196,7 @@ static void advise_on_stored(const data *data, const wish *wanted, const layer *
 
 shale_status data_normalize(data *data, role role, role_samples samples) {
   const wish wanted = wish_for(data->node, role);
-  layer *end = end_of(data->model, role);
+  layer *end = data_end_of(data, role);
   if (!end) return SHALE_OK;
   const bool fits = data_fits(data, role) && (samples.values || !method_needs_samples(wanted.method));
   if (end->normalization.chooser == CHOSEN_BY_FILE) advise_on_stored(data, &wanted, end);

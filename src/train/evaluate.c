@@ -56,7 +56,7 @@ static shale_status begin_set(shale_trainer *trainer, survey *targets) {
   memset(sheet->sums, 0, bytes);
   if (width > 0)
     TRY(survey_samples(&trainer->runner.call, &streams[stream_of_target(model, 0)], weights->context ? weights : NULL,
-                       WEIGHTS_WEIGH, targets));
+                       SURVEY_FOR_SCORES, targets));
   double *scales = sheet->sums + totals_count(trainer) + width;
   for (int64_t i = 0; i < width; i++)
     scales[i] = survey_scale(targets->deviation[i] != 0 ? targets->deviation[i] : targets->mean[i]);

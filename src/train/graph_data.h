@@ -20,8 +20,8 @@ typedef struct {
   shale_context *context;
   graph_draft draft;
   edge_file edges;
-  const char *owners; /* the partition file, or NULL */
-  source *edge_source;
+  const char *owners;       /* the partition file, or NULL */
+  columns edge_columns;     /* of the edge features; without those, its source is NULL */
   bool reads_edge_features; /* the model does */
   bool sparse;              /* the features stay so, in the graph */
 
@@ -50,6 +50,9 @@ const char *graph_data_normalization(const data *data);
 
 /* Refuses a model that the data cannot train, and tells it which inputs are constant. Uniform. */
 shale_status graph_data_suit_model(data *data);
+
+/* Warns if a file with a row for each node starts with pandas' row numbers, and those are shuffled. Uniform. */
+void graph_doubt_index(source *file);
 
 /* Opens the edges and the features, which set the node count; a path to edge features may be NULL. Collective. */
 shale_status graph_set_open(graph_set *set, named_file edges, named_file features, named_file edge_features);

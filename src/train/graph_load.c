@@ -75,7 +75,7 @@ shale_status graph_data_reread(data *data, role role, shale_dtype dtype) {
   graph_set *set = data->state;
   if (role == ROLE_EDGE_FEATURES) {
     TRY(data_change_dtype(data, &set->edge_features, dtype));
-    return source_read(set->edge_source, 0, &(selection){0}, &set->edge_features, true);
+    return source_read(set->edge_columns.source, 0, &set->edge_columns.chosen, &set->edge_features, true);
   }
   for (part part = 0; part < PARTS; part++) {
     field *f = role == ROLE_TARGETS ? &set->targets[part] : &set->features[part];
@@ -147,7 +147,7 @@ static shale_status normalize(data *data, const graph_set *set) {
   const matrix *mask = set->series ? NULL : &set->masks[PART_TRAIN];
   TRY(data_normalize(data, ROLE_FEATURES,
                      (role_samples){set->sparse ? NULL : &features->values, mask, features->file.source}));
-  TRY(data_normalize(data, ROLE_EDGE_FEATURES, (role_samples){&set->edge_features, NULL, set->edge_source}));
+  TRY(data_normalize(data, ROLE_EDGE_FEATURES, (role_samples){&set->edge_features, NULL, set->edge_columns.source}));
   return data_normalize(data, ROLE_TARGETS, (role_samples){&targets->values, mask, targets->file.source});
 }
 

@@ -37,8 +37,11 @@ static shale_status open_graph(data *data, graph_set *set, const option *feature
   if (edge_features) TRY(data_name_file(data, edge_features, &files[2]));
   TRY(graph_set_open(set, files[0], files[1], files[2]));
   data->widths[KIND_SAMPLE] = set->features[0].file.source->columns / (set->series ? set->draft.nodes : 1);
-  data->widths[KIND_EDGE] = set->edge_source ? set->edge_source->columns : 0;
+  data->widths[KIND_EDGE] = set->edge_columns.source ? set->edge_columns.source->columns : 0;
   table_note_names(data, "feature_names", &set->features[0].file);
+  if (!set->edge_columns.source) return SHALE_OK;
+  data->edge_features = &set->edge_columns;
+  table_note_names(data, "edge_feature_names", data->edge_features);
   return SHALE_OK;
 }
 
@@ -63,6 +66,8 @@ static shale_status open_split_graph(data *data, graph_set *set) {
   if (targets->source->rows != set->draft.nodes)
     return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " nodes in %s",
                   targets->source->name, targets->source->rows, set->draft.nodes, set->features[0].file.source->name);
+  graph_doubt_index(targets->source);
+  table_note_names(data, "target_names", targets);
   TRY(data_open_targets(data, targets));
   data->features[PART_TRAIN] = &set->features[0].file;
   data->targets[PART_TRAIN] = targets;

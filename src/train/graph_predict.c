@@ -11,7 +11,7 @@ static shale_status check_widths(const graph_set *set, const prediction *request
     return REFUSE("the model has several inputs or outputs of a kind, which only a program can give it");
   for (int i = 0; i < model->input_count; i++) {
     const layer *input = model->inputs[i];
-    const source *s = input->kind == KIND_EDGE ? set->edge_source : set->features[0].file.source;
+    const source *s = input->kind == KIND_EDGE ? set->edge_columns.source : set->features[0].file.source;
     if (!s)
       return REFUSE("the model takes %" PRId64
                     " features for each edge; give them with --edge-features, or as further columns of the edges",
@@ -21,17 +21,20 @@ static shale_status check_widths(const graph_set *set, const prediction *request
       return REFUSE("%s: it has %" PRId64 " features; the model takes %" PRId64, s->name, width, input->width);
     takes_edges = takes_edges || input->kind == KIND_EDGE;
   }
-  if (set->edge_source && !takes_edges) return REFUSE("%s: the model takes no edge features", set->edge_source->name);
+  if (set->edge_columns.source && !takes_edges)
+    return REFUSE("%s: the model takes no edge features", set->edge_columns.source->name);
   return SHALE_OK;
 }
 
-static shale_status match_features(pool *pool, const shale_model *model, columns *features) {
+static shale_status match_columns(graph_set *set, const json_t *notes) {
+  columns *features = &set->features[0].file;
   features->chosen.finite = true;
-  if (!source_names(features->source) || !model->metadata) return SHALE_OK;
-  const bool *taken = POOL_NEW(pool, bool, features->source->columns);
-  const json_t *notes = json_own(pool, option_to_json(model->metadata));
-  return taken && notes ? table_match_features(pool, notes, features->source->columns, taken, features)
-                        : SHALE_ERROR_MEMORY;
+  if (set->edge_columns.source)
+    TRY(table_match_names(set->pool, notes, "edge_feature_names", "feature", 2, &set->edge_columns));
+  if (!source_names(features->source)) return SHALE_OK;
+  const bool *taken = POOL_NEW(set->pool, bool, features->source->columns);
+  return taken ? table_match_features(set->pool, notes, features->source->columns, taken, features)
+               : SHALE_ERROR_MEMORY;
 }
 
 static shale_status open_files(graph_set *set, const prediction *request) {
@@ -43,7 +46,7 @@ static shale_status open_files(graph_set *set, const prediction *request) {
   TRY(graph_set_open(set, (named_file){request->edges}, (named_file){request->features, request->text},
                      (named_file){request->edge_features}));
   TRY(check_widths(set, request));
-  return comm_agree(&set->context->comm, match_features(set->pool, request->model, &set->features[0].file));
+  return comm_agree(&set->context->comm, match_columns(set, request->notes));
 }
 
 /* A snapshot's predictions as one row of the file. */

@@ -27,7 +27,19 @@ static void take_edge_values(graph_set *set, bool has_features) {
   else if (!set->reads_edge_features)
     edge_file_pass_over_values(edges, "no layer reads edge_input");
   else
-    set->edge_source = edges->values;
+    set->edge_columns.source = edges->values;
+}
+
+void graph_doubt_index(source *file) {
+  enum { ROWS = 256 };
+  static const int64_t column = SOURCE_INDEX_COLUMN;
+  int64_t index[ROWS], rows = MIN(file->rows, ROWS), rising = 1;
+  if (!file->has_index || source_read_local(file, 0, rows, &(selection){&column, 1}, SHALE_I64, index) != SHALE_OK)
+    return;
+  while (rising < rows && index[rising] > index[rising - 1]) rising++;
+  if (rising < rows)
+    SOURCE_WARN(file, "%s: the rows are taken for the nodes in order, though their index is not; sort them by it",
+                file->name);
 }
 
 shale_status graph_set_open(graph_set *set, named_file edges, named_file features, named_file edge_features) {
@@ -44,14 +56,15 @@ shale_status graph_set_open(graph_set *set, named_file edges, named_file feature
   set->draft.nodes = nodes->shape[set->series];
   if (nodes->rows == 0 || nodes->columns == 0)
     return REFUSE("%s: it holds no features; expected a row for each node", features.path);
+  graph_doubt_index(set->features[0].file.source);
   take_edge_values(set, edge_features.path);
   if (!edge_features.path) return SHALE_OK;
   if (set->edges.source && set->edges.source->mirrored)
     return REFUSE("%s: edge_features cannot go with a symmetric matrix; list each edge both ways", edges.path);
-  TRY(source_open(set->pool, set->context, edge_features.path, &edge_features.text, &set->edge_source));
-  if (set->edge_source->rows == set->edges.edges) return SHALE_OK;
+  TRY(source_open(set->pool, set->context, edge_features.path, &edge_features.text, &set->edge_columns.source));
+  if (set->edge_columns.source->rows == set->edges.edges) return SHALE_OK;
   return REFUSE("%s: it has %" PRId64 " rows; expected one for each of the %" PRId64 " edges in %s", edge_features.path,
-                set->edge_source->rows, set->edges.edges, edges.path);
+                set->edge_columns.source->rows, set->edges.edges, edges.path);
 }
 
 shale_status graph_set_draft(graph_set *set, pool *work) {
@@ -93,9 +106,10 @@ shale_status graph_set_build(graph_set *set, const shale_model *model, shale_dty
   set->draft.pool = NULL;
   TRY(status);
   if (set->sparse) TRY(graph_read_features(set->graph, set->features[0].file.source));
-  if (set->edge_source) {
-    TRY(graph_set_allocate(set, true, dtype, set->edge_source->columns, 1, &set->edge_features));
-    return source_read(set->edge_source, 0, &(selection){.finite = true}, &set->edge_features, true);
+  if (set->edge_columns.source) {
+    TRY(graph_set_allocate(set, true, dtype, set->edge_columns.source->columns, 1, &set->edge_features));
+    set->edge_columns.chosen.finite = true;
+    return source_read(set->edge_columns.source, 0, &set->edge_columns.chosen, &set->edge_features, true);
   }
   if (set->generator == GENERATE_NOTHING || !set->series) return SHALE_OK;
   TRY(graph_set_allocate(set, true, model->dtype, MESH_DIMENSIONS, 1, &set->edge_features));

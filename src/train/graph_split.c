@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-static const char *const words[] = {"train", "valid", "test", "val", "none"};
-static const int parts[] = {PART_TRAIN, PART_VALID, PART_TEST, PART_VALID, PARTS};
+static const char *const words[] = {"train", "valid", "test", "val", "validation", "none"};
+static const int parts[] = {PART_TRAIN, PART_VALID, PART_TEST, PART_VALID, PART_VALID, PARTS};
 
 static shale_status index_words(pool *pool, vocabulary *names) {
   *names = (vocabulary){.words = words, .count = COUNT(words), .letters = CASE_FOLDED};
@@ -35,6 +35,7 @@ shale_status graph_split_open(data *data, graph_set *set, const option *node) {
                     "; expected train, valid, test or none for each of the %" PRId64
                     " nodes, or lists of nodes as `split: {train: FILE, valid: FILE, test: FILE}`",
                     set->split->name, set->split->rows, set->split->columns, nodes);
+    graph_doubt_index(set->split);
     TRY(comm_agree(&data->context->comm, count_words(set->split, data->samples)));
     comm_allreduce(&data->context->comm, OVER_ALL, data->samples, PARTS, SHALE_I64, REDUCE_SUM);
     return SHALE_OK;

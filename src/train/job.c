@@ -200,6 +200,8 @@ shale_status job_open(shale_job *job, shale_context *launch) {
   TRY(data->kind->open(data, &reader));
   booking_end(comm, &loading, PHASE_LOAD);
   TRY(job_build_model(job, launch, data->widths));
+  if (model_input_of(job->model, KIND_EDGE) && data->widths[KIND_EDGE] == 0)
+    return OPTION_REFUSE(option_find(job->root, "inputs"), "inputs has edge_input, but the data have no edge features");
   TRY(comm_agree(comm, configure_trainer(job)));
   data->model = job->model;
   data->trainer = job->trainer;
@@ -212,16 +214,18 @@ shale_status job_open(shale_job *job, shale_context *launch) {
 shale_status job_take_weights(shale_job *job, const char *weights) {
   TRY(shale_model_build(job->model));
   TRY(data_give_scalings(&job->data));
-  if (!weights) return SHALE_OK;
-  TRY(model_load_other_weights(job->model, weights));
-  return data_adopt_notes(&job->data, job->model->metadata, weights);
+  if (weights) TRY(model_load_other_weights(job->model, weights));
+  if (weights) TRY(data_adopt_notes(&job->data, job->model->metadata, weights));
+  if (job->trainer) trainer_suit_outputs(job->trainer);
+  return data_adopt_layer_notes(&job->data);
 }
 
 /* The run may have begun with another model's weights, and with that one's columns and normalisation. */
 static shale_status take_meaning(shale_job *job, const found_checkpoint *checkpoint) {
   shale_model *model = job->model;
   scaling *scalings = NULL;
-  job->data.resumes = true;
+  TRY(store_read_notes(model, checkpoint->record, &model->metadata));
+  TRY(data_adopt_notes(&job->data, model->metadata, checkpoint->file->name));
   TRY(store_read_scalings(&job->stage, model, checkpoint->file, checkpoint->record, &scalings));
   for (int i = 0; i < model_end_count(model); i++) {
     const layer *end = model_end(model, i);
@@ -231,8 +235,7 @@ static shale_status take_meaning(shale_job *job, const found_checkpoint *checkpo
            checkpoint->file->name, end->name);
   }
   store_apply_scalings(model, scalings);
-  TRY(store_read_notes(model, checkpoint->record, &model->metadata));
-  return data_adopt_notes(&job->data, model->metadata, checkpoint->file->name);
+  return SHALE_OK;
 }
 
 shale_status job_load_data(shale_job *job, const char *weights, const found_checkpoint *checkpoint) {
@@ -240,6 +243,7 @@ shale_status job_load_data(shale_job *job, const char *weights, const found_chec
   TRY(job_check_memory(job));
   TRY(trainer_allocate(job->trainer));
   booking loading = booking_begin(comm);
+  job->data.resumes = checkpoint != NULL;
   TRY(job_take_weights(job, weights));
   if (checkpoint) TRY(take_meaning(job, checkpoint));
   TRY(job->data.kind->load(&job->data));

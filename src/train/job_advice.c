@@ -38,6 +38,8 @@ void job_advise_on_keys(const shale_job *job) {
     no_effect(job, evaluation, "the job has no validation data");
   else if (!settings->keep_best && !settings->patience)
     no_effect(job, option_find(evaluation, "metric"), "only 'keep: best' and 'patience' go by it");
+  if (job->data.samples[PART_VALID] > 0 && settings->patience >= MAX(settings->epochs, 1))
+    no_effect(job, option_find(evaluation, "patience"), "the job ends before it can run out");
   const optimizer *optimizer = &job->trainer->optimizer;
   if (optimizer->schedule == SCHEDULE_STEP && optimizer->period >= settings->epochs)
     no_effect(job, option_find(job->root, "schedule"), "the job ends before the rate first changes");
@@ -54,7 +56,20 @@ static const layer *input_added_to(const layer *output) {
   return NULL;
 }
 
+static void advise_on_edge_weights(const shale_job *job) {
+  const layer *edges = model_input_of(job->model, KIND_EDGE);
+  if (!edges) return;
+  const normalization *own = &edges->normalization;
+  const bool spoils = own->kind == NORMALIZE_L1 || (own->kind == NORMALIZE_AFFINE && own->mean[0] != 0);
+  for (const layer *l = job->model->first; spoils && l; l = l->next)
+    if (l->input_count == 2 && l->inputs[1] == edges &&
+        (strcmp(l->type_name, "gcn") == 0 || strcmp(l->type_name, "aggregate") == 0))
+      WARN(&job->context->comm, "layer '%s' takes edge weights, which normalize_edges %s; max keeps their ratios",
+           l->name, own->kind == NORMALIZE_L1 ? "makes all 1" : "makes partly negative");
+}
+
 void job_advise_on_model(const shale_job *job) {
+  advise_on_edge_weights(job);
   const layer *output = job->model->outputs[0], *input = input_added_to(output);
   if (input && data_scales(&job->data, ROLE_FEATURES) && !data_scales(&job->data, ROLE_TARGETS) &&
       job->trainer->losses[0].regression)

@@ -145,6 +145,16 @@ shale_status job_open_model(shale_job *job, shale_context *context, const archiv
   return comm_agree(&job->context->comm, data_note_classes(&job->data));
 }
 
+/* A job's own figures are in the order of its table, which may not be that of the stored columns. Only the table can
+ * tell; once it is gone, they are taken to be in the stored order. */
+static shale_status open_without_samples(shale_job *job, const archive *weights, const json_t *record,
+                                         const int64_t widths[KINDS]) {
+  const bool order_matters = json_object_get(record, "data") && data_gives_figures(option_find(job->root, "data"));
+  if (order_matters && job_open(job, job->context) == SHALE_OK) return SHALE_OK;
+  job_close(job);
+  return job_open_model(job, job->context, weights, record, widths);
+}
+
 static shale_status build_alone(shale_job *job, pool *pool, const char *weights, const int64_t widths[KINDS]) {
   archive *file = NULL;
   json_t *record = NULL;
@@ -152,15 +162,12 @@ static shale_status build_alone(shale_job *job, pool *pool, const char *weights,
   if (weights) TRY(store_open_state_dict(pool, job->context, weights, &file));
   if (weights) TRY(store_read_any_record(pool, file, &record));
   const bool needs_data = data_needs_samples(option_find(job->root, "data"), record != NULL);
-  TRY(needs_data ? job_open(job, job->context) : job_open_model(job, job->context, file, record, widths));
+  TRY(needs_data ? job_open(job, job->context) : open_without_samples(job, file, record, widths));
   if (!weights) TRY(check_weighted(job));
-  if (needs_data) {
-    TRY(job_load_data(job, weights, NULL));
-    /* The job's own inputs stayed the same from call to call, but the caller's need not. */
-    for (int i = 0; i < job->model->input_count; i++) job->model->inputs[i]->constant = false;
-    return SHALE_OK;
-  }
-  TRY(job_take_weights(job, weights));
+  TRY(needs_data ? job_load_data(job, weights, NULL) : job_take_weights(job, weights));
+  /* The job's own inputs stayed the same from call to call, but the caller's need not. */
+  for (int i = 0; i < job->model->input_count; i++) job->model->inputs[i]->constant = false;
+  if (needs_data) return SHALE_OK;
   for (role role = 0; role < ROLES; role++) TRY(data_normalize(&job->data, role, (role_samples){0}));
   return job_annotate_model(job);
 }

@@ -27,7 +27,8 @@ shale_status prediction_open_sink(pool *pool, const prediction *request, int64_t
   sink_options wanted = {layer_outer_dtype(model->outputs[0]), 2, {rows, width}, .ids = ids, .id_column = id_column,
                          .verbatim = request->verbatim};
   if (classes.words) wanted.classes = pool_copy(pool, &classes, 1, sizeof classes);
-  wanted.names = classes.words && width > 1 ? classes.words : stored_words(pool, model, "target_names", width);
+  if (!request->edges) wanted.names = stored_words(pool, model, "target_names", width);
+  if (classes.words && width > 1) wanted.names = classes.words;
   const sink_options *kept = pool_copy(pool, &wanted, 1, sizeof wanted);
   TRY(comm_agree(&model->context->comm, pool->status));
   return sink_open(pool, model->context, request->output, kept, result);
@@ -36,7 +37,9 @@ shale_status prediction_open_sink(pool *pool, const prediction *request, int64_t
 shale_status prediction_doubt(const prediction *request, const matrix *outputs) {
   double largest = 0;
   TRY(shale_matrix_reduce(outputs, SHALE_NORM_MAX, &largest));
-  if (isnan(largest)) WARN(&outputs->context->comm, "%s: some of the predictions are NaN", request->output);
+  if (!isfinite(largest))
+    WARN(&outputs->context->comm, "%s: some of the predictions are %s", request->output,
+         isnan(largest) ? "NaN" : "infinite");
   return SHALE_OK;
 }
 
@@ -81,8 +84,7 @@ static shale_status choose_columns(pool *pool, const prediction *request, table_
   const source *file = input->features.source;
   int64_t width = model->inputs[0]->width;
   bool *taken = POOL_NEW(pool, bool, file->columns);
-  json_t *notes = model->metadata ? json_own(pool, option_to_json(model->metadata)) : NULL;
-  if (!taken || (model->metadata && !notes)) return SHALE_ERROR_MEMORY;
+  if (!taken) return SHALE_ERROR_MEMORY;
   TRY(find_id(pool, request, taken, input));
   /* A model that came from a job file has only the job's word for which columns serve. */
   const option *listed = option_find(model->metadata, "columns");
@@ -92,7 +94,7 @@ static shale_status choose_columns(pool *pool, const prediction *request, table_
   for (int i = 0; i < COUNT(others) && count_free(file, taken) > width; i++)
     (void)table_mark_columns(pool, file, option_find(model->metadata, others[i]), taken, NULL);
   TRY(pool->status);
-  return table_match_features(pool, notes, width, taken, &input->features);
+  return table_match_features(pool, request->notes, width, taken, &input->features);
 }
 
 /* The first `count` samples' worth of a chunk's memory, spread evenly. */
@@ -199,6 +201,9 @@ static shale_status predict(pool *pool, shale_context *context, const char *path
   if (job_is_named(path)) TRY(read_widths(context, path, request, widths));
   TRY(model_open(pool, context, path, &reader, widths, &request->model));
   TRY(check_request(path, request));
+  if (request->model->metadata) request->notes = json_own(pool, option_to_json(request->model->metadata));
+  request->text.known_names = table_words_of(pool, json_object_get(request->notes, "feature_names"));
+  TRY(comm_agree(&context->comm, pool->status));
   return (request->edges ? &graph_data : &table_data)->predict(pool, request);
 }
 

@@ -61,9 +61,13 @@ static void record_input_gradients(tape *tape, recording *r, value **inputs) {
   for (int i = 0; i < tape->model->input_count; i++) {
     if (!inputs[i] || !inputs[i]->needs_gradient) continue;
     bool reached = false;
+    const block gradient = tape_gradient(tape, inputs[i], &reached);
+    if (!reached) plan_fill(tape->plan, gradient, 0);
     r->input_gradients[i] = inputs[i]->matrix;
-    r->input_gradients[i].local = tape_gradient(tape, inputs[i], &reached);
-    if (!reached) plan_fill(tape->plan, r->input_gradients[i].local, 0);
+    r->input_gradients[i].local = gradient;
+    if (gradient.dtype == tape->model->dtype) continue;
+    r->input_gradients[i].local = plan_buffer(tape->plan, tape->model->dtype, gradient.rows, gradient.columns);
+    plan_copy(tape->plan, gradient, r->input_gradients[i].local, false);
   }
 }
 

@@ -21,8 +21,22 @@ shale_status table_mark_columns(pool *pool, const source *file, const option *no
  * are not `taken`. Local. */
 shale_status table_match_features(pool *pool, const json_t *notes, int64_t width, const bool *taken, columns *features);
 
+/* Picks a later file's columns by the names under a key of the notes, if there are at least `least`. `use` is what
+ * messages call such a column. Local. */
+shale_status table_match_names(pool *pool, const json_t *notes, const char *key, const char *use, int64_t least,
+                               columns *list);
+
+/* The names under a key of the notes, be they from a header or from a comment; or NULL. */
+const json_t *table_names_in(const json_t *notes, const char *key);
+
+/* A list of texts, not yet indexed. It is empty if `list` is NULL, or if the pool fails. */
+vocabulary table_words_of(pool *pool, const json_t *list);
+
 /* Puts the header names of these columns, if the file has any, in the data's notes. Local. */
 void table_note_names(data *data, const char *key, const columns *list);
+
+/* Likewise their positions. */
+void table_note_places(data *data, const char *key, const selection *chosen);
 
 /* Fills host matrices in `column` layout with a part's generated samples. Targets of one row are class ids, and others
  * are one-hot. Local. */

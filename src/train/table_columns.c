@@ -55,16 +55,41 @@ static phrase commented_key(const char *key) {
   return result;
 }
 
+const json_t *table_names_in(const json_t *notes, const char *key) {
+  const json_t *names = json_object_get(notes, key);
+  return names ? names : json_object_get(notes, commented_key(key).text);
+}
+
 /* The names in the notes that a file's columns are to be found by, or NULL. A comment may be no header at all, so
  * where either side has only that, names count only if each is found. */
 static shale_status names_to_match(const json_t *notes, const char *key, const source *file, const json_t **names) {
-  *names = json_object_get(notes, key);
-  if (*names && file->names) return SHALE_OK;
-  if (!*names) *names = json_object_get(notes, commented_key(key).text);
+  *names = table_names_in(notes, key);
+  if (json_object_get(notes, key) && file->names) return SHALE_OK;
   for (size_t j = 0; j < json_array_size(*names); j++) {
     int64_t matches = 0;
     TRY(source_match_name(file, or_empty(json_string_value(json_array_get(*names, j))), &(int64_t){0}, &matches));
     if (matches != 1) *names = NULL;
+  }
+  return SHALE_OK;
+}
+
+static bool ascend(const json_t *places) {
+  for (size_t j = 1; j < json_array_size(places); j++)
+    if (json_integer_value(json_array_get(places, j)) < json_integer_value(json_array_get(places, j - 1))) return false;
+  return true;
+}
+
+/* Names that did not all match may still show that the positions are wrong. */
+static shale_status doubt_positions(const json_t *notes, const columns *features) {
+  const json_t *names = table_names_in(notes, "feature_names");
+  for (int64_t j = 0; j < MIN((int64_t)json_array_size(names), features->chosen.count); j++) {
+    const char *name = or_empty(json_string_value(json_array_get(names, (size_t)j)));
+    int64_t column = 0, matches = 0;
+    TRY(source_match_name(features->source, name, &column, &matches));
+    if (matches != 1 || column == features->chosen.columns[j]) continue;
+    SOURCE_WARN(features->source, "%s: the columns are taken by position, though '%s' is named in another place",
+                features->source->name, name);
+    break;
   }
   return SHALE_OK;
 }
@@ -91,8 +116,18 @@ shale_status table_match_features(pool *pool, const json_t *notes, int64_t width
   if (features->chosen.count != width)
     return REFUSE("%s: has %" PRId64 " features in each of its %" PRId64 " rows; the model expects %" PRId64,
                   file->name, features->chosen.count, file->rows, width);
+  if (!by_name && !by_place && !ascend(places))
+    SOURCE_WARN(file, "%s: its columns are taken in the model's order, which is not the training table's", file->name);
+  if (!by_name) TRY(doubt_positions(notes, features));
   simplify(features);
   return SHALE_OK;
+}
+
+vocabulary table_words_of(pool *pool, const json_t *list) {
+  const char **words = POOL_NEW(pool, const char *, (int64_t)json_array_size(list));
+  if (!words) return (vocabulary){0};
+  for (size_t i = 0; i < json_array_size(list); i++) words[i] = or_empty(json_string_value(json_array_get(list, i)));
+  return (vocabulary){.words = words, .count = (int64_t)json_array_size(list)};
 }
 
 void table_note_names(data *data, const char *key, const columns *list) {
@@ -105,7 +140,7 @@ void table_note_names(data *data, const char *key, const columns *list) {
   }
 }
 
-static void note_places(data *data, const char *key, const selection *chosen) {
+void table_note_places(data *data, const char *key, const selection *chosen) {
   json_t *places = json_put(data->pool, data->notes, key, json_array());
   for (int64_t j = 0; j < chosen->count; j++) json_put(data->pool, places, NULL, json_integer(chosen->columns[j]));
 }
@@ -129,8 +164,8 @@ static shale_status choose_training_features(data *data, const option *listed, c
   table_note_names(data, "target_names", &files->targets);
   if (!features->chosen.columns) return data->pool->status;
   json_put(data->pool, data->notes, "table_columns", json_integer(file->columns));
-  note_places(data, "feature_columns", &features->chosen);
-  if (files->targets.source == file) note_places(data, "target_columns", &files->targets.chosen);
+  table_note_places(data, "feature_columns", &features->chosen);
+  if (files->targets.source == file) table_note_places(data, "target_columns", &files->targets.chosen);
   return data->pool->status;
 }
 
@@ -178,21 +213,24 @@ static bool weights_are_a_column(const part_keys *keys, const source *table) {
   return keys->table && text && (source_find_column(table, text, &column) == SHALE_OK || !strpbrk(text, "./"));
 }
 
-/* Targets in a later file are taken by their header names, if there are at least `least`. */
-static shale_status match_targets(data *data, columns *targets, int64_t least) {
-  const source *file = targets->source;
+shale_status table_match_names(pool *pool, const json_t *notes, const char *key, const char *use, int64_t least,
+                               columns *list) {
   const json_t *names = NULL;
-  TRY(names_to_match(data->notes, "target_names", file, &names));
+  TRY(names_to_match(notes, key, list->source, &names));
   int64_t count = (int64_t)json_array_size(names);
   if (count < least) return SHALE_OK;
-  int64_t *positions = POOL_NEW(data->pool, int64_t, count);
+  int64_t *positions = POOL_NEW(pool, int64_t, count);
   if (!positions) return SHALE_ERROR_MEMORY;
   for (int64_t j = 0; j < count; j++) {
     positions[j] = j;
-    TRY(find_named(file, json_array_get(names, (size_t)j), "target", &positions[j]));
+    TRY(find_named(list->source, json_array_get(names, (size_t)j), use, &positions[j]));
   }
-  targets->chosen = (selection){positions, count};
+  list->chosen = (selection){positions, count};
   return SHALE_OK;
+}
+
+static shale_status match_targets(data *data, columns *targets, int64_t least) {
+  return table_match_names(data->pool, data->notes, "target_names", "target", least, targets);
 }
 
 /* Like the features: by name, or else by their places in a table as wide as that of training. */
@@ -236,6 +274,8 @@ static shale_status choose_columns(data *data, part part, const part_keys *keys,
 shale_status table_open_files(data *data, part part, const option *node, table_files *files) {
   part_keys keys = {0};
   TRY(read_keys(data, node, &keys));
+  keys.text.known_names = table_words_of(data->pool, json_object_get(data->notes, "feature_names"));
+  TRY(comm_agree(&data->context->comm, data->pool->status));
   TRY(data_open_source(data, keys.table ? keys.table : keys.features, &keys.text, &files->features.source));
   source *file = files->targets.source = files->features.source;
   if (file->rows == 0) return REFUSE("%s: has no samples; expected a row for each", file->name);

@@ -1,6 +1,7 @@
 /* A trainer's life and its settings. */
 #include "base/text.h"
 #include "graph/graph.h"
+#include "layers/normalization.h"
 #include "train/ledger.h"
 
 #include <math.h>
@@ -148,6 +149,18 @@ shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph,
   return status;
 }
 
+void trainer_suit_outputs(const shale_trainer *trainer) {
+  for (int i = 0; i < trainer->model->output_count; i++) {
+    layer *output = trainer->model->outputs[i];
+    const normalization *own = &output->normalization;
+    if (trainer->losses[i].regression || !own->borrowed || own->kind == NORMALIZE_NONE) continue;
+    WARN(&trainer->model->context->comm,
+         "'%s' goes without the normalisation that came with its weights, since its loss is %s", output->name,
+         trainer->losses[i].name);
+    normalization_apply(output, &(scaling){.kind = NORMALIZE_NONE, .chooser = CHOSEN_BY_FILE});
+  }
+}
+
 shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_graph *graph,
                           shale_matrix *const *inputs, shale_matrix *const *targets) {
   const shale_model *model = trainer->model;
@@ -159,6 +172,7 @@ shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_
   TRY(matrix_check_same(comm, "sample weights or ids", (const matrix *[]){trainer->sample_weights, trainer->ids}, 2));
   if (!targets && strcmp(call, "forward") != 0) return REFUSE("shale_trainer_%s needs targets", call);
   if (targets && !trainer->losses[0].name) return REFUSE("the trainer has no loss; give it one, as in \"loss: mse\"");
+  if (targets) trainer_suit_outputs(trainer);
   for (int i = 0; targets && i < model->output_count; i++)
     if (!trainer->losses[i].regression && model->outputs[i]->normalization.kind != NORMALIZE_NONE)
       return REFUSE("the output '%s' is normalised, which is for regression, but its loss is %s",

@@ -71,6 +71,9 @@ typedef struct {
 } footprint;
 shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph, int64_t samples, footprint *result);
 
+/* Lets a classifier start from a regression's weights, by dropping the scaling of targets that came with them. */
+void trainer_suit_outputs(const shale_trainer *trainer);
+
 /* Checks a call's matrices, and notes them in the runner. */
 shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_graph *graph,
                           shale_matrix *const *inputs, shale_matrix *const *targets);

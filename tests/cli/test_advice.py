@@ -30,6 +30,7 @@ RESIDUAL = {"model": [dense(3), {"type": "add", "inputs": ["input", 0]}], "loss"
         ({"schedule": {"type": "step", "every": 30}}, "schedule has no effect"),
         ({"evaluate": {"every": 2}}, "evaluate has no effect"),
         ({"data": TABLE, "evaluate": {"metric": "accuracy"}}, "metric has no effect"),
+        ({"data": TABLE, "evaluate": {"patience": 30}}, "patience has no effect"),
         ({"data": TABLE | {"normalize_edges": "max"}}, "normalize_edges has no effect"),
         (GRAPH | {"batch": 4}, "batch has no effect"),
         (GRAPH | {"model": [dense(3)]}, "the graph has no effect"),
@@ -51,6 +52,35 @@ def test_key_without_a_value_gets_a_warning(shale):
         shale("info", "job.yaml").stderr
         == "shale: warning: job.yaml:8: clip_norm has no effect, since it has no value\n"
     )
+
+
+def test_arguments_without_effect_get_a_warning(shale):
+    np.save("x.npy", np.ones((2, 2)))
+    assert "has no b" in shale("apply", "abs(a) + c", "x.npy", "x.npy", "x.npy", "--out", "y.npy").stderr
+    assert shale("apply", "a+b", "x.npy", "x.npy", "--out", "y.npy", "--out", "y.npy").stderr == ""
+    assert "--out z.npy has no effect" in shale("apply", "a", "x.npy", "--out", "z.npy", "--out", "y.npy").stderr
+    assert "--read has no effect" in shale("info", write_job(), "--read", "skip: 1").stderr
+    shale.refuses("train", write_job(), "--set", "inputs.edge_input=2", saying="no edge features")
+
+
+def test_doubtful_graph_data_get_a_warning(shale):
+    Path("split.csv").write_text(",split\n2,validation\n0,train\n1,train\n")
+    data = {
+        "edges": write_table("edges.csv", ["src", "dst", "weight"], [0, 1], [1, 2], [0.5, 2.5]),
+        "features": write_table("nodes.csv", None, [1.5, 2, 3]),
+        "targets": write_table("labels.csv", None, [0, 1, 2]),
+        "split": "split.csv",
+        "normalize_edges": "l1",
+    }
+    job = write_job(**GRAPH | {"data": data, "model": [{"type": "gcn", "units": 3, "inputs": ["input", "edge_input"]}]})
+    said = shale("train", job, "--out", "run", ranks=2).stderr
+    assert "though their index is not" in said and "normalize_edges makes all 1" in said
+
+
+@pytest.mark.parametrize("text", ["x\n1\n#######\n5\n", "np.float64(1.0),np.float64(2.0)\n1,2\n3,4\n"])
+def test_row_that_may_be_lost_gets_a_warning(shale, text):
+    Path("table.csv").write_text(text)
+    assert "warning: table.csv:" in shale("info", "table.csv").stderr
 
 
 def test_info_describes_a_job_that_has_only_a_model(shale):

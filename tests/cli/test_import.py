@@ -192,3 +192,139 @@ def test_deepest_model_trains_and_resumes(shale):
     shale("train", job, "--out", "run")
     shale("train", job, "--out", "run", "--resume", "--set", "epochs=2")
     assert read_summary("run")["steps"] == 2
+
+
+def headless(path, names):
+    return write_table(path, None, *(COLUMNS[name][:5] for name in names))
+
+
+def test_table_without_a_header_is_like_that_of_the_latest_job(shale):
+    shale("train", regression(), "--out", "first")
+    want = predicted(shale, MODEL)
+    shale("train", regression(source=other_table(), optimizer=STILL), "--weights", MODEL, "--out", "tuned")
+    tuned = "tuned/model.safetensors"
+    assert predicted(shale, tuned, features=headless("all.csv", ["gap", "v", "sum", "u"])) == want
+    said = shale("predict", tuned, "--features", headless("two.csv", ["u", "v"]), "--out", "out.csv").stderr
+    assert "taken in the model's order" in said and Path("out.csv").read_text() == want
+
+    data = {"train": {"table": "other.csv", "target": ["sum", "gap"], "columns": ["v", "u"]}}
+    job = write_job(data=data, model=[dense(4, "tanh"), dense(2)], loss="mse")
+    assert predicted(shale, job, "--weights", MODEL, features=headless("two.csv", ["v", "u"])) == want
+
+
+def test_figures_of_the_job_move_with_their_columns(shale):
+    def figures(*names):
+        return {
+            key: write_table(f"{key}_{names[0]}.csv", None, [of(COLUMNS[name]) for name in names])
+            for key, of in [("mean", np.mean), ("std", np.std)]
+        }
+
+    shale("train", regression(), "--out", "first")
+    want = np.loadtxt(predicted(shale, MODEL).splitlines()[1:], delimiter=",")
+    scaling = {"normalize": figures("v", "u"), "normalize_targets": figures("gap", "sum")}
+    job = regression(source=other_table(), target=["gap", "sum"], scaling=scaling, optimizer=STILL, epochs=1)
+    shale("train", job, "--weights", MODEL, "--out", "tuned", ranks=2)
+    assert shale("train", job, "--out", "tuned", "--resume", "--set", "epochs=2").stderr == ""
+    for model in [
+        ["tuned/model.safetensors"],
+        [job, "--weights", MODEL],
+        [job, "--weights", "tuned/model.safetensors"],
+    ]:
+        assert_allclose(np.loadtxt(predicted(shale, *model).splitlines()[1:], delimiter=","), want, rtol=1e-9)
+
+
+def test_first_layer_brings_the_order_of_its_columns(shale):
+    shale("train", regression(scaling={}, model=[dense(2)]), "--out", "first")
+    job = regression(source=other_table(), scaling={}, model=[dense(2, weights=MODEL)], optimizer=STILL)
+    assert "features are taken in its model's order" in shale("train", job, "--out", "tuned", ranks=2).stderr
+    assert predicted(shale, "tuned/model.safetensors") == predicted(shale, MODEL)
+
+
+def test_classifier_starts_from_a_regression(shale):
+    shale(
+        "train",
+        regression(model=[dense(1)], target="sum", source=table("one.csv", ["u", "v", "sum"])),
+        "--out",
+        "first",
+    )
+    signs = write_table("signs.csv", ["u", "v", "up"], U, V, (U > 0).astype(int))
+    job = regression(source=signs, target="up", scaling={}, model=[dense(1)], loss="bce_with_logits")
+    assert "goes without the normalisation" in shale("train", job, "--weights", MODEL, "--out", "tuned").stderr
+    assert list(read_record("tuned/model.safetensors")["normalization"]) == ["input"]
+
+
+def test_last_layer_brings_its_classes(shale):
+    def classifier(rows, **keys):
+        return write_job(
+            data={"train": {"table": table("kinds.csv", ["u", "v", "kind"], rows), "target": "kind"}}, **keys
+        )
+
+    shale("train", classifier(slice(None), model=[dense(3)]), "--out", "first")
+    job = classifier(COLUMNS["kind"] != "ant", model=[dense(3, weights=MODEL)], optimizer=STILL)
+    shale("train", job, "--out", "tuned")
+    assert predicted(shale, "tuned/model.safetensors") == predicted(shale, MODEL)
+
+
+@pytest.mark.parametrize("in_the_list", [False, True])
+def test_graph_keeps_the_order_of_edge_features_and_targets(shale, in_the_list):
+    def job(features, targets, **keys):
+        values = [COLUMNS[name][:29] for name in features]
+        graph = graph_job(targets=table("targets.csv", targets), normalize_edges="standard")
+        if in_the_list:
+            write_table("edges.txt", ["src", "dst", *features], np.arange(29), np.arange(29) + 1, *values)
+        else:
+            graph["data"]["edge_features"] = write_table("values.csv", features, *values)
+        model = [{"type": "scatter", "inputs": "edge_input"}, dense(2)]
+        return write_job(**graph | {"model": model, "loss": "mse"} | keys)
+
+    files = ["--edges", "edges.txt"] + ([] if in_the_list else ["--edge-features", "values.csv"])
+    shale("train", job(["u", "v"], ["sum", "gap"]), "--out", "first")
+    want = predicted(shale, MODEL, *files, features="nodes.csv")
+    shale("train", job(["u", "v"], ["sum", "gap"], optimizer=STILL), "--weights", MODEL, "--out", "plain")
+    shale("train", job(["v", "u"], ["gap", "sum"], optimizer=STILL), "--weights", MODEL, "--out", "tuned", ranks=2)
+    assert_allclose(read_summary("tuned")["train_loss"], read_summary("plain")["train_loss"], rtol=1e-12)
+    assert predicted(shale, MODEL, *files, features="nodes.csv") == want
+
+
+def test_other_first_node_is_pointed_out(shale):
+    job = graph_job()
+    write_table("edges.txt", None, np.arange(1, 28), np.arange(2, 29))
+    shale("train", write_job(**job), "--set", "data.first_node=1", "--out", "first")
+    assert "counted nodes from 1" in shale("train", "job.yaml", "--weights", MODEL, "--out", "tuned").stderr
+
+
+def test_array_keeps_the_order_in_which_its_columns_were_listed(shale):
+    def job(**keys):
+        train = part("train", np.stack([U, V], 1), np.stack([U, V], 1)) | keys
+        return write_job(data={"train": train}, model=[dense(2)], loss="mse", optimizer=STILL)
+
+    shale("train", job(columns=[1, 0]), "--out", "first")
+    assert "by their places" in shale("train", job(), "--weights", MODEL, "--out", "tuned").stderr
+    assert read_summary("tuned")["train_loss"] == read_summary("first")["train_loss"]
+
+
+@pytest.mark.parametrize("text", ["v,u\n20,2\n", ",0\nv,20\nu,2\n", "2\n20\n", ",0\n0,2\n1,20\n"])
+def test_figures_go_by_their_names(shale, text):
+    Path("mean.csv").write_text(text)
+    shale("train", regression(scaling={"normalize": {"mean": "mean.csv"}}), "--out", "first", ranks=2)
+    assert read_record(MODEL)["normalization"]["input"]["mean"] == [2, 20]
+
+
+def test_header_of_numbers_is_known_again(shale):
+    Path("bands.csv").write_text("400,410,1\n7,3,1\n4,9,0\n")
+    data = {"train": {"table": "bands.csv", "target": -1, "header": True}, "valid": {"table": "bands.csv"}}
+    job = write_job(data=data, model=[dense(1)], loss="mse", optimizer=STILL)
+    assert "repeats the training table's" in shale("train", job, "--out", "first").stderr
+    assert read_summary("first")["samples"]["valid"] == 2
+    assert len(predicted(shale, MODEL, features="bands.csv").splitlines()) == 3
+
+
+def test_doubtful_uses_of_a_model_are_pointed_out(shale):
+    shale("train", regression(), "--out", "first")
+    Path("commented.csv").write_text("# v,w\n1,2\n")
+    said = shale("predict", MODEL, "--features", "commented.csv", "--out", "out.csv").stderr
+    assert "'v' is named in another place" in said
+    said = shale(
+        "predict", regression(dtype=None), "--weights", MODEL, "--features", "first.csv", "--out", "out.csv"
+    ).stderr
+    assert "rounded to float32" in said

@@ -55,6 +55,30 @@ TEST(import_brings_the_normalization_unless_the_caller_chose_one) {
   for (int i = 0; i < COUNT(models); i++) shale_model_destroy(models[i]);
 }
 
+TEST(import_lets_a_classifier_start_from_a_regression) {
+  const char *path = test_path("regression.safetensors");
+  shale_model *saved = model_from(context, NULL, 2, NETWORK),
+              *model = model_from(context, "dtype: float32", 2, NETWORK);
+  scale(saved, 101325);
+  CHECK_OK(shale_model_save(saved, path));
+  CHECK_OK(shale_model_load_weights(model, path, NULL));
+  shale_trainer *trainer = trainer_for(model, "loss: bce_with_logits, input_gradients: true");
+  shale_matrix *x = matrix_from(context, 2, 1, (double[]){11, 101300}), *y = matrix_from(context, 1, 1, (double[]){1});
+  CHECK_OK(shale_trainer_forward(trainer, NULL, &x, &y, NULL));
+  CHECK_WARNED("goes without the normalisation");
+
+  /* The input is normalised in float64, but its gradient has the model's dtype. */
+  shale_matrix *gradient = NULL;
+  CHECK_OK(shale_trainer_backward(trainer, NULL));
+  CHECK_OK(shale_trainer_gradient(trainer, "input", &gradient));
+  CHECK(layer_outer_dtype(model->inputs[0]) == SHALE_F64 && shale_matrix_dtype(gradient) == SHALE_F32);
+  CHECK(entry_of(gradient, 1, 0) != 0);
+  shale_trainer_destroy(trainer);
+  shale_model_destroy(saved);
+  shale_model_destroy(model);
+  DESTROY(x, y);
+}
+
 /* The last tensor's values do not fit their weight, which only reading them can tell. */
 TEST(import_that_fails_at_the_last_tensor_changes_nothing) {
   shale_model *model = model_from(context, NULL, 1, LAYERS("type: batch_norm"));

@@ -132,6 +132,17 @@ TEST(refused_nothing_for_a_sample_of_weight_0) {
   DESTROY(weights);
 }
 
+TEST(refused_nothing_for_a_sample_of_weight_0_before_a_logarithm) {
+  shale_matrix *weights = matrix_from(context, 1, SAMPLES, (double[SAMPLES]){1, 0, 0, 1, 1, 3});
+  problem p = open_problem(context, NULL, "loss: mse", LAYERS("type: log", "type: dense, units: 1"));
+  CHECK_OK(shale_matrix_fill(p.x, 2));
+  CHECK_OK(shale_matrix_set(p.x, 1, 2, NAN));
+  shale_trainer_set_sample_weights(p.trainer, weights);
+  CHECK_OK(step(&p));
+  close_problem(&p);
+  DESTROY(weights);
+}
+
 TEST(refused_nothing_for_a_gradient_of_0_without_epsilon) {
   const char *const optimizers[] = {"loss: mse, optimizer: {type: adam, eps: 0}",
                                     "loss: mse, optimizer: {type: rmsprop, eps: 0, momentum: 0.5}"};

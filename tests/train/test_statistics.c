@@ -43,7 +43,7 @@ TEST(surveys_neither_cancel_nor_overflow) {
     shale_matrix *x = matrix_from(context, 1, SAMPLES, values), *w = matrix_from(context, 1, SAMPLES, weights);
     pool pool = {0};
     survey got;
-    CHECK_OK(survey_samples(&pool, x, w, WEIGHTS_WEIGH, &got));
+    CHECK_OK(survey_samples(&pool, x, w, SURVEY_FOR_SCORES, &got));
     CHECK_NEAR(got.mean[0] / want.mean, 1, 1e-14);
     CHECK_NEAR(got.deviation[0] / want.deviation, 1, 1e-13);
     pool_release(&pool);
@@ -85,6 +85,15 @@ TEST(r2_survives_a_large_mean) {
   /* float32 outputs are 1e8 five times and 1e8 + 8 three times, and must not be judged by targets rounded likewise. */
   CHECK_OK(shale_matrix_copy(y, x));
   CHECK_NEAR(score(context, "dtype: float32", "loss: mse", "r2", x, y, NULL), 1 - 44.0 / 42, 1e-14);
+  DESTROY(x, y);
+}
+
+TEST(r2_tells_neighbouring_float32_targets_apart) {
+  shale_matrix *x = matrix_from(context, 1, 4, (double[]){1e7, 1e7 + 1, 1e7 + 2, 1e7 + 2}), *y = NULL;
+  CHECK_OK(shale_matrix_create(context, 1, 4, "dtype: float32", &y));
+  CHECK_OK(shale_matrix_copy(x, y));
+  CHECK_OK(shale_matrix_set(y, 0, 3, 1e7 + 3));
+  CHECK_NEAR(score(context, "dtype: float32", "loss: mse", "r2", x, y, NULL), 1 - 1.0 / 5, 1e-14);
   DESTROY(x, y);
 }
 

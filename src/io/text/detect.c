@@ -211,13 +211,23 @@ static header_choice header_wanted(const table *table) {
   return table->tecplot ? HEADER_ABSENT : table->source->options.header;
 }
 
+static bool has_known_names(const detection *d, int row) {
+  const vocabulary *known = &d->table->source->options.known_names;
+  int64_t found = 0;
+  cell c;
+  for (cell_cursor cursor = cells_at(d, row); found < known->count && cells_next(&cursor, &c);)
+    found += cell_is(&c, known->words[found]);
+  return found > 1 && found == known->count;
+}
+
 static void find_start(detection *d) {
   header_choice choice = header_wanted(d->table);
   if (choice == HEADER_ABSENT) return;
   while (d->first + 1 < d->sample.count && is_title(d, d->first) && !omits_index(d, d->first)) d->first++;
   if (d->numeric_count > 0) find_header_over_numbers(d);
   if (d->numeric_count == 0 && choice == HEADER_DETECT) find_header_over_words(d);
-  if (d->header < 0 && choice == HEADER_PRESENT) d->header = d->first;
+  d->recognised = d->header < 0 && choice == HEADER_DETECT && has_known_names(d, d->first);
+  if (d->header < 0 && (choice == HEADER_PRESENT || d->recognised)) d->header = d->first;
   if (d->header >= 0) d->first = d->header + 1;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
   bool named;        /* the first column holds words */
   int header, first; /* rows of the sample; the header is -1 if there is none */
   bool guessed;      /* the header may be a row of words */
+  bool recognised;   /* only the known names show it to be a header */
 } detection;
 
 static inline cell_cursor cells_at(const detection *d, int row) { return sample_cells(&d->sample, row); }

@@ -23,7 +23,8 @@ static void doubt_titles(const detection *d) {
   }
 }
 
-/* Whether the names over numbers are more like spoilt values: "1.5kg", Fortran's "*****", or one word for them all. */
+/* Whether the names over numbers are more like spoilt values: "1.5kg", Fortran's "*****", "np.float64(1.5)", or one
+ * word for them all. */
 static bool has_odd_names(const detection *d) {
   cell c, previous = {0};
   bool all_spoilt = true, all_same = d->numeric_count > 1;
@@ -31,7 +32,8 @@ static bool has_odd_names(const detection *d) {
   for (int64_t j = 0; j < d->sample.width && cells_next(&cursor, &c); j++) {
     if (!d->numeric[j]) continue;
     const size_t length = (size_t)(c.end - c.begin);
-    all_spoilt &= cell_is_like_number(&c) || (length > 1 && c.begin[0] == '*' && c.end[-1] == '*');
+    all_spoilt &= cell_is_like_number(&c) || (length > 1 && c.begin[0] == '*' && c.end[-1] == '*') ||
+                  (length > 3 && memcmp(c.begin, "np.", 3) == 0);
     if (previous.begin)
       all_same &= length == (size_t)(previous.end - previous.begin) && memcmp(c.begin, previous.begin, length) == 0;
     previous = c;
@@ -127,7 +129,12 @@ void detection_tell_doubts(const detection *d) {
   doubt_separator(d);
   doubt_titles(d);
   if (d->table->source->options.header != HEADER_DETECT || d->table->tecplot) return;
-  if (d->header >= 0) {
+  if (d->recognised) {
+    SOURCE_WARN(d->table->source,
+                "%s:%" PRId64 ": this line is taken for the header, since it repeats the training table's; give "
+                "'header: true' or 'header: false'",
+                d->table->source->name, d->sample.rows[d->header].number);
+  } else if (d->header >= 0) {
     doubt_header(d);
   } else {
     doubt_first_row(d);

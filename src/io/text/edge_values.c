@@ -149,6 +149,16 @@ static shale_status choose_columns(edge_values *self, const int64_t ends[2]) {
   return list->pool->status;
 }
 
+static shale_status name_values(const edge_values *self, source *values) {
+  const source *list = self->rows->source;
+  if (!source_names(list)) return SHALE_OK;
+  const char **names = POOL_NEW(list->pool, const char *, self->count);
+  if (!names) return SHALE_ERROR_MEMORY;
+  for (int64_t j = 0; j < self->count; j++) names[j] = source_names(list)[self->columns[j]];
+  *(list->names ? &values->names : &values->commented_names) = names;
+  return source_index_names(values);
+}
+
 shale_status edge_list_open_values(source *list, const int64_t ends[2], source **values) {
   comm *comm = &list->context->comm;
   edge_values self = {.rows = list->state, .dictionary = -1};
@@ -157,5 +167,5 @@ shale_status edge_list_open_values(source *list, const int64_t ends[2], source *
   if (self.dictionary >= 0) TRY(take_dictionary(&self));
   if (self.count == 0) return SHALE_OK;
   *values = source_derive(list, &values_format, list->rows, self.count, pool_copy(list->pool, &self, 1, sizeof self));
-  return comm_agree(comm, *values ? SHALE_OK : SHALE_ERROR_MEMORY);
+  return comm_agree(comm, *values ? name_values(&self, *values) : SHALE_ERROR_MEMORY);
 }

@@ -31,6 +31,10 @@ static fit try_as_row(const row_form *form, const text_line *line) {
 static line_role judge_marked(const row_form *form, const text_line *line, const char *after_mark) {
   if (form->width == 0) return LINE_NO_DATA;
   const bool among_rows = line->offset >= form->first_offset;
+  /* A spreadsheet shows "#####" for a number that is wider than its column. */
+  if (among_rows && form->width == 1 && after_mark - line->begin > 2 && *line->begin == '#' &&
+      skip_blanks(after_mark, line->end, SEPARATOR_BLANKS) == line->end)
+    return LINE_COMMENT_ROW;
   if (form->named && (form->marked == MARKED_ALL || line_mark_adjoins(line, form->separator))) {
     const fit whole = try_as_row(form, line);
     if (whole.full && whole.misfits == 0 && form->marked != MARKED_NONE) return LINE_MARKED_ROW;
