@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-shale_status call_refuse(const char *function, const char *names, int missing) {
+void call_blame(const char *function, const char *names, int missing) {
   for (int i = 0; i < missing; i++) names += strcspn(names, ",") + strlen(", ");
-  return REFUSE("the argument '%.*s' of %s is NULL", (int)strcspn(names, ","), names, function);
+  error_set("the argument '%.*s' of %s is NULL", (int)strcspn(names, ","), names, function);
 }

@@ -36,8 +36,13 @@ static inline void call_leave(const environment *callers) {
   fesetmode(&callers->modes);
 }
 
-/* Refuses argument number `missing` among the `names`, which have commas between them. */
-shale_status call_refuse(const char *function, const char *names, int missing);
+/* Sets the message for argument number `missing` among the `names`, which have commas between them. */
+void call_blame(const char *function, const char *names, int missing);
+
+static inline shale_status call_refuse(const char *function, const char *names, int missing) {
+  call_blame(function, names, missing);
+  return SHALE_ERROR_INPUT;
+}
 
 static inline shale_status call_require(const char *function, const char *names, const void *const *arguments,
                                         int count) {

@@ -118,7 +118,7 @@ static void find_deviations(const surveyor *s, survey *result) {
 
 shale_status survey_samples(pool *pool, const matrix *samples, const matrix *weights, survey_use use, survey *result) {
   surveyor s = {.comm = &samples->context->comm, .use = use};
-  *result = (survey){0};
+  *result = (survey){.width = matrix_rows(samples)};
   double **arrays[] = {&s.sample,      &s.scale,      &s.sums,       &s.squares,
                        &result->least, &result->most, &result->mean, &result->deviation};
   for (int i = 0; i < COUNT(arrays); i++) *arrays[i] = POOL_NEW(pool, double, matrix_rows(samples));

@@ -6,7 +6,8 @@
 
 /* Arrays have an entry for each feature, and are the same on all ranks. */
 typedef struct {
-  double weight; /* of all the samples; if it is 0, nothing else is set */
+  int64_t width;
+  double weight; /* of all the samples; if it is 0, nothing below is set */
   double *least, *most;
   double *mean;      /* NaN if the feature is not finite in every sample */
   double *deviation; /* the population's; 0 if the feature is constant, or for a scaling differs only by rounding */

@@ -95,7 +95,7 @@ static shale_status set_up(shale_workspace *workspace, const shale_model *model,
 shale_status shale_workspace_create(const shale_model *model, const char *options, shale_workspace **workspace) {
   if (workspace) *workspace = NULL;
   ENTER(model, workspace);
-  if (!model || !model->built) return REFUSE("a workspace needs a model that is built: call shale_model_build first");
+  if (!model->built) return REFUSE("a workspace needs a model that is built: call shale_model_build first");
   TRY(fault_report(&model->fault));
   if (!workspace_suits(model)) return REFUSE("a workspace needs a CPU model in column layout, without graph layers");
   shale_workspace *made = pool_create_owner(sizeof *made);

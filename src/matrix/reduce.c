@@ -247,7 +247,7 @@ static shale_status rescue(tally *t, extent extent, results *r) {
 }
 
 static shale_status deliver(const tally *t, extent extent, const results *r, double *whole, const matrix *each) {
-  if (extent == OF_WHOLE) {
+  if (whole) {
     *whole = t->dtype == SHALE_I64 ? (double)r->whole.integer : r->whole.real;
     return SHALE_OK;
   }

@@ -86,7 +86,7 @@ static shale_status sum_set(shale_trainer *trainer) {
 
 static void add_set(shale_trainer *trainer, const survey *targets, bool further) {
   scoresheet *sheet = &trainer->sheet;
-  const int64_t width = scored_width(trainer);
+  const int64_t width = targets->width;
   const double *sums = sheet->sums, *squares = sums + totals_count(trainer), *scales = squares + width;
   if (!further) {
     sheet->sets = 0;

@@ -77,9 +77,10 @@ shale_status job_check(shale_job *job);
 shale_status job_build_model(shale_job *job, shale_context *context, const int64_t widths[KINDS]);
 
 /* The first stage for a job that has been checked, and whose data are not wanted. The width of its input comes from
- * `inputs`, or else from the weights and their record, which may be NULL, or else from `widths`. Collective. */
+ * `inputs`, or else from the weights and their record, which may be NULL, or else from the `known` widths. Collective.
+ */
 shale_status job_open_model(shale_job *job, shale_context *context, const archive *weights, const json_t *record,
-                            const int64_t widths[KINDS]);
+                            const int64_t known[KINDS]);
 
 /* shale_model_load from a reader, which it closes. `widths` are those of the files to predict from, or 0. After a
  * failure the caller destroys any model. Collective. */
