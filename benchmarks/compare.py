@@ -1,7 +1,7 @@
 """Times Shale beside its peers, in turns, and prints the ratios. Run it on an idle machine, with a Python that has
 PyTorch, PyTorch Geometric and JAX:
 
-    python benchmarks/compare.py [--build DIR] [--rounds N] [--cora DIR] [GROUP]...
+    python benchmarks/compare.py [--build DIR] [--earlier DIR] [--rounds N] [--cora DIR] [GROUP]...
 """
 
 import argparse
@@ -22,6 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)} (default: all)")
     parser.add_argument("--build", type=Path, default=Path(__file__).parent.parent / "build")
+    parser.add_argument("--earlier", type=Path, help="another build of Shale, to take turns with this one")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant; the median ratio counts")
     parser.add_argument("--cora", type=Path, help="a folder with Cora, as examples/cora/convert.py writes it")
     arguments = parser.parse_args()
@@ -36,7 +37,8 @@ def main() -> None:
     from peers.race import Race
 
     with tempfile.TemporaryDirectory() as folder:
-        race = Race(arguments.build.resolve(), Path(folder), arguments.rounds, list(PEER_ALLOCATOR), arguments.cora)
+        build, earlier = arguments.build.resolve(), arguments.earlier and arguments.earlier.resolve()
+        race = Race(build, Path(folder), arguments.rounds, list(PEER_ALLOCATOR), arguments.cora, earlier)
         for group in arguments.groups or GROUPS:
             importlib.import_module(f"peers.{group}").run(race)
 

@@ -15,15 +15,20 @@ library_files = {
          'vocabulary'],
   'io/text': ['cells', 'detect', 'doubts', 'edge_ends', 'edge_values', 'index', 'lines', 'market', 'number', 'preamble',
               'rule', 'sample', 'table', 'tecplot', 'words', 'write'],
-  'layers': ['advice', 'aggregate', 'builder', 'custom', 'dense', 'dropout', 'entrywise', 'gat', 'gcn', 'initializer',
-             'linear', 'map', 'messages', 'model', 'norm', 'normalization', 'predict', 'record', 'runner', 'sage',
-             'samples', 'shapes', 'softmax', 'sparse', 'spread', 'store', 'store_scaling', 'store_weights', 'survey',
-             'tape', 'types', 'workspace'],
-  'train': ['checkpoint', 'data', 'data_notes', 'data_scaling', 'evaluate', 'folder', 'graph_data', 'graph_generate',
-            'graph_load', 'graph_open', 'graph_partition', 'graph_predict', 'graph_set', 'graph_split', 'job',
-            'job_advice', 'job_describe', 'job_memory', 'job_model', 'ledger', 'loss', 'optimizer', 'pass', 'predict',
-            'report', 'run', 'run_checkpoint', 'run_record', 'shuffle', 'step', 'step_record', 'table_columns',
-            'table_data', 'table_generate', 'targets', 'trainer', 'update'],
+  'tape': ['differentiate', 'domain', 'lower', 'place', 'recompute', 'tape'],
+  'tape/operations': ['channels', 'cross_entropy', 'effects', 'map', 'messages', 'product', 'random', 'rows', 'sparse',
+                      'statistics', 'sum'],
+  'layers': ['aggregate', 'custom', 'dense', 'dropout', 'entrywise', 'gat', 'gcn', 'initializer', 'layer', 'norm',
+             'sage', 'scaling', 'shapes', 'softmax', 'types'],
+  'model': ['advice', 'batch', 'block', 'builder', 'describe', 'ends', 'facts', 'model', 'normalization', 'predict',
+            'runner', 'store', 'store_scaling', 'store_weights', 'survey', 'workspace'],
+  'train': ['batches', 'checkpoint', 'dealer', 'epoch', 'ledger', 'loss', 'optimizer', 'schedule', 'scores', 'shuffle',
+            'step', 'step_record', 'trainer', 'update'],
+  'data': ['data', 'graph_data', 'graph_generate', 'graph_load', 'graph_open', 'graph_predict', 'graph_set',
+           'graph_split', 'hold_out', 'notes', 'ports', 'prediction', 'scaling', 'table_columns', 'table_data',
+           'table_generate', 'table_open', 'table_predict', 'targets'],
+  'job': ['advice', 'describe', 'evaluate', 'folder', 'job', 'memory', 'model', 'partition', 'predict', 'report', 'run',
+          'run_checkpoint', 'run_record'],
 }
 sources = []
 foreach folder, names : library_files
@@ -35,8 +40,9 @@ templates = files('device/cpu/gemm_dense_tmpl.c', 'device/cpu/gemm_sparse_tmpl.c
                   'device/cpu/random_tmpl.c', 'device/cpu/reduce_tmpl.c', 'device/cpu/segment_tmpl.c',
                   'device/cpu/update_tmpl.c')
 program_sources = files('cli/address_space.c', 'cli/apply.c', 'cli/bench.c', 'cli/bench_job.c', 'cli/bench_matrix.c',
-                        'cli/bench_timing.c', 'cli/cli.c', 'cli/info.c', 'cli/job.c', 'cli/launcher.c', 'cli/main.c',
-                        'cli/matmul.c', 'cli/operands.c', 'cli/partition.c', 'cli/predict.c', 'cli/train.c')
+                        'cli/bench_timing.c', 'cli/cli.c', 'cli/evaluate.c', 'cli/info.c', 'cli/job.c', 'cli/launcher.c',
+                        'cli/main.c', 'cli/matmul.c', 'cli/operands.c', 'cli/partition.c', 'cli/predict.c',
+                        'cli/train.c')
 
 variants = {'baseline': ['-DVECTOR_BYTES=16']}
 if host_machine.cpu_family() == 'x86_64'

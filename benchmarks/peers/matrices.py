@@ -2,12 +2,19 @@
 
 import json
 
-from peers.race import Race
+from peers.race import Race, Times
 
 
 def run(race: Race) -> None:
-    for row in json.loads(race.program("benchmarks/scalapack", ranks=2)):
-        size = row["size"]
+    rows = json.loads(race.program("benchmarks/scalapack", ranks=2))
+    earlier = []
+    if race.earlier:
+        with race.using(race.earlier):
+            earlier = json.loads(race.program("benchmarks/scalapack", ranks=2))
+    for row in rows:
+        size, ours = row["size"], Times()
+        ours.append(row["seconds"])
+        ours.earlier = [other["seconds"] for other in earlier if other["case"] == row["case"]]
         note = f"{2e-9 * size**3 / row['seconds']:.0f} GFLOP/s" if row["case"] == "matmul" else ""
         work = f"{row['case']} {size} x {size}, grid {row['grid']}, block {row['block']}"
-        race.report(work, [row["seconds"]], {row["peer"]: [row["peer_seconds"]]}, note)
+        race.report(work, ours, {row["peer"]: [row["peer_seconds"]]}, note)

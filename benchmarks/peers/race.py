@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -34,6 +35,14 @@ def in_units(seconds: float) -> str:
     return f"{seconds / 1e-6:.3g} us"
 
 
+class Times(list[float]):
+    """A contestant's seconds, round by round; if it is Shale, also those of an earlier build."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.earlier: list[float] = []
+
+
 @dataclass
 class Race:
     build: Path
@@ -41,9 +50,12 @@ class Race:
     rounds: int
     peer_settings: Sequence[str]  # variables that only the peers get
     cora: Path | None
+    earlier: Path | None  # another build, which takes each of Shale's turns too
+    launches: int = 0
 
     def program(self, name: str, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> str:
         """Runs a program of the build as a user would, and returns what it prints."""
+        self.launches += 1
         launcher = ["mpirun", "-np", str(ranks)] if ranks > 1 else []
         plain = {key: value for key, value in os.environ.items() if key not in self.peer_settings}
         command = [*launcher, str(self.build / name), *map(str, arguments)]
@@ -58,12 +70,25 @@ class Race:
         path.write_text(json.dumps(job))
         return path
 
-    def take_turns(self, contestants: Mapping[str, Contestant]) -> dict[str, list[float]]:
-        times: dict[str, list[float]] = {name: [] for name in contestants}
+    @contextmanager
+    def using(self, build: Path) -> Iterator[None]:
+        own, self.build = self.build, build
+        try:
+            yield
+        finally:
+            self.build = own
+
+    def take_turns(self, contestants: Mapping[str, Contestant]) -> dict[str, Times]:
+        times = {name: Times() for name in contestants}
         for _ in range(self.rounds):
             for name, turn in contestants.items():
+                launches = self.launches
                 times[name].append(turn())
                 time.sleep(0.05)  # its threads stop spinning
+                if self.earlier and self.launches > launches:
+                    with self.using(self.earlier):
+                        times[name].earlier.append(turn())
+                    time.sleep(0.05)
         return times
 
     def against(self, work: str, shale: Contestant, peers: Mapping[str, Contestant], gigaflop: float = 0) -> float:
@@ -77,6 +102,8 @@ class Race:
         """Ratios are taken round by round, since a shared machine drifts."""
         ratios = min(([a / b for a, b in zip(times, ours)] for times in peers.values()), key=median)
         others = ", ".join(f"{name} {in_units(median(times))}" for name, times in peers.items())
+        if isinstance(ours, Times) and ours.earlier:
+            others += f"; {median(a / b for a, b in zip(ours, ours.earlier)):.3f} of the earlier build's time"
         spread = f"{median(ratios):6.2f}x" + f" ({min(ratios):.2f} to {max(ratios):.2f})" * (len(ratios) > 1)
         print(
             f"{work:<52} {spread}  Shale {in_units(median(ours))}{f' ({note})' if note else ''}; {others}", flush=True

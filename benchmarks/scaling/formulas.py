@@ -10,8 +10,8 @@ from .traffic import MIB, Layout, Traffic, largest_block, largest_count
 
 PANEL_BYTES, THINNEST_PANEL = 16 * MIB, 16  # of src/matrix/gemm.c
 SHARDED_ENTRIES = 16384  # of src/train/optimizer.c
-WINDOW_BYTES = 8 * MIB  # of src/train/pass.c
-TOTALS_BYTES = 48  # the loss, its weight and the flags that ride with them
+WINDOW_BYTES = 8 * MIB  # of src/train/dealer.c
+TOTALS_BYTES = 40  # the loss, its weight and the flags that ride with them
 LARGEST_BYTES = 8  # the largest gradient among weights that no rank holds whole
 EPOCH_AGREEMENTS = 11
 

@@ -40,6 +40,12 @@ SHALE_API void shale_job_set_observer(shale_job *job, shale_job_observer *observ
  * Collective. */
 SHALE_API shale_status shale_job_train(shale_job *job, const char *folder, const char *options);
 
+/* Scores a model on the job's data. `model` is a file that Shale wrote, which brings its own layers, normalisation and
+ * seed, or a state_dict for the job's layers. The option `part` is train, valid or test (default: the last of these
+ * that the job has). The text is a table of the scores, which the caller frees with shale_text_destroy;
+ * shale_job_metric has them as numbers. Collective. */
+SHALE_API shale_status shale_job_evaluate(shale_job *job, const char *model, const char *options, char **text);
+
 /* One pass over the training data that writes nothing, for timing. The first call loads the data, and each goes on from
  * the one before. The option `mode` is train (default), predict, or load, which makes no pass. Collective. */
 SHALE_API shale_status shale_job_rehearse(shale_job *job, const char *options);
@@ -49,6 +55,7 @@ SHALE_API shale_status shale_job_rehearse(shale_job *job, const char *options);
  *   the fields of the latest line of metrics.jsonl, such as "epoch" and "train_loss"
  *   "test_loss", "test_accuracy", "test_rmse" and "test_r2"
  *   "output_norm", the 2-norm of what a rehearsal predicted
+ * After shale_job_evaluate it has the scores of shale_trainer_metric instead, such as "r2" and "stress.rmse.0".
  * Local. */
 SHALE_API double shale_job_metric(const shale_job *job, const char *key);
 
@@ -67,6 +74,9 @@ SHALE_API shale_status shale_job_partition(shale_job *job, int parts, const char
  *   edges: FILE, edge_features: FILE   for a model with graph layers
  *   id: COLUMN                         a table's column to carry along (default: the one named in training)
  *   verbatim: true                     no apostrophe before an id or a name such as =x, as for shale_matrix_write
+ *   probabilities: true                a classifier's, in place of its logits; softmax or sigmoid names the function
+ *   inputs: {NAME: FILE}               files for some of several inputs; `features`, or NULL, serves the others
+ *   outputs: {NAME: FILE}              likewise; `output` serves the one that is left, and with NULL those are dropped
  *   separator, decimal, header, skip   as for shale_matrix_read
  * Collective. */
 SHALE_API shale_status shale_predict_file(shale_context *context, const char *model, const char *features,

@@ -34,6 +34,10 @@ SHALE_API shale_tensor *shale_layer_add(shale_model *model, const char *type, sh
 /* Short for a layer of type "dense". Uniform. */
 SHALE_API shale_tensor *shale_dense(shale_tensor *input, int64_t units, const char *options);
 
+/* The input or layer of this name, or a block's output as "<block>.<layer>". Another name poisons the model. Uniform.
+ */
+SHALE_API shale_tensor *shale_model_tensor(shale_model *model, const char *name);
+
 /* Makes a tensor the next output. A model with none named has its last layer as the output. Uniform. */
 SHALE_API shale_tensor *shale_output(shale_tensor *tensor);
 
@@ -69,7 +73,8 @@ SHALE_API shale_status shale_model_save(shale_model *model, const char *path);
 SHALE_API shale_status shale_model_set_normalization(shale_model *model, const char *name, const double *mean,
                                                      const double *deviation);
 
-/* The same with figures taken from `samples`. Options: type (standard, the default, max, l1 or none). Collective. */
+/* The same with figures taken from `samples`. Options: type (standard, the default, max, l1 or none); and
+ * `variances: true` for an output under gaussian_nll, which is twice as wide as its targets. Collective. */
 SHALE_API shale_status shale_model_fit_normalization(shale_model *model, const char *name, const shale_matrix *samples,
                                                      const char *options);
 

@@ -10,7 +10,7 @@
 typedef struct shale_trainer shale_trainer;
 
 /* Options are the job file's loss (a list gives one for each output), optimizer, schedule, clip_norm, epochs (which
- * only the cosine schedule needs), batch and shuffle; `input_gradients: true`, to keep those too; and
+ * only the cosine schedule needs), batch, micro_batch and shuffle; `input_gradients: true`, to keep those too; and
  * `accumulate: true`, for shale_trainer_backward to add to the gradients until the next update. Collective. */
 SHALE_API shale_status shale_trainer_create(shale_model *model, const char *options, shale_trainer **trainer);
 
@@ -28,8 +28,12 @@ SHALE_API void shale_trainer_set_sample_weights(shale_trainer *trainer, const sh
 /* Sets the rate that the schedule scales. Uniform. */
 SHALE_API shale_status shale_trainer_set_learning_rate(shale_trainer *trainer, double rate);
 
-/* One update from all the samples. A loss or a gradient that is not finite fails the call, and changes nothing. A GPU
- * is not waited for, so there a later call reports it, and the steps in between change nothing either. Collective. */
+/* Tells the schedule `plateau` the validation loss, once an epoch; other schedules ignore it. Collective. */
+SHALE_API shale_status shale_trainer_report_loss(shale_trainer *trainer, double loss);
+
+/* One update from all the samples, in micro-batches if the trainer has those. A loss or a gradient that is not finite
+ * fails the call, and changes nothing. A GPU is not waited for, so there a later call reports it, and the steps in
+ * between change nothing either. Collective. */
 SHALE_API shale_status shale_trainer_step(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
                                           shale_matrix *const *targets);
 
@@ -54,8 +58,9 @@ SHALE_API shale_status shale_trainer_evaluate(shale_trainer *trainer, const shal
                                               shale_matrix *const *inputs, shale_matrix *const *targets);
 
 /* "step_loss" of the latest step, "train_loss" of the latest whole epoch, "steps", "epochs" and "learning_rate"; and
- * from the latest evaluation "loss", and the first output's "accuracy" (0 to 1), "rmse" and "r2". What does not apply
- * is NaN. Collective. */
+ * from the latest evaluation "loss", and the first output's "accuracy" (0 to 1), "rmse" and "r2". Any output has those
+ * four as "<name>.loss" and so on, and one feature of a regression "<name>.rmse.<number>" and "<name>.r2.<number>".
+ * What does not apply is NaN. Collective. */
 SHALE_API shale_status shale_trainer_metric(shale_trainer *trainer, const char *key, double *value);
 
 /* A step in three parts, with no other step, fit or evaluation between them; the graph and any constant inputs must

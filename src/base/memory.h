@@ -33,6 +33,11 @@ void *pool_reserve(pool *pool, int64_t count, size_t size);
 /* Moves an array of this pool (or NULL) to room for `count` items. On failure the old array stays. */
 void *pool_resize(pool *pool, void *array, int64_t count, size_t size);
 
+/* Makes room for one more in such an array of `count` items, which doubles whenever that is a power of two. */
+static inline void *pool_make_room(pool *pool, void *array, int count, size_t size) {
+  return (count & (count - 1)) == 0 ? pool_resize(pool, array, MAX(2 * count, 1), size) : array;
+}
+
 /* Releases one allocation ahead of the rest. */
 void pool_drop(pool *pool, void *array);
 

@@ -47,3 +47,5 @@ void *names_add(pool *pool, name_table *table, const char *name, void *item) {
 void *names_find(const name_table *table, const char *name) {
   return table->count > 0 ? slot_of(table, name)->item : NULL;
 }
+
+const char *names_at(const name_table *table, int64_t slot) { return table->slots[slot].name; }

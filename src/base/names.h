@@ -17,6 +17,9 @@ void *names_add(pool *pool, name_table *table, const char *name, void *item);
 /* NULL if nothing has the name. */
 void *names_find(const name_table *table, const char *name);
 
+/* The name in one of the table's `capacity` slots, or NULL. */
+const char *names_at(const name_table *table, int64_t slot);
+
 uint64_t name_hash(const char *name);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -144,6 +145,18 @@ int options_choice(options *reader, const char *key, int fallback, const char *c
   reader->bad_choice = true;
   fault_keep(&reader->fault, expected(node, choices));
   return fallback;
+}
+
+int options_row(options *reader, const char *key, const char *fallback, const void *rows, int count, size_t size) {
+  char choices[ERROR_CAPACITY] = "";
+  int usual = 0;
+  for (int i = 0; i < count; i++) {
+    const char *name = *(const char *const *)((const char *)rows + (size_t)i * size);
+    const size_t length = strlen(choices);
+    snprintf(choices + length, sizeof choices - length, "%s%s", i > 0 ? "|" : "", name);
+    if (strcmp(name, fallback) == 0) usual = i;
+  }
+  return options_choice(reader, key, usual, choices);
 }
 
 void options_require(options *reader, const char *key) {

@@ -63,6 +63,11 @@ bool options_flag(options *reader, const char *key, bool fallback);
 /* The position of the value among `choices`, which are written "a|b|c". */
 int options_choice(options *reader, const char *key, int fallback, const char *choices);
 
+/* The row that the value names, in an array of structs whose first member is a name. The fallback is one of those. */
+#define OPTIONS_ROW(reader, key, fallback, rows)                                                                       \
+  (&(rows)[options_row(reader, key, fallback, rows, COUNT(rows), sizeof((rows)[0]))])
+int options_row(options *reader, const char *key, const char *fallback, const void *rows, int count, size_t size);
+
 /* Fails the reader if the key is absent. */
 void options_require(options *reader, const char *key);
 

@@ -36,7 +36,15 @@ HOST_AND_DEVICE uint64_t philox_draw(uint64_t key, uint64_t i, uint64_t j) {
   return (uint64_t)bits.word[1] << 32 | bits.word[0];
 }
 
-typedef enum { PURPOSE_FILL, PURPOSE_WEIGHT, PURPOSE_SHUFFLE, PURPOSE_DROPOUT, PURPOSE_GENERATE } purpose;
+typedef enum {
+  PURPOSE_FILL,
+  PURPOSE_WEIGHT,
+  PURPOSE_SHUFFLE,
+  PURPOSE_DROPOUT,
+  PURPOSE_GENERATE,
+  PURPOSE_NOISE,
+  PURPOSE_HOLD_OUT
+} purpose;
 
 /* The key of one stream; `which` tells apart those of a purpose (the weight, the layer, the epoch). */
 HOST_AND_DEVICE uint64_t philox_key(uint64_t seed, purpose purpose, uint64_t which) {

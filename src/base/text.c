@@ -39,6 +39,14 @@ phrase text_from_real(double value) {
   return result;
 }
 
+phrase text_from_rounded(double value, int digits) {
+  phrase result;
+  locale_t before = enter_c_locale();
+  snprintf(result.text, sizeof result.text, "%.*g", digits, value);
+  leave_c_locale(before);
+  return result;
+}
+
 phrase text_from_bytes(double bytes) {
   static const char *const units[] = {"bytes", "kB", "MB", "GB", "TB", "PB", "EB"};
   int unit = 0;

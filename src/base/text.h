@@ -20,6 +20,9 @@ typedef struct {
 /* The shortest text that reads back as `value`. */
 phrase text_from_real(double value);
 
+/* With at most so many digits. */
+phrase text_from_rounded(double value, int digits);
+
 /* Such as "1.5 GB". */
 phrase text_from_bytes(double bytes);
 

@@ -73,7 +73,7 @@ static shale_status check_complete(invocation *call) {
     return cli_refuse(call, "'%s' is one argument too many; expected shale %s %s",
                       call->operands[command->most_operands], command->name, command->operands);
   for (const flag *known = command->flags; known && known->name; known++)
-    if (known->required && !cli_flag(call, known->name))
+    if (known->required && !cli_flag(call, known->name) && !(known->substitute && cli_flag(call, known->substitute)))
       return cli_refuse(call, "%s needs --%s %s", command->name, known->name, known->value);
   return SHALE_OK;
 }
@@ -196,13 +196,37 @@ static void append(option_text *options, const char *text, size_t length) {
   options->text[options->length] = '\0';
 }
 
-void cli_option(option_text *options, const char *key, const char *value) {
-  if (!value) return;
+static void append_key(option_text *options, const char *key) {
   if (options->length) append(options, ", ", 2);
   for (; *key; key++) append(options, *key == '-' ? "_" : key, 1);
-  append(options, ": '", 3);
-  for (; *value; value++) append(options, *value == '\'' ? "''" : value, *value == '\'' ? 2 : 1);
+  append(options, ": ", 2);
+}
+
+static void append_quoted(option_text *options, const char *text, size_t length) {
   append(options, "'", 1);
+  for (const char *at = text; at < text + length; at++) append(options, *at == '\'' ? "''" : at, *at == '\'' ? 2 : 1);
+  append(options, "'", 1);
+}
+
+void cli_option(option_text *options, const char *key, const char *value) {
+  if (!value) return;
+  append_key(options, key);
+  append_quoted(options, value, strlen(value));
+}
+
+shale_status cli_pass_pairs(option_text *options, invocation *call, const char *name, const char *key) {
+  if (!cli_flag(call, name)) return SHALE_OK;
+  append_key(options, key);
+  for (int i = 0; cli_flag_at(call, name, i); i++) {
+    const char *pair = cli_flag_at(call, name, i), *sign = strchr(pair, '=');
+    if (!sign || sign == pair || !sign[1]) return cli_refuse(call, "--%s has '%s'; expected NAME=FILE", name, pair);
+    append(options, i == 0 ? "{" : ",", 1);
+    append_quoted(options, pair, (size_t)(sign - pair));
+    append(options, ": ", 2);
+    append_quoted(options, sign + 1, strlen(sign + 1));
+  }
+  append(options, "}", 1);
+  return SHALE_OK;
 }
 
 void cli_pass_flag(option_text *options, const invocation *call, const char *name) {

@@ -13,6 +13,7 @@ typedef struct {
   const char *value; /* its placeholder, such as "FILE"; NULL for a switch */
   const char *help;
   bool required, repeats;
+  const char *substitute; /* a flag that will do in place of a required one, or NULL */
 } flag;
 
 typedef struct invocation invocation;
@@ -85,13 +86,16 @@ void cli_option(option_text *options, const char *key, const char *value);
 /* The same for a flag's value, under its name with underscores for dashes; a switch gives true. */
 void cli_pass_flag(option_text *options, const invocation *call, const char *name);
 
+/* Adds a mapping under `key` from each use of a flag that takes NAME=VALUE. */
+shale_status cli_pass_pairs(option_text *options, invocation *call, const char *name, const char *key);
+
 #define CLI_READ_FLAG                                                                                                  \
   { "read", "OPTIONS", "how to read a text table, such as 'header: false, skip: 2'" }
 
 /* Adds that flag's options. */
 shale_status cli_pass_read(option_text *options, invocation *call);
 
-extern const command train_command, predict_command, apply_command, matmul_command, partition_command, bench_command,
-    info_command;
+extern const command train_command, evaluate_command, predict_command, apply_command, matmul_command, partition_command,
+    bench_command, info_command;
 
 #endif

@@ -9,8 +9,8 @@
 #include <string.h>
 
 static const command *const commands[] = {
-    &train_command,     &predict_command, &apply_command, &matmul_command,
-    &partition_command, &bench_command,   &info_command,  NULL,
+    &train_command,     &evaluate_command, &predict_command, &apply_command, &matmul_command,
+    &partition_command, &bench_command,    &info_command,    NULL,
 };
 
 enum { EXIT_BAD_INPUT = 2, EXIT_STOPPED = 75 };

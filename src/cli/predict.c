@@ -2,8 +2,12 @@
 #include "cli/job.h"
 
 static const flag flags[] = {
-    {"features", "FILE", "a row for each sample or node", .required = true},
-    {"out", "FILE", "where the outputs go: .npy, or .csv, which also has ids and class names", .required = true},
+    {"features", "FILE", "a row for each sample or node", .required = true, .substitute = "input"},
+    {"out", "FILE", "where the outputs go: .npy, or .csv, which also has ids and class names", .required = true,
+     .substitute = "output"},
+    {"input", "NAME=FILE", "the rows of one of several inputs; --features serves the others", .repeats = true},
+    {"output", "NAME=FILE", "where one of several outputs goes", .repeats = true},
+    {"probabilities", NULL, "write a classifier's probabilities, and not its logits"},
     {"edges", "FILE", "the graph, for a model with graph layers"},
     {"edge-features", "FILE", "a row for each edge (default: the further columns of --edges)"},
     {"weights", "FILE", "a safetensors state_dict, when MODEL is a job file"},
@@ -15,12 +19,14 @@ static const flag flags[] = {
     {0},
 };
 
-enum { FIRST_OPTION = 2 }; /* from there up to --read, a flag is the library's option of that name */
+enum { FIRST_OPTION = 4 }; /* from there up to --read, a flag is the library's option of that name */
 
 static shale_status run(invocation *call) {
   option_text options = {0};
   for (const flag *known = flags + FIRST_OPTION; known[1].name; known++) cli_pass_flag(&options, call, known->name);
-  shale_status status = cli_pass_read(&options, call);
+  shale_status status = cli_pass_pairs(&options, call, "input", "inputs");
+  if (status == SHALE_OK) status = cli_pass_pairs(&options, call, "output", "outputs");
+  if (status == SHALE_OK) status = cli_pass_read(&options, call);
   if (status != SHALE_OK) return status;
   return shale_predict_file(call->context, call->operands[0], cli_flag(call, "features"), cli_flag(call, "out"),
                             options.text);

@@ -98,6 +98,8 @@ typedef struct {
 /* REDUCE: an output of 1 x columns reduces each column of in[0], and one of rows x 1 each row. Sums are taken in
  * double, in an order that depends only on the length of what is summed. The output has the input's dtype or float64,
  * or int64 for ARGMAX, the first position of the largest. NaN wins; nothing reduces to the operation's neutral value.
+ * With several `pieces`, which only the CPU takes, each line is cut into as many even runs, and gives a result for
+ * each.
  */
 typedef enum {
   REDUCE_SUM,
@@ -113,15 +115,18 @@ typedef enum {
 typedef struct {
   reduction operation;
   bool each_row;
+  int pieces; /* 0 stands for 1 */
 } reduce_work;
 
 /* GEMM: out[0] = op(in[0]) op(in[1]), plus the column in[2] if there are three inputs. On the CPU an entry's order of
  * summation follows from the inner extent alone, so its bits do not depend on the other extents or the threads.
- * With `blas`, it is instead out[0] = alpha op(in[0]) op(in[1]) + beta out[0], by the BLAS; a beta of 0 does not read
- * the output, and any other must come with the `accumulate` bit. */
+ * With several `pieces`, which only the CPU takes, the inner extent is cut into as many even runs, whose products lie
+ * side by side in the output. With `blas`, it is instead out[0] = alpha op(in[0]) op(in[1]) + beta out[0], by the BLAS;
+ * a beta of 0 does not read the output, and any other must come with the `accumulate` bit. */
 typedef struct {
   bool transpose_a, transpose_b, blas;
   double alpha, beta;
+  int pieces; /* 0 stands for 1 */
 } gemm_work;
 
 /* RANDOM: entry (i, j) depends on the key, the step, its global row and its column's id, and on nothing else.
@@ -216,7 +221,7 @@ static inline bool kernel_is_entrywise(const kernel *k) {
 /* Whether it writes all of out[0], and can be given an epilogue. */
 static inline bool kernel_takes_epilogue(const kernel *k) {
   if (k->kind == KERNEL_SEGMENT) return k->segment.operation != SEGMENT_DOT && !block_is_given(k->in[SEGMENT_COLUMNS]);
-  return kernel_is_entrywise(k) || (k->kind == KERNEL_GEMM && !k->gemm.blas);
+  return kernel_is_entrywise(k) || (k->kind == KERNEL_GEMM && !k->gemm.blas && k->gemm.pieces <= 1);
 }
 
 /* Whether its last bits may depend on how many threads share it. */
@@ -229,9 +234,9 @@ static inline double kernel_cost(const kernel *k) {
   if (k->kind == KERNEL_REDUCE) return (double)block_entries(k->in[0]);
   if (k->kind == KERNEL_SEGMENT)
     return (double)(k->segment.lists + k->segment.entries) * (double)k->in[SEGMENT_SOURCE].rows;
-  if (k->kind == KERNEL_GEMM)
-    return written * (1 + (double)(k->gemm.transpose_a ? k->in[0].rows : k->in[0].columns) / 16);
-  return written;
+  if (k->kind != KERNEL_GEMM) return written;
+  const double inner = (double)(k->gemm.transpose_a ? k->in[0].rows : k->in[0].columns);
+  return written * (1 + inner / MAX(k->gemm.pieces, 1) / 16);
 }
 
 /* Operand lists for a kernel's initializer: (kernel){KERNEL_COPY, READS(x), WRITES(y), ...}. */

@@ -17,9 +17,10 @@ typedef struct {
   source *ids; /* a first column, copied as text from the same rows of this source's `id_column` */
   int64_t id_column;
   const vocabulary *classes; /* a column "class" with the word for the row's largest value; for a row of one value, the
-                                second word if it is positive and else the first */
-  bool verbatim;             /* a word that a spreadsheet would run gets no apostrophe before it */
-  int64_t *guarded;          /* the sink's own: counts the words that got one, or is NULL if none may */
+                                second word if it is above `threshold`, and else the first */
+  double threshold;
+  bool verbatim;    /* a word that a spreadsheet would run gets no apostrophe before it */
+  int64_t *guarded; /* the sink's own: counts the words that got one, or is NULL if none may */
 } sink_options;
 
 typedef struct sink sink;

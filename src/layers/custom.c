@@ -22,12 +22,12 @@ static shale_status blame(const layer *layer, const char *function, shale_status
 
 static shale_status configure(layer *layer, options *reader) {
   layer_read_activation(layer, reader);
-  device *device = layer->tensor.model->device;
+  device *device = layer->weights->device;
   void *callers = gpu_enter(device);
   shale_status status = enter(layer)->setup(layer, functions_of(layer)->user);
   gpu_leave(device, callers);
   TRY(blame(layer, "setup", status));
-  if (layer->input_count + layer->weight_count <= OPERAND_LIMIT) return SHALE_OK;
+  if (layer->input_count + layer->weights_taken <= OPERAND_LIMIT) return SHALE_OK;
   return REFUSE("layer '%s' has more than %d inputs and weights", layer->name, OPERAND_LIMIT);
 }
 
@@ -56,41 +56,86 @@ static shale_status call_backward(void *argument, const kernel *k) {
                                       inputs + layer->input_count, in[k->outputs], out, out + layer->input_count));
 }
 
-static void backward(tape *tape, const node *node) {
-  layer *layer = *(struct shale_layer **)node->state;
-  if (!functions_of(layer)->backward) {
-    plan_check(tape->plan, REFUSE("layer '%s' has no backward function, so it cannot be trained through", layer->name));
-    return;
-  }
-  int count = node->input_count;
+/* The gradient's node has an output for each operand that wants one, and `wanted` has their bits. */
+typedef struct {
+  const layer *layer;
+  uint32_t wanted;
+} custom_attributes;
+
+static void lower_backward(plan *plan, const node *node) {
+  const custom_attributes *own = node->attributes;
+  const int count = node->input_count - 1;
   block in[OPERAND_LIMIT + 1], out[OPERAND_LIMIT] = {0};
-  for (int i = 0; i < count; i++) {
-    in[i] = node->inputs[i]->matrix.local;
-    if (node->inputs[i]->needs_gradient) out[i] = tape_gradient_begin(tape, node->inputs[i]);
-  }
-  in[count] = node->result->gradient;
-  plan_call(tape->plan, call_backward, layer, (kernel){.inputs = count + 1, .outputs = count, .in = in, .out = out});
-  for (int i = 0; i < count; i++)
-    if (node->inputs[i]->needs_gradient) tape_gradient_end(tape, node->inputs[i], out[i]);
+  for (int i = 0; i < node->input_count; i++) in[i] = node->inputs[i]->local;
+  for (int i = 0, output = 0; i < count; i++)
+    if (own->wanted >> i & 1) out[i] = node->outputs[output++]->local;
+  plan_call(plan, call_backward, (void *)own->layer,
+            (kernel){.inputs = count + 1, .outputs = count, .in = in, .out = out});
 }
 
-static value *record(tape *tape, const layer *layer, value *const *inputs) {
-  value *operands[OPERAND_LIMIT];
+/* The weights' gradients are sums over this rank's samples alone. */
+static void place_backward(tape *tape, node *node) {
+  for (int i = 0; i < node->input_count; i++)
+    node->inputs[i] = tape_move_to_usual(tape, node->inputs[i], LAYOUT_COLUMN);
+  for (int i = 0; i < node->output_count; i++) {
+    value *gradient = node->outputs[i];
+    gradient->layout = tape_usual_layout(tape, gradient->form, LAYOUT_COLUMN);
+    if (!gradient->form.domain) gradient->partial = tape_live_axes(tape, OVER_ALL);
+  }
+}
+
+static const operation backward_operation = {.name = "custom backward",
+                                             .attributes_size = sizeof(custom_attributes),
+                                             .place = place_backward,
+                                             .lower = lower_backward};
+
+static void adjoint(tape *tape, const node *node) {
+  custom_attributes own = *(const custom_attributes *)node->attributes;
+  if (!functions_of(own.layer)->backward) {
+    plan_check(tape->plan,
+               REFUSE("layer '%s' has no backward function, so it cannot be trained through", own.layer->name));
+    return;
+  }
+  value *operands[OPERAND_LIMIT + 1];
+  form forms[OPERAND_LIMIT];
+  int outputs = 0;
+  for (int i = 0; i < node->input_count; i++) {
+    operands[i] = node->inputs[i];
+    if (!wants_gradient(operands[i])) continue;
+    own.wanted |= 1U << i;
+    forms[outputs++] = operands[i]->form;
+  }
+  operands[node->input_count] = node->outputs[0]->gradient;
+  const struct node *terms =
+      tape_add_node(tape, &backward_operation, operands, node->input_count + 1, forms, outputs, &own);
+  for (int i = 0, output = 0; terms && i < node->input_count; i++)
+    if (own.wanted >> i & 1) tape_add_gradient(tape, node->inputs[i], terms->outputs[output++]);
+}
+
+static void lower_forward(plan *plan, const node *node) {
   block in[OPERAND_LIMIT];
+  for (int i = 0; i < node->input_count; i++) in[i] = node->inputs[i]->local;
+  plan_call(plan, call_forward, (void *)((const custom_attributes *)node->attributes)->layer,
+            (kernel){.inputs = node->input_count, .in = in, WRITES(node->outputs[0]->local)});
+}
+
+static const operation forward_operation = {.name = "custom",
+                                            .attributes_size = sizeof(custom_attributes),
+                                            .has_effect = true, /* for all that Shale knows */
+                                            .adjoint = adjoint,
+                                            .lower = lower_forward};
+
+static value *describe(tape *tape, const layer_call *call) {
+  const layer *layer = call->layer;
+  value *operands[OPERAND_LIMIT];
   int count = 0;
   for (; count < layer->input_count; count++) {
-    value *x = inputs[count];
-    operands[count] = block_is_contiguous(x->matrix.local) ? x : tape_spread(tape, x, x->matrix.layout);
+    value *x = call->inputs[count];
+    operands[count] = x->producer || block_is_contiguous(x->local) ? x : tape_concat(tape, &x, 1);
   }
-  for (int i = 0; i < layer->weight_count; i++) operands[count++] = tape->weights[layer->weights->index + i];
-  for (int i = 0; i < count; i++) in[i] = operands[i]->matrix.local;
-  node *node = NULL;
-  value *result = tape_result(tape, layer_layout(tape, layer), operands, count, false, sizeof(void *), &node);
-  if (!node) return result;
-  *(const struct shale_layer **)node->state = layer;
-  node->backward = backward;
-  plan_call(tape->plan, call_forward, (void *)layer, (kernel){.inputs = count, .in = in, WRITES(result->matrix.local)});
-  return result;
+  for (int i = 0; i < layer->module->weight_count; i++) operands[count++] = call->weights[i];
+  return tape_apply(tape, &forward_operation, operands, count, form_with_channels(call->inputs[0]->form, layer->width),
+                    &(custom_attributes){.layer = layer});
 }
 
 shale_status shale_layer_register(shale_context *context, const char *type, shale_layer_setup *setup,
@@ -99,13 +144,17 @@ shale_status shale_layer_register(shale_context *context, const char *type, shal
   TRY(comm_check(&context->comm, "shale_layer_register(%s)", or_empty(type)));
   if (!type || !setup || !forward) return REFUSE("a layer type needs a name, a setup and a forward function");
   /* A built-in name may be taken over, so that a later release's new layers break no program. */
-  registered_layer own = {{pool_format(&context->pool, "%s", type), 1, OPERAND_LIMIT, .calls_host = true,
-                           .configure = configure, .record = record},
-                          setup,
-                          forward,
-                          backward,
-                          user,
-                          context->layer_types};
+  const registered_layer own = {.type = {.name = pool_format(&context->pool, "%s", type),
+                                         .least_inputs = 1,
+                                         .most_inputs = OPERAND_LIMIT,
+                                         .calls_host = true,
+                                         .configure = configure,
+                                         .describe = describe},
+                                .setup = setup,
+                                .forward = forward,
+                                .backward = backward,
+                                .user = user,
+                                .next = context->layer_types};
   registered_layer *kept = pool_copy(&context->pool, &own, 1, sizeof own);
   TRY(comm_agree(&context->comm, kept && own.type.name ? SHALE_OK : SHALE_ERROR_MEMORY));
   context->layer_types = kept;
@@ -119,9 +168,9 @@ int64_t shale_layer_input_width(const shale_layer *layer, int index) {
 
 int64_t shale_layer_width(const shale_layer *layer) { return layer ? layer->width : 0; }
 
-shale_dtype shale_layer_dtype(const shale_layer *layer) { return layer ? layer->tensor.model->dtype : SHALE_F32; }
+shale_dtype shale_layer_dtype(const shale_layer *layer) { return layer ? layer->weights->dtype : SHALE_F32; }
 
-const char *shale_layer_device(const shale_layer *layer) { return layer ? layer->tensor.model->device->name : NULL; }
+const char *shale_layer_device(const shale_layer *layer) { return layer ? layer->weights->device->name : NULL; }
 
 double shale_layer_option(const shale_layer *layer, const char *key, double fallback) {
   GUARD_ARITHMETIC();
@@ -142,14 +191,14 @@ static shale_status add_weight(layer *layer, const char *key, int64_t rows, int6
     return REFUSE("layer '%s': a weight needs a key, and cannot be %lld x %lld", layer->name, (long long)rows,
                   (long long)columns);
   options own;
-  TRY(options_open_text(&own, &layer->tensor.model->pool, text));
+  TRY(options_open_text(&own, layer->weights->pool, text));
   const option *usual = options_node(&own, "init"), *given = options_node(layer->reader, "init");
   const bool frozen = options_flag(&own, "frozen", false);
   TRY(options_close(&own));
   initializer start = initializer_within(1 / sqrt((double)layer->inputs[0]->width));
   if (usual || given) TRY(initializer_read(usual ? usual : given, columns, rows, &start));
   weight *made = layer_add_weight(layer, key, rows, columns == 1 ? 0 : columns, start);
-  if (!made) return SHALE_OK; /* the layer's reader has the failure */
+  if (!made) return SHALE_OK; /* it is shared, or the layer's reader has the failure */
   made->initializer = start;
   made->trained &= !frozen;
   return SHALE_OK;

@@ -3,13 +3,6 @@
 
 #include <math.h>
 
-int64_t layer_read_units(layer *layer, options *reader) {
-  options_require(reader, "units");
-  layer_set_width(layer, options_integer(reader, "units", 1, 1, WIDTH_LIMIT));
-  layer_read_activation(layer, reader);
-  return layer->width;
-}
-
 static shale_status configure(layer *layer, options *reader) {
   int64_t units = layer_read_units(layer, reader), features = layer->inputs[0]->width;
   initializer usual = initializer_within(1 / sqrt((double)features));
@@ -18,8 +11,13 @@ static shale_status configure(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-static value *record(tape *tape, const layer *layer, value *const *inputs) {
-  return tape_linear(tape, layer_weight(tape, layer, "weight"), inputs[0], layer_weight(tape, layer, "bias"));
+static value *describe(tape *tape, const layer_call *call) {
+  return tape_linear(tape, call_weight(call, "weight"), call->inputs[0], call_weight(call, "bias"));
 }
 
-const layer_type dense_layer = {"dense", 1, 1, .takes_sparse = true, .configure = configure, .record = record};
+const layer_type dense_layer = {.name = "dense",
+                                .least_inputs = 1,
+                                .most_inputs = 1,
+                                .takes_sparse = true,
+                                .configure = configure,
+                                .describe = describe};

@@ -14,7 +14,7 @@ static const struct {
 
 /* The expression that applies a named operator to one input; a reader may set a slope. */
 static const char *applied(layer *layer, const char *name, options *reader) {
-  pool *pool = &layer->tensor.model->pool;
+  pool *pool = layer->weights->pool;
   for (int i = 0; i < COUNT(sloped); i++) {
     if (strcmp(name, sloped[i].name) != 0) continue;
     double slope = reader ? options_real(reader, sloped[i].key, sloped[i].usual, -INFINITY, INFINITY) : sloped[i].usual;
@@ -27,13 +27,11 @@ static shale_status check_expression(const layer *layer, const char *text, int i
   if (!text) return SHALE_ERROR_MEMORY;
   pool scratch = {0};
   const program *program = NULL;
-  shale_status status =
-      program_compile_public(&scratch, &layer->tensor.model->context->registry, text, inputs, &program);
+  shale_status status = program_compile_public(&scratch, &layer->weights->context->registry, text, inputs, &program);
   for (int i = 0; status == SHALE_OK && i < inputs; i++)
     if (inputs > 1 && !(program->used >> i & 1))
-      WARN(&layer->tensor.model->context->comm,
-           "layer '%s': its input '%s' has no effect, since the expression has no %c", layer->name,
-           layer->inputs[i]->name, 'a' + i);
+      WARN(&layer->weights->context->comm, "layer '%s': its input '%s' has no effect, since the expression has no %c",
+           layer->name, layer->inputs[i]->name, 'a' + i);
   pool_release(&scratch);
   return option_locate(place, status);
 }
@@ -67,23 +65,36 @@ static shale_status configure_expression(layer *layer, options *reader) {
 
 static shale_status configure_add(layer *layer, options *reader) {
   static const char all[] = "a+b+c+d+e+f+g+h+i+j+k+l+m+n+o+p+q+r+s+t+u+v+w+x+y+z";
-  return adopt(layer, pool_format(&layer->tensor.model->pool, "%.*s", 2 * layer->input_count - 1, all), layer->options);
+  return adopt(layer, pool_format(layer->weights->pool, "%.*s", 2 * layer->input_count - 1, all), layer->options);
 }
 
 static shale_status configure_operator(layer *layer, options *reader) {
   const char *name = layer->type_name;
   return adopt(layer,
                layer->input_count == 1 ? applied(layer, name, reader)
-                                       : pool_format(&layer->tensor.model->pool, "%s(a, b)", name),
+                                       : pool_format(layer->weights->pool, "%s(a, b)", name),
                layer->options);
 }
 
-static value *record(tape *tape, const layer *layer, value *const *inputs) {
-  return tape_map(tape, *(const char **)layer->settings, inputs, layer->input_count, NULL);
+static value *describe(tape *tape, const layer_call *call) {
+  return tape_map(tape, *(const char **)call->layer->settings, call->inputs, call->layer->input_count, NULL);
 }
 
-const layer_type expression_layer = {
-    "expr", 1, PROGRAM_INPUT_LIMIT, sizeof(char *), .configure = configure_expression, .record = record};
-const layer_type add_layer = {"add",           1, PROGRAM_INPUT_LIMIT, sizeof(char *), .configure = configure_add,
-                              .record = record};
-const layer_type operator_layer = {"operator", 1, 2, sizeof(char *), .configure = configure_operator, .record = record};
+const layer_type expression_layer = {.name = "expr",
+                                     .least_inputs = 1,
+                                     .most_inputs = PROGRAM_INPUT_LIMIT,
+                                     .settings_size = sizeof(char *),
+                                     .configure = configure_expression,
+                                     .describe = describe};
+const layer_type add_layer = {.name = "add",
+                              .least_inputs = 1,
+                              .most_inputs = PROGRAM_INPUT_LIMIT,
+                              .settings_size = sizeof(char *),
+                              .configure = configure_add,
+                              .describe = describe};
+const layer_type operator_layer = {.name = "operator",
+                                   .least_inputs = 1,
+                                   .most_inputs = 2,
+                                   .settings_size = sizeof(char *),
+                                   .configure = configure_operator,
+                                   .describe = describe};

@@ -2,27 +2,94 @@
 #ifndef LAYERS_LAYER_H
 #define LAYERS_LAYER_H
 
-#include "layers/tape.h"
+#include "layers/scaling.h"
+#include "layers/weight.h"
+#include "tape/operations.h"
 
-struct layer_type {
+#include <shale/layer.h>
+#include <shale/model.h>
+
+enum { LAYER_LIMIT = 4096 };
+
+typedef struct shale_layer layer;
+
+/* What a layer is described from. */
+typedef struct {
+  const layer *layer;
+  value *const *inputs;
+  value *const *weights; /* its module's, in order; see call_weight */
+} layer_call;
+
+typedef struct {
   const char *name;
   int least_inputs, most_inputs;
-  size_t settings_size;
-  bool uses_graph;   /* and so runs in `column` layout */
-  bool calls_host;   /* the caller's own code, and so likewise */
-  bool takes_sparse; /* or else a sparse input is made dense for it */
-  bool mixes_kinds;  /* or else all its inputs must be of one kind */
+  size_t settings_size; /* of the zeroed room at layer->settings */
+  bool uses_graph;      /* and so runs in `column` layout */
+  bool calls_host;      /* the caller's own code, and so likewise */
+  bool takes_sparse;    /* or else a sparse input is made dense for it */
+  bool mixes_kinds;     /* or else all its inputs must be on one kind of domain */
+  bool mixes_samples;   /* in training, as batch_norm does */
+  int format_version;   /* of the first model files that could hold it; 0 stands for 1 */
 
-  /* Reads its keys from the reader, checks its inputs, sets its shape (at first that of the first input) and kind, and
-   * adds its weights. A bad key's failure can be left in the reader. */
+  /* Reads its keys, checks its inputs, sets its shape and kind (at first those of the first input), and adds its
+   * weights. A bad key's failure can be left in the reader. May be NULL. */
   shale_status (*configure)(layer *layer, options *reader);
 
-  /* Records it. The inputs arrive in the layer's layout. */
-  value *(*record)(tape *tape, const layer *layer, value *const *inputs);
+  /* Its result, in terms of the tape's operations. */
+  value *(*describe)(tape *tape, const layer_call *call);
+} layer_type;
+
+struct shale_tensor {
+  shale_model *model;
+  layer *layer; /* NULL if poisoned */
+};
+
+/* Where a layer stands among a model's blocks. */
+typedef struct {
+  int depth;        /* 0 outside all blocks */
+  bool later_round; /* of any block around it */
+  bool is_alias;    /* a further name of a block's output */
+  const recomputation *recomputation;
+} layer_place;
+
+/* An input is a layer too, of no type. A block is its inner layers, round by round, and then one for its result. */
+struct shale_layer {
+  shale_tensor tensor;
+  weight_list *weights; /* the model's */
+  const layer_type *type;
+  const char *type_name, *name;
+  const option *options; /* as given; the keys type, name and inputs may be absent, and the fields here are right */
+  int index;             /* among the inputs, or among the other layers; it keys the layer's random numbers */
+  int input_count;
+  layer **inputs;
+  layout_kind layout;
+  layer_place place;
+  bool constant; /* an input that always comes with the same matrix */
+  bool needed;   /* by an output; set by sealing */
+
+  shape shape; /* of one sample of its output */
+  int64_t width;
+  domain_kind kind;
+  const char *activation; /* an expression in a, or NULL */
+  void *settings;         /* the type's own */
+
+  module *module;
+  bool borrows; /* its module is an earlier layer's */
+
+  /* While it is configured. */
+  options *reader;
+  int weights_taken;
+  bool frozen; /* unless its own key says otherwise */
+
+  normalization normalization; /* of an input or an output */
+  layer *next;
 };
 
 /* The built-in or registered type that a name stands for, or a refusal that suggests one. */
 shale_status layer_type_find(const shale_context *context, const char *name, const layer_type **type);
+
+/* The type of a block's result. The builder expands the rest. */
+extern const layer_type block_layer;
 
 /* A type that the caller registered. */
 typedef struct registered_layer {
@@ -34,31 +101,29 @@ typedef struct registered_layer {
   struct registered_layer *next;
 } registered_layer;
 
-/* For configure. The first makes the output flat, and the second reads the key `activation`. */
+/* ---- For `configure` ---- */
+
+/* The first makes the output flat, and the second reads the key `activation`. */
 void layer_set_width(layer *layer, int64_t width);
 void layer_read_activation(layer *layer, options *reader);
 
 /* For a layer whose width is its key `units`: does both, and returns the width. */
 int64_t layer_read_units(layer *layer, options *reader);
 
-/* A weight that the keys `init`, `frozen`, `weight_decay` and `weights` apply to. `columns` is 0 for a vector, which
- * keeps its usual start, unless its key is "weight". The result's shape, dtype and `trained` may be adjusted; it
- * is NULL after a failure, which is kept. */
+/* A weight that the keys `init`, `frozen`, `weight_decay`, `weights` and `share` apply to. `columns` is 0 for a vector,
+ * which keeps its usual start, unless its key is "weight". Returns the weight if it is new, so that its shape and the
+ * like can be adjusted; NULL if it is an earlier layer's, and after a failure, which the reader keeps. */
 weight *layer_add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, initializer usual);
 
-/* For record: the layer's weight with this key, or NULL; and the layout of its output. */
-value *layer_weight(tape *tape, const layer *layer, const char *key);
-distribution layer_layout(const tape *tape, const layer *layer);
+/* Refuses a first input on another kind of domain. */
+shale_status layer_require_kind(const layer *layer, domain_kind kind);
 
-/* Records a whole model, its inputs' normalisation included. Inputs and outputs are in `column` layout, and the outputs
- * are still normalised. */
-void model_record(tape *tape, value *const *inputs, value **outputs);
+/* The same for a layer of nodes, whose second input, if it has one, is a weight for each edge. */
+shale_status layer_require_weighted_nodes(const layer *layer);
 
-/* The same for a prediction: the outputs are scaled back and held, and `results` says where they are. */
-void model_record_prediction(tape *tape, value *const *inputs, matrix *results);
+/* ---- For `describe` ---- */
 
-/* Applies a normalisation to a value in `column` layout, or undoes it. */
-value *tape_normalize(tape *tape, value *x, const normalization *normalization);
-value *tape_denormalize(tape *tape, value *x, const normalization *normalization);
+/* The layer's weight with this key, or NULL. */
+value *call_weight(const layer_call *call, const char *key);
 
 #endif

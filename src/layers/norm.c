@@ -17,13 +17,14 @@ static shale_status configure_layer_norm(layer *layer, options *reader) {
 
 static weight *add_statistic(layer *layer, const char *key, int64_t rows, double start) {
   weight *statistic = layer_add_weight(layer, key, rows, 0, initializer_constant(start));
-  if (statistic) statistic->trained = false;
+  if (!statistic) return NULL;
+  statistic->trained = false;
+  statistic->statistic = true;
   return statistic;
 }
 
 static shale_status configure_batch_norm(layer *layer, options *reader) {
   TRY(configure_layer_norm(layer, reader));
-  layer->tensor.model->mixes_samples = true;
   ((settings *)layer->settings)->momentum = options_real(reader, "momentum", 0.1, 0, 1);
   add_statistic(layer, "running_mean", layer->width, 0);
   add_statistic(layer, "running_var", layer->width, 1);
@@ -34,66 +35,55 @@ static shale_status configure_batch_norm(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-static value *mean_of(tape *tape, value *x, bool each_row) {
-  const int64_t count = each_row ? matrix_columns(&x->matrix) : matrix_rows(&x->matrix);
-  value *sum = tape_sum(tape, x, each_row);
-  return tape_map(tape, "a / $0", &sum, 1, SCALARS((double)MAX(count, 1)));
-}
-
-static value *rescale(tape *tape, const layer *layer, value *centred, value *scale) {
-  value *operands[] = {centred, scale, layer_weight(tape, layer, "weight"), layer_weight(tape, layer, "bias")};
+static value *rescale(tape *tape, const layer_call *call, value *centred, value *scale) {
+  value *operands[] = {centred, scale, call_weight(call, "weight"), call_weight(call, "bias")};
   return tape_map(tape, operands[3] ? "a * b * c + d" : "a * b * c", operands, operands[3] ? 4 : 3, NULL);
 }
 
-static value *record_layer_norm(tape *tape, const layer *layer, value *const *inputs) {
-  const settings *own = layer->settings;
-  value *centred = tape_map(tape, "a - b", VALUES(inputs[0], mean_of(tape, inputs[0], false)), NULL);
-  return rescale(tape, layer, centred, tape_inverse_root(tape, centred, false, own->epsilon, NULL));
+static value *describe_layer_norm(tape *tape, const layer_call *call) {
+  const settings *own = call->layer->settings;
+  value *x = call->inputs[0];
+  value *centred = tape_map(tape, "a - b", VALUES(x, tape_mean(tape, x, false)), NULL);
+  return rescale(tape, call, centred, tape_inverse_root(tape, centred, false, own->epsilon, NULL));
 }
-
-typedef struct {
-  const layer *layer;
-  block mean, variance; /* the second is float64 */
-  double count;
-} batch_statistics;
 
 /* A step without a loss is never refused, so a variance that is not finite must be kept out here. */
-static void track(tape *tape, const void *state, block refusal) {
-  static const char *const blend = "where((d == 0) * (c - c == 0), a * $0 + b * $1, a)";
-  plan *plan = tape->plan;
-  const batch_statistics *batch = state;
-  const double momentum = ((const settings *)batch->layer->settings)->momentum;
-  const block mean = layer_weight(tape, batch->layer, "running_mean")->matrix.local;
-  const block variance = layer_weight(tape, batch->layer, "running_var")->matrix.local;
-  const block latest = plan_buffer(plan, variance.dtype, variance.rows, 1);
-  plan_copy(plan, batch->variance, latest, false);
-  PLAN_MAP(plan, blend, READS(mean, batch->mean, latest, refusal), WRITES(mean),
-           .map.scalars = {1 - momentum, momentum});
-  PLAN_MAP(plan, blend, READS(variance, latest, latest, refusal), WRITES(variance),
-           .map.scalars = {1 - momentum, momentum * (batch->count / (batch->count - 1))});
-
-  const block counter = layer_weight(tape, batch->layer, "num_batches_tracked")->matrix.local;
-  const block taken = plan_buffer(plan, refusal.dtype, counter.rows, counter.columns);
-  PLAN_MAP(plan, "a == 0", READS(refusal), WRITES(taken));
-  plan_copy(plan, taken, counter, true);
+static void track(tape *tape, const layer_call *call, value *mean, value *variance, double count) {
+  static const char *const blend = "where(c - c == 0, a * $0 + b * $1, a)";
+  const double momentum = ((const settings *)call->layer->settings)->momentum;
+  value *means = call_weight(call, "running_mean"), *variances = call_weight(call, "running_var");
+  value *counter = call_weight(call, "num_batches_tracked");
+  tape_store(tape, means, tape_map(tape, blend, VALUES(means, mean, variance), SCALARS(1 - momentum, momentum)), false);
+  const double *unbiased = SCALARS(1 - momentum, momentum * (count / (count - 1)));
+  tape_store(tape, variances, tape_map(tape, blend, VALUES(variances, variance, variance), unbiased), false);
+  tape_store(tape, counter, tape_fill(tape, 1, form_with_channels(mean->form, 1)), true);
 }
 
-static value *record_batch_norm(tape *tape, const layer *layer, value *const *inputs) {
-  const settings *own = layer->settings;
-  value *mean = tape->training ? mean_of(tape, inputs[0], true) : layer_weight(tape, layer, "running_mean");
-  value *centred = tape_map(tape, "a - b", VALUES(inputs[0], mean), NULL);
+static value *describe_batch_norm(tape *tape, const layer_call *call) {
+  const settings *own = call->layer->settings;
+  value *x = call->inputs[0], *variance = NULL;
+  value *mean = tape->training ? tape_mean(tape, x, true) : call_weight(call, "running_mean");
+  value *centred = tape_map(tape, "a - b", VALUES(x, mean), NULL);
   if (!tape->training) {
-    value *variance = layer_weight(tape, layer, "running_var");
-    return rescale(tape, layer, centred, tape_map(tape, "rsqrt(a + $0)", &variance, 1, SCALARS(own->epsilon)));
+    variance = call_weight(call, "running_var");
+    return rescale(tape, call, centred, tape_map(tape, "rsqrt(a + $0)", &variance, 1, SCALARS(own->epsilon)));
   }
-  batch_statistics batch = {
-      .layer = layer, .mean = mean->matrix.local, .count = (double)matrix_columns(&centred->matrix)};
-  value *scale = tape_inverse_root(tape, centred, true, own->epsilon, &batch.variance);
-  if (batch.count > 1) tape_defer_change(tape, track, &batch, sizeof batch); /* one sample has no variance */
-  return rescale(tape, layer, centred, scale);
+  value *scale = tape_inverse_root(tape, centred, true, own->epsilon, &variance);
+  if (x->form.columns > 1) /* one sample has no variance */
+    track(tape, call, mean, tape_cast(tape, variance, tape->dtype), (double)x->form.columns);
+  return rescale(tape, call, centred, scale);
 }
 
-const layer_type layer_norm_layer = {
-    "layer_norm", 1, 1, sizeof(settings), .configure = configure_layer_norm, .record = record_layer_norm};
-const layer_type batch_norm_layer = {
-    "batch_norm", 1, 1, sizeof(settings), .configure = configure_batch_norm, .record = record_batch_norm};
+const layer_type layer_norm_layer = {.name = "layer_norm",
+                                     .least_inputs = 1,
+                                     .most_inputs = 1,
+                                     .settings_size = sizeof(settings),
+                                     .configure = configure_layer_norm,
+                                     .describe = describe_layer_norm};
+const layer_type batch_norm_layer = {.name = "batch_norm",
+                                     .least_inputs = 1,
+                                     .most_inputs = 1,
+                                     .settings_size = sizeof(settings),
+                                     .mixes_samples = true,
+                                     .configure = configure_batch_norm,
+                                     .describe = describe_batch_norm};

@@ -1,4 +1,4 @@
-/* Layers that only rearrange features: concat, slice and reshape. */
+/* Layers that only rearrange features: concat, slice and reshape; and the result of a block, which is as it came. */
 #include "layers/layer.h"
 
 static shale_status configure_concat(layer *layer, options *reader) {
@@ -8,8 +8,8 @@ static shale_status configure_concat(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-static value *record_concat(tape *tape, const layer *layer, value *const *inputs) {
-  return tape_concat(tape, inputs, layer->input_count, layer_layout(tape, layer));
+static value *describe_concat(tape *tape, const layer_call *call) {
+  return tape_concat(tape, call->inputs, call->layer->input_count);
 }
 
 static shale_status configure_slice(layer *layer, options *reader) {
@@ -19,8 +19,8 @@ static shale_status configure_slice(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-static value *record_slice(tape *tape, const layer *layer, value *const *inputs) {
-  return tape_slice(tape, inputs[0], *(int64_t *)layer->settings, layer_layout(tape, layer));
+static value *describe_slice(tape *tape, const layer_call *call) {
+  return tape_slice(tape, call->inputs[0], *(const int64_t *)call->layer->settings, call->layer->width);
 }
 
 /* One extent may be -1, for whatever is left. */
@@ -52,8 +52,28 @@ static shale_status configure_reshape(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-static value *record_reshape(tape *tape, const layer *layer, value *const *inputs) { return inputs[0]; }
+static value *describe_unchanged(tape *tape, const layer_call *call) { return call->inputs[0]; }
 
-const layer_type concat_layer = {"concat", 1, LAYER_LIMIT, .configure = configure_concat, .record = record_concat};
-const layer_type slice_layer = {"slice", 1, 1, sizeof(int64_t), .configure = configure_slice, .record = record_slice};
-const layer_type reshape_layer = {"reshape", 1, 1, .configure = configure_reshape, .record = record_reshape};
+const layer_type concat_layer = {.name = "concat",
+                                 .least_inputs = 1,
+                                 .most_inputs = LAYER_LIMIT,
+                                 .configure = configure_concat,
+                                 .describe = describe_concat};
+const layer_type slice_layer = {.name = "slice",
+                                .least_inputs = 1,
+                                .most_inputs = 1,
+                                .settings_size = sizeof(int64_t),
+                                .configure = configure_slice,
+                                .describe = describe_slice};
+const layer_type reshape_layer = {.name = "reshape",
+                                  .least_inputs = 1,
+                                  .most_inputs = 1,
+                                  .configure = configure_reshape,
+                                  .describe = describe_unchanged};
+const layer_type block_layer = {.name = "block",
+                                .least_inputs = 1,
+                                .most_inputs = LAYER_LIMIT,
+                                .takes_sparse = true,
+                                .mixes_kinds = true,
+                                .format_version = 3,
+                                .describe = describe_unchanged};

@@ -2,6 +2,7 @@
 #include "train/checkpoint.h"
 
 #include "base/difference.h"
+#include "train/members.h"
 
 #include <inttypes.h>
 
@@ -14,36 +15,62 @@ static json_t *describe_training(pool *pool, const shale_trainer *trainer, bool 
   for (int i = 0; i < trainer->optimizer.moment_count; i++)
     json_put(pool, state, NULL, json_string(trainer->optimizer.moment_names[i]));
   json_t *losses = json_put(pool, description, "loss", json_array());
-  for (const loss *l = trainer->losses; l < trainer->losses + trainer->model->output_count; l++) {
+  for (const loss *l = trainer->settings.losses; l < trainer->settings.losses + trainer->model->output_count; l++) {
     json_t *entry = json_put(pool, losses, NULL, json_object());
     json_put(pool, entry, "type", json_string(l->name ? l->name : "none"));
     if (l->delta > 0) json_put(pool, entry, "delta", json_real(l->delta));
+    if (l->epsilon > 0) json_put(pool, entry, "eps", json_real(l->epsilon));
+    if (l->smoothing > 0) json_put(pool, entry, "label_smoothing", json_real(l->smoothing));
+    json_t *weights = l->class_weights ? json_put(pool, entry, "class_weights", json_array()) : NULL;
+    for (int64_t i = 0; weights && i < l->classes; i++) json_put(pool, weights, NULL, json_real(l->class_weights[i]));
   }
   if (within_epoch) {
-    json_put(pool, description, "batch", json_integer(trainer->batch));
-    json_put(pool, description, "shuffle", json_boolean(trainer->shuffle));
+    json_put(pool, description, "batch", json_integer(trainer->settings.batch));
+    json_put(pool, description, "shuffle", json_boolean(trainer->settings.shuffle));
   }
   return description;
 }
 
-/* Moves the progress to a JSON object or, with no pool, from it. */
-static void exchange_progress(pool *pool, json_t *object, progress *p) {
-  static const char *const count_keys[] = {"steps", "epochs", "batches", "samples"};
-  static const char *const real_keys[] = {"loss_sum", "weight_sum", "train_loss", "step_loss", "learning_rate"};
-  int64_t *counts[] = {&p->steps, &p->epochs, &p->batches, &p->samples};
-  double *reals[] = {&p->loss_sum, &p->weight_sum, &p->train_loss, &p->step_loss, &p->learning_rate};
-  for (int i = 0; i < COUNT(counts); i++) {
-    if (pool)
-      json_put(pool, object, count_keys[i], json_integer(*counts[i]));
-    else
-      *counts[i] = MAX(json_integer_value(json_object_get(object, count_keys[i])), 0);
+/* The members of `progress` under their keys. What a file lacks is 0 or NaN. */
+#define COUNT_FIELD(key, member)                                                                                       \
+  { key, offsetof(progress, member), true }
+#define REAL_FIELD(key, member)                                                                                        \
+  { key, offsetof(progress, member), false }
+static const struct {
+  const char *key;
+  size_t offset;
+  bool is_count;
+} fields[] = {COUNT_FIELD("steps", steps),
+              COUNT_FIELD("epochs", epochs),
+              COUNT_FIELD("batches", batches),
+              COUNT_FIELD("samples", samples),
+              REAL_FIELD("loss_sum", loss_sum),
+              REAL_FIELD("weight_sum", weight_sum),
+              REAL_FIELD("train_loss", train_loss),
+              REAL_FIELD("step_loss", step_loss),
+              REAL_FIELD("learning_rate", learning_rate),
+              REAL_FIELD("plateau_best", plateau.best),
+              COUNT_FIELD("plateau_stalls", plateau.stalls),
+              COUNT_FIELD("plateau_cuts", plateau.cuts)};
+
+static void write_progress(pool *pool, json_t *object, const progress *p) {
+  for (int i = 0; i < COUNT(fields); i++) {
+    const void *member = (const char *)p + fields[i].offset;
+    json_put(pool, object, fields[i].key,
+             fields[i].is_count ? json_integer(*(const int64_t *)member) : json_from_real(*(const double *)member));
   }
-  for (int i = 0; i < COUNT(reals); i++) {
-    if (pool)
-      json_put(pool, object, real_keys[i], json_from_real(*reals[i]));
+}
+
+static void read_progress(const json_t *object, progress *p) {
+  for (int i = 0; i < COUNT(fields); i++) {
+    const json_t *stored = json_object_get(object, fields[i].key);
+    void *member = (char *)p + fields[i].offset;
+    if (fields[i].is_count)
+      *(int64_t *)member = MAX(json_integer_value(stored), 0);
     else
-      *reals[i] = json_to_real(json_object_get(object, real_keys[i]));
+      *(double *)member = json_to_real(stored);
   }
+  if (isnan(p->plateau.best)) p->plateau.best = INFINITY;
 }
 
 /* The moments as tensors to write or read, after those that `list` has. */
@@ -64,7 +91,7 @@ shale_status checkpoint_begin(pool *pool, shale_trainer *trainer, store *file) {
   *file = store_begin(pool, trainer->model, "checkpoint");
   json_put(pool, file->record, "training",
            json_incref(describe_training(pool, trainer, trainer->progress.batches > 0)));
-  exchange_progress(pool, json_put(pool, file->record, "progress", json_object()), &trainer->progress);
+  write_progress(pool, json_put(pool, file->record, "progress", json_object()), &trainer->progress);
   add_moments(file, &trainer->optimizer);
   return SHALE_OK;
 }
@@ -91,7 +118,7 @@ shale_status checkpoint_check(pool *pool, const shale_trainer *trainer, const ar
 shale_status checkpoint_restore(store *list, shale_trainer *trainer, const archive *file, json_t *record) {
   add_moments(list, &trainer->optimizer);
   TRY(store_restore(list, trainer->model, file, record));
-  exchange_progress(NULL, json_object_get(record, "progress"), &trainer->progress);
+  read_progress(json_object_get(record, "progress"), &trainer->progress);
   trainer->open = NULL;
   trainer->passes = 0;
   trainer_resume(trainer);

@@ -2,7 +2,7 @@
 #ifndef TRAIN_CHECKPOINT_H
 #define TRAIN_CHECKPOINT_H
 
-#include "layers/store.h"
+#include "model/store.h"
 #include "train/trainer.h"
 
 /* Starts a file with all that a trainer needs, to which the caller may add. Weights that are not finite are refused, so

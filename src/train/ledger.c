@@ -8,18 +8,39 @@
 
 #define ENTRY(member) LEDGER_BLOCK(trainer, member, 1)
 
+static int64_t count_totals(const shale_model *model) { return (int64_t)model->output_count * (STEP_TOTALS + 1); }
+
+size_t ledger_size(const shale_model *model) { return sizeof(ledger) + (size_t)count_totals(model) * sizeof(double); }
+
+block ledger_totals(const shale_trainer *trainer, int output) {
+  return block_part(ENTRY(totals), (int64_t)output * STEP_TOTALS, STEP_TOTALS, 0, 1);
+}
+
+block ledger_batch_weight(const shale_trainer *trainer, int output) {
+  return block_part(ENTRY(totals), (int64_t)trainer->model->output_count * STEP_TOTALS + output, 1, 0, 1);
+}
+
 static block total_of(const shale_trainer *trainer, int output, int total) {
-  return block_part(ENTRY(totals), (int64_t)output * TOTALS + total, 1, 0, 1);
+  return block_part(ledger_totals(trainer, output), total, 1, 0, 1);
+}
+
+void ledger_record_opening(const shale_trainer *trainer, plan *plan) {
+  plan_fill(plan, LEDGER_BLOCK(trainer, totals, count_totals(trainer->model)), 0);
+}
+
+void ledger_record_batch_weights(const shale_trainer *trainer, plan *plan) {
+  plan_allreduce(plan, OVER_ALL, REDUCE_SUM,
+                 block_reshape(ledger_batch_weight(trainer, 0), trainer->model->output_count, 1));
 }
 
 void ledger_record_loss(const shale_trainer *trainer, plan *plan) {
   const int outputs = trainer->model->output_count;
-  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, LEDGER_BLOCK(trainer, orders.stop, 2 + (int64_t)outputs * TOTALS));
+  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, LEDGER_BLOCK(trainer, orders.stop, 2 + (int64_t)outputs * STEP_TOTALS));
   plan_copy(plan, LEDGER_BLOCK(trainer, orders.stop, 2), LEDGER_BLOCK(trainer, accounts.stop, 2), false);
   for (int i = 0; i < outputs; i++) {
     PLAN_MAP(plan, "safe_div(a, b)", READS(total_of(trainer, i, TOTAL_LOSS), total_of(trainer, i, TOTAL_WEIGHT)),
              WRITES(ENTRY(loss)), .accumulate = i > 0);
-    if (loss_takes_classes(&trainer->losses[i]))
+    if (loss_takes_classes(&trainer->settings.losses[i]))
       plan_copy(plan, total_of(trainer, i, TOTAL_BAD_LABELS), ENTRY(accounts.bad_labels), true);
   }
   PLAN_MAP(plan, "where((a == 0) * (b - b + c + d != 0), e, a)",
@@ -44,18 +65,17 @@ void ledger_record_booking(const shale_trainer *trainer, plan *plan) {
            WRITES(ENTRY(accounts.step_loss)));
 }
 
-block ledger_record_refusal(const shale_trainer *trainer, plan *plan) {
-  const block refusal = plan_buffer(plan, trainer->model->dtype, 1, 1);
+block ledger_record_refusal(const shale_trainer *trainer, plan *plan, shale_dtype dtype) {
+  const block refusal = plan_buffer(plan, dtype, 1, 1);
   plan_copy(plan, ENTRY(accounts.refused_step), refusal, false);
-  PLAN_MAP(plan, "a != 0", READS(refusal), WRITES(refusal));
   return refusal;
 }
 
 void ledger_write_orders(const shale_trainer *trainer) {
   const shale_model *model = trainer->model;
   const progress *p = &trainer->progress;
-  const double rate = optimizer_rate(&trainer->optimizer, p->learning_rate, p->epochs);
-  orders next = {.draw = p->steps + (trainer->accumulates ? trainer->passes * PASS_STRIDE : 0),
+  const double rate = trainer_rate(trainer, p->epochs, p->steps);
+  orders next = {.draw = p->steps + (trainer->settings.accumulates ? trainer->passes * PASS_STRIDE : 0),
                  .number = (double)p->steps + 1,
                  .gradient_limit = optimizer_gradient_limit(&trainer->optimizer, model->dtype, rate),
                  .stop = trainer->stop_wanted,

@@ -3,7 +3,7 @@
 #ifndef TRAIN_LEDGER_H
 #define TRAIN_LEDGER_H
 
-#include "train/trainer.h"
+#include "train/members.h"
 
 /* What the host writes before each step. */
 typedef struct {
@@ -29,15 +29,25 @@ typedef struct ledger {
   accounts accounts;
   double loss; /* of the present step */
   orders orders;
-  double totals[]; /* TOTALS for each output */
+  double totals[]; /* STEP_TOTALS for each output; and then for each the weight of all micro-batches together */
 } ledger;
 
 /* A column of the ledger's doubles, from the named member on. */
 #define LEDGER_BLOCK(trainer, member, count) ledger_block(trainer, offsetof(ledger, member), SHALE_F64, count)
 
 static inline block ledger_block(const shale_trainer *trainer, size_t offset, shale_dtype dtype, int64_t count) {
-  return (block){(uintptr_t)trainer->ledger + offset, count, 1, count, dtype, 0};
+  return (block){
+      .address = (uintptr_t)trainer->ledger + offset, .rows = count, .columns = 1, .stride = count, .dtype = dtype};
 }
+
+/* The bytes of a model's ledger; and an output's two parts of its `totals`. */
+size_t ledger_size(const shale_model *model);
+block ledger_totals(const shale_trainer *trainer, int output);
+block ledger_batch_weight(const shale_trainer *trainer, int output);
+
+/* Zeroes both; and sums the second over the ranks. */
+void ledger_record_opening(const shale_trainer *trainer, plan *plan);
+void ledger_record_batch_weights(const shale_trainer *trainer, plan *plan);
 
 /* Sums the totals over the ranks, and refuses the step if its loss is not finite, a label is bad or a rank has failed.
  */
@@ -49,8 +59,8 @@ void ledger_record_gradient(const shale_trainer *trainer, plan *plan, block larg
 /* Adds the loss to the epoch's, unless the step is refused. */
 void ledger_record_booking(const shale_trainer *trainer, plan *plan);
 
-/* A 1 x 1 buffer in the model's dtype, which is 1 if the step is refused, and otherwise 0. */
-block ledger_record_refusal(const shale_trainer *trainer, plan *plan);
+/* A 1 x 1 buffer, which is 0 unless the step is refused. */
+block ledger_record_refusal(const shale_trainer *trainer, plan *plan, shale_dtype dtype);
 
 /* Tells the device what the next step needs to know. */
 void ledger_write_orders(const shale_trainer *trainer);

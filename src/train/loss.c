@@ -1,133 +1,172 @@
 /* Losses. A sample's loss is the mean over its entries; a batch's is the weighted mean over all ranks' samples. */
 #include "train/loss.h"
 
+#include "tape/operations.h"
+
 #include <math.h>
 
-#define LOSS_NAMES "cross_entropy|bce_with_logits|mse|l1|huber"
+/* A type describes each sample's loss, of which the tape finds the gradient. */
+typedef struct loss_type {
+  const char *name;
+  target_kind targets;
+  const char *entry; /* the loss of an output a with the target b, where $0 is `delta` */
+  value *(*describe)(tape *tape, const loss *loss, value *output, value *targets); /* if it is not that simple */
+  shale_status (*read)(pool *pool, loss *loss, options *reader);                   /* its own keys; may be NULL */
+  bool variances;
+} loss_type;
 
-/* $0 is huber's delta. */
-static const loss losses[] = {
-    {"cross_entropy"},
-    {"bce_with_logits", "bce_with_logits(a, b)", "sigmoid(a) - b"},
-    {"mse", "square(a - b)", "2 * (a - b)", true},
-    {"l1", "abs(a - b)", "sign(a - b)", true},
-    {"huber", "where(abs(a - b) < $0, 0.5 * square(a - b), $0 * (abs(a - b) - 0.5 * $0))",
-     "minimum(maximum(a - b, -$0), $0)", true, 1},
+static value *mean_of_entries(tape *tape, const loss *loss, value *output, value *targets) {
+  return tape_mean(tape, tape_map(tape, loss->type->entry, VALUES(output, targets), SCALARS(loss->delta)), false);
+}
+
+static shale_status read_huber(pool *pool, loss *loss, options *reader) {
+  loss->delta = options_real(reader, "delta", 1, 0, INFINITY);
+  return SHALE_OK;
+}
+
+static shale_status read_cross_entropy(pool *pool, loss *loss, options *reader) {
+  loss->smoothing = options_real(reader, "label_smoothing", 0, 0, 1);
+  const option *list = options_node(reader, "class_weights");
+  if (!list) return SHALE_OK;
+  if (list->kind != OPTION_LIST || list->count != loss->classes)
+    return OPTION_REFUSE(list, "class_weights must list a number for each of the %lld classes",
+                         (long long)loss->classes);
+  double *weights = POOL_NEW(pool, double, list->count), sum = 0;
+  if (!weights) return SHALE_ERROR_MEMORY;
+  loss->class_weights = weights;
+  for (const option *item = list->first; item; item = item->next, weights++) {
+    TRY(option_to_real(item, 0, INFINITY, weights));
+    sum += *weights;
+  }
+  return sum > 0 ? SHALE_OK : OPTION_REFUSE(list, "all class_weights are 0; expected some above that");
+}
+
+static value *class_weights_of(tape *tape, const loss *loss) {
+  return loss->class_weights ? tape_table(tape, loss->class_weights, loss->classes) : NULL;
+}
+
+static value *describe_cross_entropy(tape *tape, const loss *loss, value *output, value *targets) {
+  return tape_cross_entropy(tape, output, targets, class_weights_of(tape, loss), loss->smoothing);
+}
+
+static shale_status read_gaussian(pool *pool, loss *loss, options *reader) {
+  loss->epsilon = options_real(reader, "eps", 1e-6, 1e-30, INFINITY);
+  return SHALE_OK;
+}
+
+/* As in PyTorch, a variance below epsilon counts as that, and still gets the gradient there. */
+static value *describe_gaussian(tape *tape, const loss *loss, value *output, value *targets) {
+  value *means = tape_slice(tape, output, 0, loss->target_rows);
+  value *given = tape_slice(tape, output, loss->target_rows, loss->target_rows);
+  value *fixed = tape_stop_gradient(tape_map(tape, "a", &given, 1, NULL));
+  value *variances = tape_map(tape, "maximum(b, $0) + (a - b)", VALUES(given, fixed), SCALARS(loss->epsilon));
+  return tape_mean(tape, tape_map(tape, "0.5 * (log(c) + square(a - b) / c)", VALUES(means, targets, variances), NULL),
+                   false);
+}
+
+static const loss_type types[] = {
+    {.name = "cross_entropy",
+     .targets = TARGET_CLASS_ID,
+     .describe = describe_cross_entropy,
+     .read = read_cross_entropy},
+    {.name = "bce_with_logits", .targets = TARGET_PROBABILITIES, .entry = "bce_with_logits(a, b)"},
+    {.name = "mse", .targets = TARGET_REALS, .entry = "squared_difference(a, b)"},
+    {.name = "l1", .targets = TARGET_REALS, .entry = "abs(a - b)"},
+    {.name = "huber",
+     .targets = TARGET_REALS,
+     .entry = "where(abs(a - b) < $0, 0.5 * square(a - b), $0 * (abs(a - b) - 0.5 * $0))",
+     .read = read_huber},
+    {.name = "gaussian_nll",
+     .targets = TARGET_REALS,
+     .describe = describe_gaussian,
+     .read = read_gaussian,
+     .variances = true},
 };
 
-shale_status loss_read(const option *node, loss *loss) {
+shale_status loss_read(pool *pool, const option *node, const char *output, int64_t width, loss *loss) {
   options reader;
   options_open(&reader, node);
   options_require(&reader, "type");
-  *loss = losses[options_choice(&reader, "type", 0, LOSS_NAMES)];
-  if (loss->delta > 0) loss->delta = options_real(&reader, "delta", loss->delta, 0, INFINITY);
-  return options_close(&reader);
+  const loss_type *type = OPTIONS_ROW(&reader, "type", "mse", types);
+  *loss = (struct loss){.type = type, .name = type->name, .targets = type->targets, .variances = type->variances};
+  loss->classes = loss_takes_classes(loss) ? width : 0;
+  loss->target_rows = loss_takes_classes(loss) ? 1 : type->variances ? width / 2 : width;
+  if (type->read) fault_keep(&reader.fault, type->read(pool, loss, &reader));
+  TRY(options_close(&reader));
+  if (loss->classes == 1)
+    return OPTION_REFUSE(node,
+                         "cross_entropy needs an output for each class, but '%s' has 1; for two classes in one "
+                         "output, use bce_with_logits",
+                         output);
+  if (type->variances && width % 2 != 0)
+    return OPTION_REFUSE(node, "%s needs a mean for each target and then as many variances, but '%s' has %lld outputs",
+                         type->name, output, (long long)width);
+  return SHALE_OK;
 }
 
 shale_status loss_refuse_labels(double count) {
   return REFUSE("%.0f of the labels are no class ids; expected whole numbers from 0, below the output's width", count);
 }
 
-static block row_like(plan *plan, block b) { return plan_buffer(plan, b.dtype, 1, b.columns); }
-
-static block buffer_like(plan *plan, block b) { return plan_buffer(plan, b.dtype, b.rows, b.columns); }
-
-static block reduce_columns(plan *plan, reduction operation, block b) {
-  block result = plan_buffer(plan, operation == REDUCE_ARGMAX ? SHALE_I64 : b.dtype, 1, b.columns);
-  plan_reduce(plan, operation, false, b, result, false);
-  return result;
+void describe_total(tape *tape, block total, value *x) {
+  value *sum = tape_sum_columns(tape, x, REDUCE_SUM, SHALE_F64);
+  tape_store(tape, tape_make_partial(tape, tape_replicated(tape, total)), sum, true);
 }
 
-/* The column 0, 1, 2... */
-static block class_ids(plan *plan, shale_dtype dtype, int64_t count) {
-  void *ids = pool_reserve(&plan->pool, count, dtype_size(dtype));
-  for (int64_t i = 0; ids && i < count; i++) {
-    if (dtype == SHALE_F32)
-      ((float *)ids)[i] = (float)i;
-    else
-      ((double *)ids)[i] = (double)i;
-  }
-  return block_of(device_mirror(plan->device, &plan->pool, ids, count, dtype_size(dtype)), dtype, count, 1, count);
-}
+static block entry_of(block totals, int total) { return block_part(totals, total, 1, 0, 1); }
 
-/* A column is summed by vectors, or by a warp, and a row by one thread. */
-static void add_total(plan *plan, const loss_term *term, int total, block row) {
-  plan_reduce(plan, REDUCE_SUM, false, block_reshape(row, row.columns, 1), block_part(term->totals, total, 1, 0, 1),
-              false);
-}
-
-/* log(sum(e^(z - m))) - (z[label] - m), where m is the largest logit: nothing overflows, and nothing large cancels. */
-static void record_classes(plan *plan, loss_term *term, block weighted, bool scoring) {
-  const block logits = term->output->matrix.local, labels = term->targets;
-  block largest = reduce_columns(plan, REDUCE_MAX, logits), chosen = buffer_like(plan, logits);
-  term->classes = class_ids(plan, logits.dtype, logits.rows);
-  term->exponentials = buffer_like(plan, logits);
-  PLAN_MAP(plan, "exp(a - b)", READS(logits, largest), WRITES(term->exponentials));
-  PLAN_MAP(plan, "where(a == b, c, 0)", READS(term->classes, labels, logits), WRITES(chosen));
-  term->sums = reduce_columns(plan, REDUCE_SUM, term->exponentials);
-  block picked = reduce_columns(plan, REDUCE_SUM, chosen), bad = row_like(plan, labels);
-  PLAN_MAP(plan, "where(d == 0, 0, d * (log(a) - (b - c)))", READS(term->sums, picked, largest, term->weights),
-           WRITES(weighted));
-  PLAN_MAP(plan, "(b != 0) * (1 - (a >= 0) * (a < $0) * (a == floor(a)))", READS(labels, term->weights), WRITES(bad),
-           .map.scalars = {(double)logits.rows});
-  add_total(plan, term, TOTAL_BAD_LABELS, bad);
-  if (!scoring) return;
-  /* NaN is the largest logit to the search, but is never right. */
-  block right = row_like(plan, labels);
-  plan_copy(plan, reduce_columns(plan, REDUCE_ARGMAX, logits), right, false);
-  PLAN_MAP(plan, "(a == b) * (d == d) * c", READS(right, labels, term->weights, largest), WRITES(right));
-  add_total(plan, term, TOTAL_CORRECT, right);
-}
-
-/* Each sample's weight times the mean of an expression over its entries. */
-static void weighted_mean(plan *plan, const loss_term *term, const char *expression, block result) {
-  const block output = term->output->matrix.local, entries = buffer_like(plan, output);
-  PLAN_MAP(plan, expression, READS(output, term->targets), WRITES(entries), .map.scalars = {term->loss->delta});
-  PLAN_MAP(plan, "where(b == 0, 0, b * a / $0)", READS(reduce_columns(plan, REDUCE_SUM, entries), term->weights),
-           WRITES(result), .map.scalars = {(double)output.rows});
-}
-
-void loss_record(tape *tape, loss_term *term, bool scoring) {
-  plan *plan = tape->plan;
-  const block given = term->weights, weighted = row_like(plan, term->targets);
-  const bool classes = loss_takes_classes(term->loss);
-  term->weights = row_like(plan, term->targets);
-  if (given.rows == 0)
-    plan_fill(plan, term->weights, 1);
-  else
-    plan_copy(plan, given, term->weights, false);
+void loss_describe_weights(tape *tape, loss_term *term, block total) {
+  value *weights = term->given_weights, *labels = term->targets;
+  if (!weights) weights = tape_fill(tape, 1, form_with_channels(labels->form, 1));
   /* As in PyTorch, the label -100 stands for none. */
-  if (classes) PLAN_MAP(plan, "where(a == -100, 0, b)", READS(term->targets, term->weights), WRITES(term->weights));
-  plan_fill(plan, term->totals, 0);
-  if (classes)
-    record_classes(plan, term, weighted, scoring);
-  else
-    weighted_mean(plan, term, term->loss->value, weighted);
-  add_total(plan, term, TOTAL_LOSS, weighted);
-  add_total(plan, term, TOTAL_WEIGHT, term->weights);
-  if (!scoring || classes || term->loss->regression) return;
-  weighted_mean(plan, term, "(a > 0) * (b > 0.5) + (a <= 0) * (b <= 0.5)", weighted);
-  add_total(plan, term, TOTAL_CORRECT, weighted);
+  if (loss_takes_classes(term->loss)) weights = tape_map(tape, "where(a == -100, 0, b)", VALUES(labels, weights), NULL);
+  term->weights = weights;
+
+  value *of_classes = class_weights_of(tape, term->loss);
+  if (of_classes) {
+    value *classes = tape_table(tape, NULL, term->loss->classes);
+    weights =
+        tape_sum_channels(tape, tape_map(tape, "(a == b) * c * d", VALUES(classes, labels, of_classes, weights), NULL));
+  }
+  describe_total(tape, total, weights);
 }
 
-void loss_record_gradient(tape *tape, const loss_term *term) {
-  plan *plan = tape->plan;
-  if (!term->output->needs_gradient) return;
-  const block output = term->output->matrix.local, total = plan_buffer(plan, output.dtype, 1, 1);
-  const block share = row_like(plan, output);
-  const bool classes = loss_takes_classes(term->loss);
-  plan_copy(plan, block_part(term->totals, TOTAL_WEIGHT, 1, 0, 1), total, false);
-  PLAN_MAP(plan, "safe_div(a, b * $0)", READS(term->weights, total), WRITES(share),
-           .map.scalars = {classes ? 1 : (double)output.rows});
-  bool accumulate = false;
-  block gradient = tape_gradient(tape, term->output, &accumulate);
-  if (classes) {
-    PLAN_MAP(plan, "where(c == 0, 0, c * (a / b - (d == e)))",
-             READS(term->exponentials, term->sums, share, term->classes, term->targets), WRITES(gradient),
-             .accumulate = accumulate);
+/* The share of a sample that is right, by its weight. */
+static value *describe_correct(tape *tape, const loss_term *term) {
+  value *output = term->output, *right = NULL;
+  if (loss_takes_classes(term->loss)) {
+    /* NaN is the largest logit to the search, but is never right. */
+    value *guess = tape_cast(tape, tape_reduce_channels(tape, output, REDUCE_ARGMAX, SHALE_I64), tape->dtype);
+    value *largest = tape_reduce_channels(tape, output, REDUCE_MAX, tape->dtype);
+    right = tape_map(tape, "(a == b) * (c == c)", VALUES(guess, term->targets, largest), NULL);
   } else {
-    const char *expression = pool_format(&plan->pool, "where(c == 0, 0, c * (%s))", term->loss->gradient);
-    PLAN_MAP(plan, expression, READS(output, term->targets, share), WRITES(gradient), .accumulate = accumulate,
-             .map.scalars = {term->loss->delta});
+    right = tape_map(tape, "(a > 0) * (b > 0.5) + (a <= 0) * (b <= 0.5)", VALUES(output, term->targets), NULL);
+    right = tape_mean(tape, right, false);
   }
+  return tape_map(tape, "a * b", VALUES(right, term->weights), NULL);
+}
+
+void loss_describe(tape *tape, loss_term *term, block totals) {
+  const loss *loss = term->loss;
+  loss_describe_weights(tape, term, entry_of(totals, TOTAL_WEIGHT));
+  value *output = term->output;
+  /* A sample of weight 0 may have any target, and this keeps its NaN out of the gradient. */
+  if (term->given_weights && !loss_takes_classes(loss) && output->needs_gradient)
+    output = tape_map(tape, "where(b == 0, 0, a)", VALUES(output, term->weights), NULL);
+  term->losses = (loss->type->describe ? loss->type->describe : mean_of_entries)(tape, loss, output, term->targets);
+  describe_total(tape, entry_of(totals, TOTAL_LOSS),
+                 tape_map(tape, "where(b == 0, 0, a * b)", VALUES(term->losses, term->weights), NULL));
+
+  if (loss_takes_classes(loss))
+    describe_total(tape, entry_of(totals, TOTAL_BAD_LABELS),
+                   tape_map(tape, "(b != 0) * (1 - (a >= 0) * (a < $0) * (a == floor(a)))",
+                            VALUES(term->targets, term->weights), SCALARS((double)loss->classes)));
+  if (totals.rows == STEP_TOTALS) return;
+  describe_total(tape, entry_of(totals, TOTAL_COUNTED), term->weights);
+  if (!loss_is_regression(loss)) describe_total(tape, entry_of(totals, TOTAL_CORRECT), describe_correct(tape, term));
+}
+
+void loss_describe_gradient(tape *tape, const loss_term *term, block total) {
+  value *divisor = tape_cast(tape, tape_replicated(tape, total), tape->dtype);
+  tape_add_gradient(tape, term->losses, tape_map(tape, "safe_div(a, b)", VALUES(term->weights, divisor), NULL));
 }

@@ -1,43 +1,64 @@
-/* Losses, and the scores of an evaluation. */
+/* Losses, and the totals that a step or an evaluation keeps of them. */
 #ifndef TRAIN_LOSS_H
 #define TRAIN_LOSS_H
 
-#include "layers/layer.h"
+#include "base/options.h"
+#include "tape/tape.h"
 
-typedef struct {
+/* What a target holds. */
+typedef enum { TARGET_CLASS_ID, TARGET_PROBABILITIES, TARGET_REALS } target_kind;
+
+/* One output's loss. It is {0} for a trainer that has none. */
+typedef struct loss {
+  const struct loss_type *type;
   const char *name;
-  const char *value, *gradient; /* of an entry a with target b; NULL for cross_entropy, whose targets are class ids */
-  bool regression;
-  double delta;
+  target_kind targets;
+  int64_t target_rows;
+  bool variances; /* the output has one for each target, after the means */
+
+  double delta, epsilon, smoothing;
+  const double *class_weights; /* NULL, or one for each class */
+  int64_t classes;
 } loss;
 
-typedef struct {
-  double loss, accuracy, rmse, r2;
-} scores;
+static inline bool loss_takes_classes(const loss *l) { return l->targets == TARGET_CLASS_ID; }
+static inline bool loss_is_regression(const loss *l) { return l->targets == TARGET_REALS; }
 
-/* Reads a name, or a mapping such as {type: huber, delta: 2}. */
-shale_status loss_read(const option *node, loss *loss);
+/* Reads a name, or a mapping such as {type: huber, delta: 2}, for the output of this name and width. */
+shale_status loss_read(pool *pool, const option *node, const char *output, int64_t width, loss *loss);
 
-static inline bool loss_takes_classes(const loss *l) { return !l->value; }
-
-/* Sums over this rank's samples, each weighted but the last. */
-enum { TOTAL_LOSS, TOTAL_WEIGHT, TOTAL_CORRECT, TOTAL_BAD_LABELS, TOTALS };
+/* Sums over samples. A step keeps those before STEP_TOTALS. */
+enum {
+  TOTAL_LOSS,       /* weighted */
+  TOTAL_WEIGHT,     /* that divides it: the samples' weights, times those of their classes */
+  TOTAL_BAD_LABELS, /* a count */
+  STEP_TOTALS,
+  TOTAL_CORRECT = STEP_TOTALS, /* by the samples' weights, */
+  TOTAL_COUNTED,               /* whose sum this is */
+  TOTALS
+};
 
 shale_status loss_refuse_labels(double count);
 
-/* One output's loss in one recording. */
+/* One output's loss on one tape. Each value but the first two has one channel. */
 typedef struct {
   const loss *loss;
-  value *output;
-  block targets, weights; /* the weights may be left out */
-  block totals;           /* float64, TOTALS x 1 */
-  block classes, exponentials, sums;
+  value *output, *targets; /* normalised, and in the model's dtype */
+  value *given_weights;    /* the caller's, or NULL */
+  value *weights;          /* of the samples; 0 for one without a label */
+  value *losses;           /* of each sample, before its weight */
 } loss_term;
 
-/* Records the totals; TOTAL_CORRECT only when `scoring`. */
-void loss_record(tape *tape, loss_term *term, bool scoring);
+/* Sets `weights`, and adds this rank's TOTAL_WEIGHT to a float64 block of one entry. The output may be NULL. */
+void loss_describe_weights(tape *tape, loss_term *term, block total);
 
-/* Records the gradient of the mean, once the totals are sums over all ranks. */
-void loss_record_gradient(tape *tape, const loss_term *term);
+/* Sets `weights` and `losses`, and adds this rank's share to a float64 column of STEP_TOTALS or TOTALS. */
+void loss_describe(tape *tape, loss_term *term, block totals);
+
+/* Starts the gradient of the weighted mean, whose divisor `total` holds by now. */
+void loss_describe_gradient(tape *tape, const loss_term *term, block total);
+
+/* Adds each channel's sum over this rank's columns to a float64 column. */
+void describe_total(tape *tape, block total, value *x);
 
 #endif

@@ -1,4 +1,4 @@
-/* Optimizers and schedules: their settings, and the state that they keep. */
+/* Optimizers: their settings, and the state that they keep. */
 #include "train/optimizer.h"
 
 #include <float.h>
@@ -43,62 +43,66 @@ static void read_adagrad(optimizer *o, options *reader) {
   o->rule.epsilon = options_real(reader, "eps", 1e-10, 0, INFINITY);
 }
 
-#define OPTIMIZER_NAMES "sgd|adam|adamw|rmsprop|adagrad"
-
-static const struct {
-  optimizer usual;
+typedef struct {
+  const char *name;
+  update_rule rule;
+  double learning_rate;
+  int moment_count; /* unless its keys ask for more */
+  const char *moment_names[2];
   void (*read)(optimizer *optimizer, options *reader);
-} types[] = {
-    {{"sgd", {UPDATE_SGD}, 1e-3, .moment_names = {"momentum_buffer"}}, read_sgd},
-    {{"adam",
-      {UPDATE_ADAM, .first_decay = 0.9, .second_decay = 0.999},
-      1e-3,
-      .moment_count = 2,
-      .moment_names = {"exp_avg", "exp_avg_sq"}},
-     read_adam},
-    {{"adamw",
-      {UPDATE_ADAM, .decoupled = true, .weight_decay = 0.01, .first_decay = 0.9, .second_decay = 0.999},
-      1e-3,
-      .moment_count = 2,
-      .moment_names = {"exp_avg", "exp_avg_sq"}},
-     read_adam},
-    {{"rmsprop", {UPDATE_RMSPROP}, 1e-2, .moment_count = 1, .moment_names = {"square_avg", "momentum_buffer"}},
-     read_rmsprop},
-    {{"adagrad", {UPDATE_ADAGRAD}, 1e-2, .moment_count = 1, .moment_names = {"sum"}}, read_adagrad},
+} optimizer_type;
+
+static const optimizer_type types[] = {
+    {.name = "sgd",
+     .rule = {.kind = UPDATE_SGD},
+     .learning_rate = 1e-3,
+     .moment_names = {"momentum_buffer"},
+     .read = read_sgd},
+    {.name = "adam",
+     .rule = {.kind = UPDATE_ADAM, .first_decay = 0.9, .second_decay = 0.999},
+     .learning_rate = 1e-3,
+     .moment_count = 2,
+     .moment_names = {"exp_avg", "exp_avg_sq"},
+     .read = read_adam},
+    {.name = "adamw",
+     .rule = {.kind = UPDATE_ADAM, .decoupled = true, .weight_decay = 0.01, .first_decay = 0.9, .second_decay = 0.999},
+     .learning_rate = 1e-3,
+     .moment_count = 2,
+     .moment_names = {"exp_avg", "exp_avg_sq"},
+     .read = read_adam},
+    {.name = "rmsprop",
+     .rule = {.kind = UPDATE_RMSPROP},
+     .learning_rate = 1e-2,
+     .moment_count = 1,
+     .moment_names = {"square_avg", "momentum_buffer"},
+     .read = read_rmsprop},
+    {.name = "adagrad",
+     .rule = {.kind = UPDATE_ADAGRAD},
+     .learning_rate = 1e-2,
+     .moment_count = 1,
+     .moment_names = {"sum"},
+     .read = read_adagrad},
 };
 
 static shale_status read_optimizer(optimizer *o, const option *node) {
   options reader;
   options_open(&reader, node);
-  int type = options_choice(&reader, "type", 1, OPTIMIZER_NAMES);
-  *o = types[type].usual;
-  o->learning_rate = options_real(&reader, "lr", o->learning_rate, 0, INFINITY);
+  const optimizer_type *type = OPTIONS_ROW(&reader, "type", "adam", types);
+  *o = (optimizer){.name = type->name,
+                   .rule = type->rule,
+                   .moment_count = type->moment_count,
+                   .moment_names = {type->moment_names[0], type->moment_names[1]}};
+  o->learning_rate = options_real(&reader, "lr", type->learning_rate, 0, INFINITY);
   o->rule.weight_decay = options_real(&reader, "weight_decay", o->rule.weight_decay, 0, INFINITY);
-  types[type].read(o, &reader);
-  return options_close(&reader);
-}
-
-static shale_status read_schedule(optimizer *o, const option *node, int64_t epochs) {
-  options reader;
-  options_open(&reader, node);
-  if (node) options_require(&reader, "type");
-  o->schedule = options_choice(&reader, "type", SCHEDULE_CONSTANT, "constant|step|cosine");
-  if (o->schedule == SCHEDULE_STEP) {
-    options_require(&reader, "every");
-    o->period = options_integer(&reader, "every", 1, 1, INT64_MAX);
-    o->gamma = options_real(&reader, "gamma", 0.1, 0, INFINITY);
-  } else if (o->schedule == SCHEDULE_COSINE) {
-    if (epochs < 0) options_require(&reader, "epochs");
-    o->period = options_integer(&reader, "epochs", MAX(epochs, 1), 1, INT64_MAX);
-    o->least_rate = options_real(&reader, "min_lr", 0, 0, INFINITY);
-  }
+  type->read(o, &reader);
   return options_close(&reader);
 }
 
 static parameter describe(const optimizer *o, weight *w) {
   const matrix *value = &w->value;
   const comm *comm = &value->context->comm;
-  parameter p = {w, matrix_describe(value->context, value->device, value->local.dtype, value->layout)};
+  parameter p = {.weight = w,
+                 .gradient = matrix_describe(value->context, value->device, value->local.dtype, value->layout)};
   p.sharded = comm->ranks > 1 && distribution_copies(&value->layout) == OVER_ALL && value->local.columns > 1 &&
               block_entries(value->local) >= SHARDED_ENTRIES;
   distribution layout = value->layout;
@@ -116,15 +120,13 @@ static void advise(const optimizer *o, comm *comm, const option *keys) {
 
 shale_status optimizer_configure(optimizer *optimizer, pool *pool, shale_model *model, options *reader) {
   fault_keep(&reader->fault, read_optimizer(optimizer, options_node(reader, "optimizer")));
-  int64_t epochs = options_integer(reader, "epochs", -1, 0, INT64_MAX);
-  fault_keep(&reader->fault, read_schedule(optimizer, options_node(reader, "schedule"), epochs));
   optimizer->clip_norm = options_real(reader, "clip_norm", 0, 0, INFINITY);
   optimizer->overlap = options_flag(reader, "overlap", false);
   advise(optimizer, &model->context->comm, reader->map);
-  optimizer->parameter_count = model->weight_count;
-  optimizer->parameters = POOL_NEW(pool, parameter, model->weight_count);
+  optimizer->parameter_count = model->weights.count;
+  optimizer->parameters = POOL_NEW(pool, parameter, model->weights.count);
   if (!optimizer->parameters) return SHALE_ERROR_MEMORY;
-  for (weight *w = model->weights; w; w = w->next)
+  for (weight *w = model->weights.first; w; w = w->next)
     if (w->trained) optimizer->parameters[w->index] = describe(optimizer, w);
   return SHALE_OK;
 }
@@ -156,14 +158,6 @@ shale_status optimizer_allocate(optimizer *optimizer, pool *pool, shale_model *m
   }
   if (pool->status != SHALE_OK) return FAIL(pool->status, "%s, for the optimizer", shale_error_message());
   return context_run(model->context, false);
-}
-
-double optimizer_rate(const optimizer *optimizer, double base_rate, int64_t epoch) {
-  if (optimizer->schedule == SCHEDULE_CONSTANT) return base_rate;
-  int64_t periods = epoch / optimizer->period;
-  if (optimizer->schedule == SCHEDULE_STEP) return base_rate * pow(optimizer->gamma, (double)periods);
-  double height = (1 + cos(M_PI * (double)epoch / (double)optimizer->period)) / 2;
-  return optimizer->least_rate + (base_rate - optimizer->least_rate) * height;
 }
 
 void optimizer_factors(const optimizer *optimizer, double rate, int64_t step, double factors[UPDATE_FACTORS]) {

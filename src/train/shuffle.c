@@ -4,7 +4,7 @@
 enum { DIGIT_BITS = 11, DIGITS = 1 << DIGIT_BITS };
 
 /* A stable radix sort; an even number of passes leaves the result where it began. */
-static void sort(keyed *items, keyed *spare, int64_t count) {
+void shuffle_sort(keyed *items, keyed *spare, int64_t count) {
   for (int shift = 0; shift < 64; shift += DIGIT_BITS) {
     int64_t starts[DIGITS + 1] = {0};
     for (int64_t i = 0; i < count; i++) starts[(items[i].key >> shift) % DIGITS + 1]++;
@@ -16,27 +16,27 @@ static void sort(keyed *items, keyed *spare, int64_t count) {
   }
 }
 
-shale_status shuffle_positions(comm *comm, pool *pool, keyed *samples, int64_t count) {
+shale_status shuffle_positions(comm *comm, pool *pool, keyed *items, int64_t count) {
   keyed *spare = pool_reserve(pool, count, sizeof(keyed));
   int64_t *to = POOL_NEW(pool, int64_t, comm->ranks), *from = POOL_NEW(pool, int64_t, comm->ranks);
   TRY(comm_agree(comm, pool->status));
-  sort(samples, spare, count);
+  shuffle_sort(items, spare, count);
   if (comm->ranks == 1) {
-    for (int64_t i = 0; i < count; i++) samples[i].key = i;
+    for (int64_t i = 0; i < count; i++) items[i].key = i;
     return SHALE_OK;
   }
 
-  int64_t largest = count > 0 ? samples[count - 1].key : 0, heard = 0;
+  int64_t largest = count > 0 ? items[count - 1].key : 0, heard = 0;
   comm_allreduce(comm, OVER_ALL, &largest, 1, SHALE_I64, REDUCE_MAX);
-  for (int64_t i = 0, range = largest / comm->ranks + 1; i < count; i++) to[samples[i].key / range]++;
+  for (int64_t i = 0, range = largest / comm->ranks + 1; i < count; i++) to[items[i].key / range]++;
   comm_alltoall(comm, to, from, sizeof(int64_t));
   for (int rank = 0; rank < comm->ranks; rank++) heard += from[rank];
   keyed *guests = pool_reserve(pool, heard, sizeof(keyed)), *sorted = pool_reserve(pool, heard, 2 * sizeof(keyed));
   TRY(comm_agree(comm, pool->status));
-  comm_alltoallv(comm, samples, to, guests, from, sizeof(keyed));
-  for (int64_t i = 0; i < heard; i++) sorted[i] = (keyed){guests[i].key, i};
-  sort(sorted, sorted + heard, heard);
+  comm_alltoallv(comm, items, to, guests, from, sizeof(keyed));
+  for (int64_t i = 0; i < heard; i++) sorted[i] = (keyed){.key = guests[i].key, .index = i};
+  shuffle_sort(sorted, sorted + heard, heard);
   for (int64_t i = 0, first = comm_sum_before(comm, heard); i < heard; i++) guests[sorted[i].index].key = first + i;
-  comm_alltoallv(comm, guests, from, samples, to, sizeof(keyed));
+  comm_alltoallv(comm, guests, from, items, to, sizeof(keyed));
   return SHALE_OK;
 }

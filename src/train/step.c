@@ -1,7 +1,6 @@
-/* Runs a training step, whole or in three parts. */
+/* Runs a training step: whole, in micro-batches, or in three parts for the caller. */
+#include "train/batches.h"
 #include "train/ledger.h"
-
-#include <math.h>
 
 /* A GPU runs ahead of the host by at most this many steps. */
 enum { UNSETTLED_STEPS = 32 };
@@ -18,63 +17,74 @@ static shale_status run_part(shale_trainer *trainer, recording *r, int from, int
 }
 
 static shale_status run_backward(shale_trainer *trainer, recording *r, int from) {
-  plan_run_part(&r->plan, from, r->before_update);
+  plan_run_part(&r->plan, from, r->pauses.before_update);
   return trainer->model->calls_host ? comm_agree(&trainer->model->context->comm, SHALE_OK) : SHALE_OK;
-}
-
-shale_status trainer_run_step(shale_trainer *trainer, recording *recording) {
-  if (trainer->accumulates && trainer->passes > 0)
-    WARN(&trainer->model->context->comm, "a whole step drops the gradients that were accumulated; update before it");
-  trainer->passes = 0;
-  ledger_write_orders(trainer);
-  if (!trainer->model->calls_host) return run_part(trainer, recording, 0, PLAN_END);
-  TRY(run_part(trainer, recording, 0, recording->after_loss));
-  TRY(run_backward(trainer, recording, recording->after_loss));
-  return run_part(trainer, recording, recording->before_update, PLAN_END);
 }
 
 /* A step with fewer samples is recorded afresh, in any of the runner's places, and must find its memory there. */
 static shale_status stock_recordings(shale_trainer *trainer, const recording *like) {
   const int rank = trainer->model->context->comm.rank;
-  if (trainer->stocked || like->graph || like->starts[rank + 1] == like->starts[rank]) return SHALE_OK;
+  if (trainer->stocked || like->identity || like->starts[rank + 1] == like->starts[rank]) return SHALE_OK;
   for (recording *r = trainer->runner.recordings; r < trainer->runner.recordings + RUNNER_RECORDINGS; r++)
     if (r != like) TRY(pool_stock(&r->plan.pool, &like->plan.pool));
   trainer->stocked = true;
   return SHALE_OK;
 }
 
-static shale_status prepare(shale_trainer *trainer, recording_purpose purpose, recording **r) {
-  runner *runner = &trainer->runner;
-  TRY(runner_prepare(runner, purpose, &runner->samples, r));
-  fault_keep(&trainer->model->context->comm.fault, stock_recordings(trainer, *r));
-  return runner_feed(runner, *r, &runner->samples);
+static shale_status feed(batch_source *source, int64_t micro_batch, recording_purpose purpose, int first_stream,
+                         recording **r) {
+  shale_trainer *trainer = source->trainer;
+  TRY(batches_feed(source, micro_batch, purpose, first_stream, r));
+  if (!source->dealer) fault_keep(&trainer->model->context->comm.fault, stock_recordings(trainer, *r));
+  return SHALE_OK;
+}
+
+static shale_status run_whole(batch_source *source) {
+  shale_trainer *trainer = source->trainer;
+  recording *r = NULL;
+  TRY(feed(source, 0, FOR_STEP, 0, &r));
+  ledger_write_orders(trainer);
+  if (!trainer->model->calls_host) return run_part(trainer, r, 0, PLAN_END);
+  TRY(run_part(trainer, r, 0, r->pauses.after_loss));
+  TRY(run_backward(trainer, r, r->pauses.after_loss));
+  return run_part(trainer, r, r->pauses.before_update, PLAN_END);
+}
+
+/* What passes from one stretch to another is in the trainer's own memory, so each may be of another recording. */
+static shale_status run_micro_batches(batch_source *source) {
+  shale_trainer *trainer = source->trainer;
+  recording *r = NULL;
+  int64_t index = 0;
+  do {
+    TRY(feed(source, index, FOR_MICRO_BATCH, stream_of_target(trainer->model, 0), &r));
+    plan_run_part(&r->plan, index == 0 ? 0 : r->pauses.before_weighing, r->pauses.after_weighing);
+  } while (++index < source->micro_batches);
+  plan_run_part(&r->plan, r->pauses.after_weighing, r->pauses.before_forward);
+
+  ledger_write_orders(trainer);
+  for (index = 0; index < source->micro_batches; index++) {
+    TRY(feed(source, index, FOR_MICRO_BATCH, 0, &r));
+    TRY(run_backward(trainer, r, r->pauses.before_forward));
+  }
+  return run_part(trainer, r, r->pauses.before_update, PLAN_END);
+}
+
+shale_status trainer_run_step(batch_source *source) {
+  shale_trainer *trainer = source->trainer;
+  if (trainer->settings.accumulates && trainer->passes > 0)
+    WARN(&trainer->model->context->comm, "a whole step drops the gradients that were accumulated; update before it");
+  trainer->passes = 0;
+  return source->micro_batches > 1 ? run_micro_batches(source) : run_whole(source);
 }
 
 shale_status shale_trainer_step(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
                                 shale_matrix *const *targets) {
   ENTER(trainer);
-  recording *r = NULL;
-  TRY(trainer_take(trainer, "step", graph, inputs, targets));
-  TRY(prepare(trainer, FOR_STEP, &r));
-  return trainer_run_step(trainer, r);
-}
-
-void trainer_restart_epoch(shale_trainer *trainer) {
-  progress *p = &trainer->progress;
-  p->loss_sum = p->weight_sum = 0;
-  p->batches = p->samples = 0;
-  trainer_resume(trainer);
-}
-
-shale_status shale_trainer_end_epoch(shale_trainer *trainer) {
-  ENTER(trainer);
-  TRY(comm_check(&trainer->model->context->comm, "shale_trainer_end_epoch"));
-  TRY(trainer_settle(trainer));
-  progress *p = &trainer->progress;
-  p->train_loss = p->weight_sum != 0 ? p->loss_sum / p->weight_sum : NAN;
-  p->epochs++;
-  trainer_restart_epoch(trainer);
-  return SHALE_OK;
+  const dataset samples = trainer_dataset(trainer, graph, inputs, targets);
+  batch_source source;
+  TRY(trainer_take(trainer, "step", &samples));
+  TRY(batches_open_step(&source, trainer));
+  return trainer_run_step(&source);
 }
 
 /* ---- A step in parts ---- */
@@ -92,12 +102,16 @@ shale_status shale_trainer_forward(shale_trainer *trainer, const shale_graph *gr
   ENTER(trainer);
   const shale_model *model = trainer->model;
   recording *r = NULL;
-  TRY(trainer_take(trainer, "forward", graph, inputs, targets));
+  const dataset samples = trainer_dataset(trainer, graph, inputs, targets);
+  TRY(trainer_take(trainer, "forward", &samples));
+  if (trainer->settings.micro_batch)
+    WARN(&model->context->comm, "micro_batch has no effect on a step in parts, which can accumulate instead");
   TRY(check_outputs(trainer, outputs, "output"));
-  TRY(prepare(trainer, targets ? FOR_OPEN_STEP : FOR_OPEN_MODEL, &r));
+  batch_source source = {.trainer = trainer, .micro_batches = 1};
+  TRY(feed(&source, 0, targets ? FOR_OPEN_STEP : FOR_OPEN_MODEL, 0, &r));
   ledger_write_orders(trainer);
-  if (model->calls_host) TRY(run_part(trainer, r, 0, r->after_loss));
-  TRY(run_part(trainer, r, model->calls_host ? r->after_loss : 0, r->after_forward));
+  if (model->calls_host) TRY(run_part(trainer, r, 0, r->pauses.after_loss));
+  TRY(run_part(trainer, r, model->calls_host ? r->pauses.after_loss : 0, r->pauses.after_forward));
   for (int i = 0; outputs && i < model->output_count; i++) {
     matrix own = recording_resolve(r, r->outputs[i]);
     TRY(runner_transfer(&own, outputs[i]));
@@ -108,7 +122,7 @@ shale_status shale_trainer_forward(shale_trainer *trainer, const shale_graph *gr
 }
 
 static void copy_buckets(const shale_trainer *trainer, const block *from, const block *to, bool accumulate) {
-  for (int i = 0; i < COUNT(trainer->earlier); i++)
+  for (int i = 0; i < BUCKETS; i++)
     if (to[i].rows > 0) device_launch(trainer->model->device, &COPY_KERNEL(from[i], to[i], accumulate));
 }
 
@@ -127,9 +141,9 @@ shale_status shale_trainer_backward(shale_trainer *trainer, shale_matrix *const 
   }
 
   const block *buckets = trainer->optimizer.buckets;
-  const bool adds = trainer->accumulates && trainer->passes > 0;
+  const bool adds = trainer->settings.accumulates && trainer->passes > 0;
   if (adds) copy_buckets(trainer, buckets, trainer->earlier, false);
-  shale_status status = run_backward(trainer, r, r->after_forward);
+  shale_status status = run_backward(trainer, r, r->pauses.after_forward);
   if (adds) copy_buckets(trainer, trainer->earlier, buckets, status == SHALE_OK);
   trainer->open = status == SHALE_OK ? r : NULL;
   trainer->open_stage = OPEN_BACKWARD_DONE;
@@ -143,12 +157,12 @@ shale_status shale_trainer_update(shale_trainer *trainer) {
   TRY(comm_check(comm, "shale_trainer_update"));
   if (!trainer->open || trainer->open_stage != OPEN_BACKWARD_DONE)
     return REFUSE("update must follow shale_trainer_backward");
-  if (trainer->passes > 1 && !trainer->accumulates)
+  if (trainer->passes > 1 && !trainer->settings.accumulates)
     WARN(comm, "an update applies only the latest of several backward passes; to add them up, give the trainer the "
                "option \"accumulate: true\"");
   trainer->passes = 0;
   ledger_write_orders(trainer); /* the rate may have changed since forward */
-  TRY(run_part(trainer, trainer->open, trainer->open->before_update, PLAN_END));
+  TRY(run_part(trainer, trainer->open, trainer->open->pauses.before_update, PLAN_END));
   trainer->open_stage = OPEN_UPDATE_DONE;
   return SHALE_OK;
 }

@@ -1,7 +1,6 @@
 /* A trainer's life and its settings. */
 #include "base/text.h"
-#include "graph/graph.h"
-#include "layers/normalization.h"
+#include "model/normalization.h"
 #include "train/ledger.h"
 
 #include <math.h>
@@ -17,34 +16,58 @@ static void record(void *owner, recording *recording, tape *tape, value **stream
 /* These losses apply the function themselves. */
 static void advise_on_output(const loss *loss, const layer *output) {
   const char *own = loss_takes_classes(loss) ? "softmax" : "sigmoid";
-  if (loss->regression || !output->type) return;
-  const bool ends_in_it = output->activation
-                              ? strcmp(output->activation, "sigmoid(a)") == 0 && !loss_takes_classes(loss)
-                              : strcmp(output->type_name, own) == 0;
-  if (ends_in_it)
+  if (!loss_is_regression(loss) && strcmp(or_empty(end_squashing(output)), own) == 0)
     WARN(&output->tensor.model->context->comm,
          "layer '%s' ends in a %s, but %s takes logits and applies its own; leave the layer's out", output->name, own,
          loss->name);
 }
 
-static shale_status read_losses(shale_trainer *trainer, const option *node) {
-  const shale_model *model = trainer->model;
-  bool list = node && node->kind == OPTION_LIST;
-  if (list && node->count != model->output_count)
+/* `loss` is one for all the outputs, or a list in their order, or a mapping from their names. */
+static shale_status find_loss(const shale_model *model, const option *node, int output, const option **found) {
+  const bool by_name = node->kind == OPTION_MAP && model->output_count > 1 && !option_find(node, "type");
+  *found = node;
+  if (node->kind != OPTION_LIST && !by_name) return SHALE_OK;
+  if (by_name) {
+    *found = option_find(node, model->outputs[output]->name);
+    if (!*found)
+      return OPTION_REFUSE(node, "loss has no type, and none for the output '%s'", model->outputs[output]->name);
+  }
+  if (node->count != model->output_count)
     return OPTION_REFUSE(node, "loss lists %d, but the model has %d outputs", node->count, model->output_count);
-  const option *item = list ? node->first : node;
-  for (int i = 0; item && i < model->output_count; i++, item = list ? item->next : item) {
-    loss *loss = &trainer->losses[i];
-    TRY(loss_read(item, loss));
-    advise_on_output(loss, model->outputs[i]);
-    trainer->target_rows[i] = loss_takes_classes(loss) ? 1 : model->outputs[i]->width;
-    if (loss_takes_classes(loss) && model->outputs[i]->width == 1)
-      return OPTION_REFUSE(item,
-                           "cross_entropy needs an output for each class, but '%s' has 1; for two classes in one "
-                           "output, use bce_with_logits",
-                           model->outputs[i]->name);
+  for (int i = 0; !by_name && i <= output; i++) *found = i == 0 ? node->first : (*found)->next;
+  return SHALE_OK;
+}
+
+shale_status trainer_read_losses(pool *pool, const shale_model *model, const option *node, loss *losses) {
+  for (int i = 0; i < model->output_count; i++) {
+    const option *item = NULL;
+    TRY(find_loss(model, node, i, &item));
+    TRY(loss_read(pool, item, model->outputs[i]->name, model->outputs[i]->width, &losses[i]));
   }
   return SHALE_OK;
+}
+
+static shale_status read_losses(shale_trainer *trainer, const option *node) {
+  const shale_model *model = trainer->model;
+  if (!node) return SHALE_OK;
+  TRY(trainer_read_losses(&trainer->pool, model, node, trainer->settings.losses));
+  for (int i = 0; i < model->output_count; i++) {
+    advise_on_output(&trainer->settings.losses[i], model->outputs[i]);
+    trainer->target_rows[i] = trainer->settings.losses[i].target_rows;
+  }
+  return SHALE_OK;
+}
+
+static void read_settings(shale_trainer *trainer, options *reader) {
+  trainer_settings *s = &trainer->settings;
+  fault_keep(&reader->fault, read_losses(trainer, options_node(reader, "loss")));
+  const int64_t epochs = options_integer(reader, "epochs", -1, 0, INT64_MAX);
+  fault_keep(&reader->fault, schedule_read(&trainer->pool, options_node(reader, "schedule"), epochs, &s->schedule));
+  s->batch = options_integer(reader, "batch", 128, 1, INT64_MAX);
+  s->micro_batch = options_integer(reader, "micro_batch", 0, 1, INT64_MAX);
+  s->shuffle = options_flag(reader, "shuffle", true);
+  s->input_gradients = options_flag(reader, "input_gradients", false);
+  s->accumulates = options_flag(reader, "accumulate", false);
 }
 
 shale_status trainer_configure(shale_model *model, options *reader, shale_trainer **trainer) {
@@ -53,43 +76,65 @@ shale_status trainer_configure(shale_model *model, options *reader, shale_traine
   shale_trainer *t = *trainer = pool_create_owner(sizeof *t);
   if (!t) return SHALE_ERROR_MEMORY;
   t->model = model;
-  t->losses = POOL_NEW(&t->pool, loss, model->output_count);
+  t->settings.losses = POOL_NEW(&t->pool, loss, model->output_count);
   t->target_rows = POOL_NEW(&t->pool, int64_t, model->output_count);
   t->input_handles = POOL_NEW(&t->pool, matrix, model->input_count);
+  t->pending = POOL_NEW(&t->pool, block, model->weights.count);
   t->runner.record = record;
   t->runner.owner = t;
   TRY(runner_init(&t->runner, &t->pool, model));
-  fault_keep(&reader->fault, read_losses(t, options_node(reader, "loss")));
-  t->batch = options_integer(reader, "batch", 128, 1, INT64_MAX);
-  t->shuffle = options_flag(reader, "shuffle", true);
-  t->input_gradients = options_flag(reader, "input_gradients", false);
-  t->accumulates = options_flag(reader, "accumulate", false);
+  for (const weight *w = model->weights.first; w; w = w->next) t->pending[w->index] = w->value.local; /* the extents */
+
+  read_settings(t, reader);
   TRY(optimizer_configure(&t->optimizer, &t->pool, model, reader));
-  t->progress = (progress){.train_loss = NAN, .step_loss = NAN, .learning_rate = t->optimizer.learning_rate};
-  t->scores = (scores){NAN, NAN, NAN, NAN};
+  t->settings.optimizer = t->optimizer.name;
+  t->progress = (progress){
+      .train_loss = NAN, .step_loss = NAN, .learning_rate = t->optimizer.learning_rate, .plateau = {.best = INFINITY}};
   return SHALE_OK;
 }
 
-shale_status trainer_allocate(shale_trainer *trainer) {
+static shale_status allocate_for_steps(shale_trainer *trainer) {
   shale_model *model = trainer->model;
   pool *pool = &trainer->pool;
+  TRY(optimizer_allocate(&trainer->optimizer, pool, model));
+  for (int i = 0; i < BUCKETS; i++)
+    if (trainer->settings.accumulates)
+      trainer->earlier[i] = device_block(model->device, pool, model->dtype, trainer->optimizer.buckets[i].rows, 1);
+  for (const weight *w = model->weights.first; w; w = w->next) {
+    const block held = w->value.local;
+    if (w->statistic)
+      trainer->pending[w->index] = device_block(model->device, pool, held.dtype, held.rows, held.columns);
+  }
+  return pool->status;
+}
+
+shale_status trainer_allocate(shale_trainer *trainer, bool trains) {
+  shale_model *model = trainer->model;
   TRY(shale_model_build(model));
-  trainer->ledger =
-      device_allocate(model->device, pool, 1, sizeof(ledger) + sizeof(double[TOTALS]) * model->output_count);
+  trainer->ledger = device_allocate(model->device, &trainer->pool, 1, ledger_size(model));
   trainer_allocate_scoresheet(trainer);
-  shale_status status = pool->status != SHALE_OK ? pool->status : optimizer_allocate(&trainer->optimizer, pool, model);
-  for (int i = 0; trainer->accumulates && i < COUNT(trainer->earlier); i++)
-    trainer->earlier[i] = device_block(model->device, pool, model->dtype, trainer->optimizer.buckets[i].rows, 1);
-  TRY(comm_agree(&model->context->comm, status != SHALE_OK ? status : pool->status));
+  shale_status status = trainer->pool.status;
+  if (status == SHALE_OK && trains) status = allocate_for_steps(trainer);
+  TRY(comm_agree(&model->context->comm, status));
   trainer_resume(trainer);
   return SHALE_OK;
+}
+
+const trainer_settings *trainer_settings_of(const shale_trainer *trainer) { return &trainer->settings; }
+
+const progress *trainer_progress(const shale_trainer *trainer) { return &trainer->progress; }
+
+double trainer_rate(const shale_trainer *trainer, int64_t epoch, int64_t step) {
+  const progress *p = &trainer->progress;
+  return schedule_rate(&trainer->settings.schedule, p->learning_rate,
+                       (moment){.epoch = epoch, .step = step, .cuts = p->plateau.cuts});
 }
 
 static shale_status configure(shale_model *model, pool *scratch, const char *text, shale_trainer **trainer) {
   options reader;
   TRY(options_open_text(&reader, scratch, text));
   TRY(trainer_configure(model, &reader, trainer));
-  if (option_find(reader.map, "epochs") && (*trainer)->optimizer.schedule != SCHEDULE_COSINE)
+  if (option_find(reader.map, "epochs") && !schedule_reads_epochs(&(*trainer)->settings.schedule))
     WARN(&model->context->comm, "a trainer's epochs has no effect without the cosine schedule: each fit is one epoch");
   return options_close(&reader);
 }
@@ -103,7 +148,7 @@ shale_status shale_trainer_create(shale_model *model, const char *options, shale
   shale_trainer *made = NULL;
   shale_status status = comm_agree(comm, configure(model, &scratch, options, &made));
   pool_release(&scratch);
-  if (status == SHALE_OK) status = trainer_allocate(made);
+  if (status == SHALE_OK) status = trainer_allocate(made, true);
   if (status == SHALE_OK)
     *trainer = made;
   else
@@ -121,28 +166,27 @@ shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph,
   const shale_model *model = trainer->model;
   const comm *comm = &model->context->comm;
   *result = (footprint){0};
-  for (const weight *w = model->weights; w; w = w->next) {
+  for (const weight *w = model->weights.first; w; w = w->next) {
     const parameter *p = &trainer->optimizer.parameters[w->index];
     result->weights += bytes_of(&w->value);
     result->gradients += bytes_of(&p->gradient);
     result->moments += bytes_of(&p->moments[0]) + bytes_of(&p->moments[1]);
   }
-  struct samples *batch = &trainer->runner.chunk;
-  rule columns = graph ? graph_given_columns(graph, false) : rule_even(comm, OVER_ALL, samples);
-  batch->graph = graph;
-  for (int rank = 0; rank < comm->ranks; rank++)
-    batch->starts[rank + 1] = batch->starts[rank] + rule_count(&columns, rank);
+  const int64_t micro_batch = trainer->settings.micro_batch;
+  const bool in_parts = !graph && micro_batch > 0 && micro_batch < samples;
+  batch *batch = &trainer->runner.chunk;
+  batch_set_domains(batch, comm, graph, rule_even(comm, OVER_ALL, in_parts ? micro_batch : samples));
   memset(batch->streams, 0, (size_t)stream_count(model) * sizeof(matrix));
-  for (int i = 0; i < model->input_count + model->output_count; i++) {
-    int output = i - model->input_count;
-    const layer *l = output < 0 ? model->inputs[i] : model->outputs[output];
-    if (output < 0 && samples_have_sparse(batch, l)) continue;
+  for (int i = 0; i < model_end_count(model); i++) {
+    const int output = i - model->input_count;
+    const layer *l = model_end(model, i);
+    if (output < 0 && batch_has_sparse(batch, l)) continue;
     batch->streams[i] =
         matrix_describe(model->context, model->device, model->dtype,
-                        samples_layout(batch, comm, l->kind, output < 0 ? l->width : trainer->target_rows[output]));
+                        batch_layout(batch, l->kind, output < 0 ? l->width : trainer->target_rows[output]));
   }
   recording draft = {0};
-  shale_status status = runner_draft(&trainer->runner, FOR_STEP, batch, &draft);
+  shale_status status = runner_draft(&trainer->runner, in_parts ? FOR_MICRO_BATCH : FOR_STEP, batch, &draft);
   result->activations = (double)draft.plan.bytes;
   plan_release(&draft.once);
   plan_release(&draft.plan);
@@ -153,37 +197,51 @@ void trainer_suit_outputs(const shale_trainer *trainer) {
   for (int i = 0; i < trainer->model->output_count; i++) {
     layer *output = trainer->model->outputs[i];
     const normalization *own = &output->normalization;
-    if (trainer->losses[i].regression || !own->borrowed || own->kind == NORMALIZE_NONE) continue;
+    if (loss_is_regression(&trainer->settings.losses[i]) || !own->borrowed || own->kind == NORMALIZE_NONE) continue;
     WARN(&trainer->model->context->comm,
          "'%s' goes without the normalisation that came with its weights, since its loss is %s", output->name,
-         trainer->losses[i].name);
+         trainer->settings.losses[i].name);
     normalization_apply(output, &(scaling){.kind = NORMALIZE_NONE, .chooser = CHOSEN_BY_FILE});
   }
 }
 
-shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_graph *graph,
-                          shale_matrix *const *inputs, shale_matrix *const *targets) {
+dataset trainer_dataset(const shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
+                        shale_matrix *const *targets) {
+  return (dataset){
+      .graph = graph, .inputs = inputs, .targets = targets, .weights = trainer->sample_weights, .ids = trainer->ids};
+}
+
+static shale_status check_losses(const shale_trainer *trainer) {
+  const shale_model *model = trainer->model;
+  const loss *losses = trainer->settings.losses;
+  if (!losses[0].name) return REFUSE("the trainer has no loss; give it one, as in \"loss: mse\"");
+  trainer_suit_outputs(trainer);
+  for (int i = 0; i < model->output_count; i++)
+    if (!loss_is_regression(&losses[i]) && model->outputs[i]->normalization.kind != NORMALIZE_NONE)
+      return REFUSE("the output '%s' is normalised, which is for regression, but its loss is %s",
+                    model->outputs[i]->name, losses[i].name);
+  return SHALE_OK;
+}
+
+shale_status trainer_take(shale_trainer *trainer, const char *call, const dataset *samples) {
   const shale_model *model = trainer->model;
   comm *comm = &model->context->comm;
   TRY(comm_check(comm, "shale_trainer_%s(step %lld, rate %g)", call, (long long)trainer->progress.steps,
                  trainer->progress.learning_rate));
-  TRY(matrix_check_same(comm, "input", (const matrix *const *)inputs, model->input_count));
-  TRY(matrix_check_same(comm, "target", (const matrix *const *)targets, model->output_count));
-  TRY(matrix_check_same(comm, "sample weights or ids", (const matrix *[]){trainer->sample_weights, trainer->ids}, 2));
-  if (!targets && strcmp(call, "forward") != 0) return REFUSE("shale_trainer_%s needs targets", call);
-  if (targets && !trainer->losses[0].name) return REFUSE("the trainer has no loss; give it one, as in \"loss: mse\"");
-  if (targets) trainer_suit_outputs(trainer);
-  for (int i = 0; targets && i < model->output_count; i++)
-    if (!trainer->losses[i].regression && model->outputs[i]->normalization.kind != NORMALIZE_NONE)
-      return REFUSE("the output '%s' is normalised, which is for regression, but its loss is %s",
-                    model->outputs[i]->name, trainer->losses[i].name);
-  for (int i = 1; trainer->sample_weights && i < model->output_count; i++)
-    if (model->outputs[i]->kind != model->outputs[0]->kind)
+  TRY(matrix_check_same(comm, "input", (const matrix *const *)samples->inputs, model->input_count));
+  TRY(matrix_check_same(comm, "target", (const matrix *const *)samples->targets, model->output_count));
+  TRY(matrix_check_same(comm, "sample weights or ids", (const matrix *[]){samples->weights, samples->ids}, 2));
+  if (!samples->targets && strcmp(call, "forward") != 0) return REFUSE("shale_trainer_%s needs targets", call);
+  if (samples->targets) TRY(check_losses(trainer));
+  for (int i = 1; i < model->output_count; i++)
+    if (samples->weights && model->outputs[i]->kind != model->outputs[0]->kind)
       return REFUSE("sample weights cannot serve both node and edge outputs");
-  /* An evaluation draws nothing, and may have other samples than the ids belong to. */
-  const matrix *ids = strcmp(call, "evaluate") == 0 ? NULL : trainer->ids;
-  TRY(runner_take(&trainer->runner, graph, inputs, targets, trainer->target_rows, trainer->sample_weights, ids));
-  if (graph && ids) WARN(comm, "sample ids have no effect with a graph, whose nodes have ids of their own");
+
+  TRY(runner_take(&trainer->runner, samples, trainer->target_rows));
+  if (samples->ids && !batch_is_divisible(&trainer->runner.all))
+    WARN(comm, "sample ids have no effect with a graph, whose nodes have ids of their own");
+  if (trainer->settings.micro_batch && !batch_is_divisible(&trainer->runner.all))
+    WARN(comm, "micro_batch has no effect, since a step takes the whole graph; a block's recompute saves memory there");
   trainer->open = NULL;
   return SHALE_OK;
 }
@@ -204,6 +262,13 @@ shale_status shale_trainer_set_learning_rate(shale_trainer *trainer, double rate
   return SHALE_OK;
 }
 
+shale_status shale_trainer_report_loss(shale_trainer *trainer, double loss) {
+  ENTER(trainer);
+  TRY(comm_check(&trainer->model->context->comm, "shale_trainer_report_loss(%.17g)", loss));
+  schedule_observe(&trainer->settings.schedule, &trainer->progress.plateau, loss);
+  return SHALE_OK;
+}
+
 void shale_trainer_set_observer(shale_trainer *trainer, shale_trainer_observer *observer, void *user) {
   if (!trainer) return;
   trainer->observer = observer;
@@ -216,7 +281,7 @@ shale_status shale_trainer_metric(shale_trainer *trainer, const char *key, doubl
   TRY(comm_check(&trainer->model->context->comm, "shale_trainer_metric(%s)", key));
   TRY(trainer_settle(trainer));
   const progress *p = &trainer->progress;
-  const scores *s = &trainer->scores;
+  if (trainer_find_score(trainer, key, value)) return SHALE_OK;
   const struct {
     const char *key;
     double value;
@@ -224,17 +289,15 @@ shale_status shale_trainer_metric(shale_trainer *trainer, const char *key, doubl
                  {"train_loss", p->train_loss},
                  {"steps", (double)p->steps},
                  {"epochs", (double)p->epochs},
-                 {"learning_rate", optimizer_rate(&trainer->optimizer, p->learning_rate, p->epochs)},
-                 {"loss", s->loss},
-                 {"accuracy", s->accuracy},
-                 {"rmse", s->rmse},
-                 {"r2", s->r2}};
+                 {"learning_rate", trainer_rate(trainer, p->epochs, p->steps)}};
+  static const char *const score_keys[] = {"loss", "accuracy", "rmse", "r2"};
   suggestion nearest = {.typed = key};
   for (int i = 0; i < COUNT(metrics); i++) {
     suggestion_offer(&nearest, metrics[i].key);
+    if (strcmp(key, metrics[i].key) != 0) continue;
     *value = metrics[i].value;
-    if (strcmp(key, metrics[i].key) == 0) return SHALE_OK;
+    return SHALE_OK;
   }
-  *value = NAN;
+  for (int i = 0; i < COUNT(score_keys); i++) suggestion_offer(&nearest, score_keys[i]);
   return REFUSE("unknown metric '%s'%s", key, suggestion_phrase(&nearest).text);
 }

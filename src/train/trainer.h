@@ -1,12 +1,20 @@
-/* What a trainer holds. */
+/* What the rest of Shale can do with a trainer, beyond the public API, without seeing its members. */
 #ifndef TRAIN_TRAINER_H
 #define TRAIN_TRAINER_H
 
-#include "layers/runner.h"
+#include "model/model.h"
 #include "train/loss.h"
-#include "train/optimizer.h"
+#include "train/schedule.h"
 
 #include <shale/trainer.h>
+
+typedef struct {
+  loss *losses; /* one for each output */
+  const char *optimizer;
+  schedule schedule;
+  int64_t batch, micro_batch; /* the second is 0 for none */
+  bool shuffle, input_gradients, accumulates;
+} trainer_settings;
 
 /* With the weights and the moments, all that a checkpoint must hold. It is up to date after trainer_settle. */
 typedef struct {
@@ -15,54 +23,25 @@ typedef struct {
   double loss_sum, weight_sum;  /* over the present epoch */
   double train_loss, step_loss; /* of the latest whole epoch, and of the latest step */
   double learning_rate;         /* before the schedule */
+  plateau plateau;
 } progress;
 
-/* How far a step in parts has come. */
-typedef enum { OPEN_FORWARD_DONE, OPEN_BACKWARD_DONE, OPEN_UPDATE_DONE } open_stage;
-
-/* The scores of one evaluation, or of several sets of samples that count alike, added up. */
+/* What does not apply is NaN. */
 typedef struct {
-  int64_t sets;
-  double loss, accuracy;
-  double *errors, *spreads; /* for each feature of a regression's first output: the root of the sum of mean squares */
-  double *sums;             /* of the present set, on the host, and */
-  block device_sums;        /* where its chunks add to them */
-} scoresheet;
+  double loss, accuracy, rmse, r2;
+} scores;
 
-struct shale_trainer {
-  pool pool;
-  shale_model *model;
-  loss *losses; /* one for each output */
-  optimizer optimizer;
-  int64_t batch;
-  bool shuffle, input_gradients, accumulates;
-  progress progress;
-  scores scores; /* of the latest evaluation */
-
-  const shale_matrix *ids, *sample_weights;
-  shale_trainer_observer *observer;
-  void *user;
-  bool stop_wanted, stop_agreed;
-
-  runner runner;
-  struct ledger *ledger; /* in device memory */
-  recording *open;       /* between forward and update */
-  open_stage open_stage;
-  int64_t passes;        /* backward, since the last update */
-  block earlier[4];      /* if it accumulates: room for a copy of the optimizer's buckets */
-  matrix *input_handles; /* of the inputs' gradients */
-  int64_t *target_rows;
-  int unsettled; /* steps since the host last read the ledger */
-  bool stocked;  /* whether each of the runner's recordings has memory for a step's */
-  scoresheet sheet;
-};
+#define NO_SCORES ((scores){.loss = NAN, .accuracy = NAN, .rmse = NAN, .r2 = NAN})
 
 /* Reads a trainer's keys from a reader that the caller closes. The model need only be sealed; nothing large is
  * allocated until trainer_allocate. Local. */
 shale_status trainer_configure(shale_model *model, options *reader, shale_trainer **trainer);
 
-/* Builds the model and gives the trainer its memory. Collective. */
-shale_status trainer_allocate(shale_trainer *trainer);
+/* Reads the key `loss` alone, for each output of a sealed model. Local. */
+shale_status trainer_read_losses(pool *pool, const shale_model *model, const option *node, loss *losses);
+
+/* Builds the model and gives the trainer its memory: with `trains`, that for gradients and moments too. Collective. */
+shale_status trainer_allocate(shale_trainer *trainer, bool trains);
 
 /* The bytes that this rank needs to train on batches of `samples`, or on a graph, without allocating them. It sends no
  * message, so it also serves with a context whose `comm` describes ranks that do not exist. */
@@ -74,33 +53,28 @@ shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph,
 /* Lets a classifier start from a regression's weights, by dropping the scaling of targets that came with them. */
 void trainer_suit_outputs(const shale_trainer *trainer);
 
-/* Checks a call's matrices, and notes them in the runner. */
-shale_status trainer_take(shale_trainer *trainer, const char *call, const shale_graph *graph,
-                          shale_matrix *const *inputs, shale_matrix *const *targets);
+const trainer_settings *trainer_settings_of(const shale_trainer *trainer);
+const progress *trainer_progress(const shale_trainer *trainer);
 
-/* Records the model and its losses, with a column of `totals` for each output; returns the terms, or NULL. */
-loss_term *trainer_record_losses(shale_trainer *trainer, tape *tape, value **streams, block totals);
+/* The scheduled rate of a step in an epoch, both counted from 0. */
+double trainer_rate(const shale_trainer *trainer, int64_t epoch, int64_t step);
 
-void trainer_record_step(shale_trainer *trainer, recording *recording, tape *tape, value **streams);
-void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **streams);
+/* shale_trainer_fit, also on a graph: there each snapshot is a step. Collective. */
+shale_status trainer_fit(shale_trainer *trainer, const dataset *samples);
 
-/* Gives the scoresheet its memory; a failure is left in the trainer's pool. Local. */
-void trainer_allocate_scoresheet(shale_trainer *trainer);
+/* shale_trainer_evaluate; over snapshots, each counts alike. Collective. */
+shale_status trainer_evaluate(shale_trainer *trainer, const dataset *samples);
 
-/* shale_trainer_evaluate; with `further`, the scores are the means over this set of samples and those before it. */
-shale_status trainer_evaluate(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
-                              shale_matrix *const *targets, bool further);
+/* Of the latest evaluation: the sum of the losses, with the first output's other scores; one output's; and those of one
+ * of a regression's features, which has no loss. */
+scores trainer_scores(const shale_trainer *trainer);
+scores trainer_output_scores(const shale_trainer *trainer, int output);
+scores trainer_feature_scores(const shale_trainer *trainer, int output, int64_t feature);
 
-/* Forgets the place in the epoch, and its sums. */
-void trainer_restart_epoch(shale_trainer *trainer);
+/* The score that a key such as "r2", "stress.r2" or "stress.r2.3" names; false if it names none. */
+bool trainer_find_score(const shale_trainer *trainer, const char *key, double *value);
 
-/* Takes a step on a recording that has been fed. */
-shale_status trainer_run_step(shale_trainer *trainer, recording *recording);
-
-/* Waits for the device and brings `progress` up to date; reports a step that was refused. Uniform. */
+/* Waits for the device and brings the progress up to date; reports a step that was refused. Uniform. */
 shale_status trainer_settle(shale_trainer *trainer);
-
-/* Tells the device of a `progress` that was changed, as by loading a checkpoint. */
-void trainer_resume(shale_trainer *trainer);
 
 #endif

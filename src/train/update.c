@@ -10,7 +10,10 @@
 /* A run of entries is searched as columns of this length, which threads can share. */
 enum { FOLD = 2048 };
 
+/* One weight's way. */
 typedef struct {
+  const updates *all;
+  const parameter *parameter;
   bool reached; /* by the backward pass */
   exchange *pending;
 } stage;
@@ -18,7 +21,7 @@ typedef struct {
 struct updates {
   const optimizer *optimizer;
   plan *plan;
-  bool whole;
+  gradient_use use;
   bool alike; /* whether all ranks end with the same gradients */
   stage *stages;
 };
@@ -31,53 +34,75 @@ static block own_columns(const plan *plan, const parameter *p, block whole) {
   return block_columns(whole, count > 0 ? rule_global(&columns, plan->comm->rank, 0) : 0, count);
 }
 
-static void gradient_done(void *argument, value *weight) {
-  updates *u = argument;
-  plan *plan = u->plan;
-  const parameter *p = &u->optimizer->parameters[weight->weight->index];
-  stage *s = &u->stages[weight->weight->index];
-  const block gradient = p->gradient.local;
-  s->reached = true;
-  if (p->sharded || distribution_copies(&p->gradient.layout) != OVER_ALL) u->alike = false;
-  if (!p->sharded) return;
+updates *optimizer_prepare_weights(const optimizer *optimizer, tape *tape, value *const *weights, gradient_use use) {
+  updates *u = POOL_NEW(&tape->plan->pool, updates, 1);
+  stage *stages = POOL_NEW(&tape->plan->pool, stage, optimizer->parameter_count);
+  if (!u || !stages) return NULL;
+  /* The caller may change the gradients, and not alike on all ranks. */
+  *u = (updates){
+      .optimizer = optimizer, .plan = tape->plan, .use = use, .alike = use != GRADIENTS_FOR_CALLER, .stages = stages};
+  for (int i = 0; i < optimizer->parameter_count; i++) {
+    const parameter *p = &optimizer->parameters[i];
+    stages[i] = (stage){.all = u, .parameter = p};
+    if (!p->weight) continue;
+    weights[i]->needs_gradient = true;
+    weights[i]->home = tape_make_partial(tape, tape_leaf(tape, p->gradient, NULL));
+    weights[i]->home->filled = use == GRADIENTS_ADDED_UP;
+  }
+  return tape_is_sound(tape) ? u : NULL;
+}
 
-  exchange sum = {
-      .kind = EXCHANGE_REDUCE_SCATTER, READS(gradient), WRITES(own_columns(plan, p, gradient)), .over = OVER_ALL};
-  if (u->whole)
+void optimizer_record_zeroing(const optimizer *optimizer, plan *plan) {
+  for (int i = 0; i < BUCKETS; i++) plan_fill(plan, optimizer->buckets[i], 0);
+}
+
+static void record_sharded_sum(plan *plan, void *argument) {
+  stage *s = argument;
+  const block gradient = s->parameter->gradient.local;
+  const exchange sum = {.kind = EXCHANGE_REDUCE_SCATTER,
+                        READS(gradient),
+                        WRITES(own_columns(plan, s->parameter, gradient)),
+                        .over = OVER_ALL};
+  if (s->all->use == GRADIENTS_FOR_CALLER)
     plan_allreduce(plan, OVER_ALL, REDUCE_SUM, gradient);
-  else if (u->optimizer->overlap)
+  else if (s->all->optimizer->overlap)
     s->pending = plan_start_exchange(plan, sum);
   else
     plan_exchange(plan, sum);
 }
 
-updates *optimizer_record_gradients(const optimizer *optimizer, tape *tape, bool whole) {
-  plan *plan = tape->plan;
-  const int count = optimizer->parameter_count;
-  updates *u = POOL_NEW(&plan->pool, updates, 1);
-  stage *stages = POOL_NEW(&plan->pool, stage, count);
-  if (!plan_check(plan, SHALE_OK) || !u || !stages) return NULL;
-  /* Whole gradients are for the caller, who may change them. */
-  *u = (updates){.optimizer = optimizer, .plan = plan, .whole = whole, .alike = !whole, .stages = stages};
-  for (int i = 0; i < count; i++) tape->weights[i]->gradient = optimizer->parameters[i].gradient.local;
-  tape->gradient_done = gradient_done;
-  tape->argument = u;
-  tape_backward(tape);
+void optimizer_describe_sums(updates *updates, tape *tape, value *const *weights) {
+  for (int i = 0; i < updates->optimizer->parameter_count && tape_is_sound(tape); i++) {
+    stage *s = &updates->stages[i];
+    const parameter *p = s->parameter;
+    s->reached = p->weight && weights[i]->home->last_store;
+    if (!s->reached) continue;
+    if (p->sharded || distribution_copies(&p->gradient.layout) != OVER_ALL) updates->alike = false;
+    if (!p->sharded || updates->use == GRADIENTS_ADDED_UP) continue;
+    tape->cursor = weights[i]->home->last_store->next;
+    tape_steps(tape, record_sharded_sum, s);
+    tape->cursor = NULL;
+  }
+}
 
+void optimizer_record_sums(const updates *updates) {
+  plan *plan = updates->plan;
+  stage *first = updates->stages, *end = first + updates->optimizer->parameter_count;
+  for (stage *s = first; s < end; s++)
+    if (updates->use == GRADIENTS_ADDED_UP && s->reached && s->parameter->sharded) record_sharded_sum(plan, s);
   for (grid_axes over = OVER_ROWS; over <= OVER_ALL; over++)
-    plan_allreduce(plan, over, REDUCE_SUM, optimizer->buckets[over]);
-  for (int i = count; i-- > 0;) plan_finish_exchange(plan, stages[i].pending);
-  return u;
+    plan_allreduce(plan, over, REDUCE_SUM, updates->optimizer->buckets[over]);
+  for (const stage *s = end; s-- > first;) plan_finish_exchange(plan, s->pending);
 }
 
 /* The largest magnitude in any gradient; NaN wins. */
 static block record_largest(const updates *u) {
   plan *plan = u->plan;
   const block *buckets = u->optimizer->buckets;
-  block pieces[2 * COUNT(u->optimizer->buckets)];
+  block pieces[2 * BUCKETS];
   int count = 0;
   int64_t columns = 0;
-  for (const block *bucket = buckets; bucket < buckets + COUNT(u->optimizer->buckets); bucket++) {
+  for (const block *bucket = buckets; bucket < buckets + BUCKETS; bucket++) {
     const int64_t body = bucket->rows / FOLD, rest = bucket->rows % FOLD;
     if (body > 0) pieces[count++] = block_reshape(*bucket, FOLD, body);
     if (rest > 0) pieces[count++] = block_part(*bucket, body * FOLD, rest, 0, 1);
@@ -139,7 +164,7 @@ static void update(const updates *u, const parameter *p, block factors) {
   plan *plan = u->plan;
   const block weight = p->weight->value.local;
   update_rule rule = u->optimizer->rule;
-  if (!isnan(p->weight->layer->weight_decay)) rule.weight_decay = p->weight->layer->weight_decay;
+  if (!isnan(p->weight->decay)) rule.weight_decay = p->weight->decay;
   block out[] = {own_columns(plan, p, weight), p->moments[0].local, p->moments[1].local};
   plan_kernel(plan, (kernel){.kind = KERNEL_UPDATE,
                              READS(own_columns(plan, p, p->gradient.local), factors),

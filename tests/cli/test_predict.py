@@ -137,7 +137,7 @@ def test_wrong_weights_are_named(shale, weights):
 @pytest.mark.parametrize(
     "old, new, words",
     [
-        ('"format_version":1', '"format_version":3', "format version 3"),
+        ('"format_version":1', '"format_version":9', "format version 9"),
         ('"units":6', '"units":2000000000', "'0.weight'"),
         ('"outputs":["1"]', '"outputs":["9"]', "output 0"),
         ('"model":{', '"model":[', "damaged"),

@@ -2,8 +2,8 @@
 #include "support/test.h"
 
 #include "io/file.h"
+#include "job/folder.h"
 #include "matrix/context.h"
-#include "train/folder.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -117,9 +117,10 @@ def test_operators_carry_their_own_settings(recipe):
     def code(name):
         return next(text for symbol, text in functions.items() if name in symbol)
 
-    assert re.search(r"vmulps.*%ymm", code("mixed_0_avx2_f32"))
-    assert re.search(r"ps .*%ymm", code("helped_0_avx2_f32")) and "call" not in code("helped_0_avx2_f32")
-    assert recipe.startswith("g++") or re.search(r"vsqrtpd.*%ymm", code("norm_0_avx2_f64"))
+    wide = "%[yz]mm" if "-march=native" in recipe else "%ymm"  # the host may have AVX-512
+    assert re.search(f"vmulps.*{wide}", code("mixed_0_avx2_f32"))
+    assert re.search(f"ps .*{wide}", code("helped_0_avx2_f32")) and "call" not in code("helped_0_avx2_f32")
+    assert recipe.startswith("g++") or re.search(f"vsqrtpd.*{wide}", code("norm_0_avx2_f64"))
     assert "vfmadd" in code("own_multiply_add")
 
 

@@ -144,6 +144,7 @@ if RANK == 0:
     )
 first = World()
 succeed("model_save", first.model, b"model.safetensors")
+succeed("job_train", make("job_load", first.context, b"job.yaml", None), b"run", b"force: true")
 succeed("trainer_save", first.trainer, b"checkpoint.safetensors")
 
 NOTHING = ctypes.CFUNCTYPE(c_int)(lambda: 0)
@@ -169,6 +170,7 @@ SPECIAL = {
     "model_load": {"path": b"model.safetensors"},
     "model_load_weights": {"path": b"model.safetensors"},
     "model_save": {"path": b"saved.safetensors"},
+    "model_tensor": {"name": b"input"},
     "model_weight": {"name": b"0.bias"},
     "model_set_normalization": {"name": b"input", "deviation": array(c_double, 1e-300, 0.1)},
     "model_fit_normalization": {"name": b"input"},
@@ -179,6 +181,7 @@ SPECIAL = {
     "job_load": {"path": b"job.yaml"},
     "job_set": {"key": b"optimizer.lr", "value": b"0.1"},
     "job_train": {"folder": b"run", "options": b"force: true"},
+    "job_evaluate": {"model": b"run/model.safetensors"},
     "job_metric": {"key": b"epoch"},
     "job_partition": {"parts": 2, "path": b"parts.txt"},
     "predict_file": {"model": b"model.safetensors", "features": b"x.csv", "output": b"y.csv"},

@@ -8,7 +8,23 @@ import pytest
 
 from support.built import BUILD, ROOT, run
 
-FOLDERS = ["base", "ops", "device", "comm", "plan", "matrix", "graph", "io", "layers", "train", "cli"]
+FOLDERS = [
+    "base",
+    "ops",
+    "device",
+    "comm",
+    "plan",
+    "matrix",
+    "graph",
+    "io",
+    "tape",
+    "layers",
+    "model",
+    "train",
+    "data",
+    "job",
+    "cli",
+]
 SOURCES = sorted(path for path in (ROOT / "src").rglob("*") if path.suffix in (".c", ".h", ".cu", ".cuh"))
 HEADERS = sorted((ROOT / "include/shale").glob("*.h"))
 SYMBOLS = set((ROOT / "packaging/symbols.txt").read_text().split())
@@ -37,6 +53,23 @@ def test_folders_include_only_from_those_below():
             if found and folder(found[0]) not in allowed:
                 upward.append(f"{path.relative_to(ROOT)} includes {name}")
     assert upward == []
+
+
+def headers_seen_by(path, seen):
+    for name in re.findall(r'#\s*include "(.+)"', code(path)):
+        if name not in seen and (ROOT / "src" / name).is_file():
+            seen.add(name)
+            headers_seen_by(ROOT / "src" / name, seen)
+    return seen
+
+
+def test_jobs_and_data_see_no_members_of_models_or_trainers():
+    defines = r"^struct shale_(model|layer|tensor|trainer) \{"
+    members = {str(path.relative_to(ROOT / "src")) for path in SOURCES if re.search(defines, code(path), re.MULTILINE)}
+    assert members == {"layers/layer.h", "model/members.h", "train/members.h"}
+    assert headers_seen_by(ROOT / "src/train/step.c", set()) >= members
+    outside = [path for path in SOURCES if folder(path) in ("data", "job", "cli")]
+    assert [path for path in outside if headers_seen_by(path, set()) & members] == []
 
 
 def test_no_test_file_is_left_out_of_the_build():

@@ -1,7 +1,7 @@
 /* Weights that are loaded into a model bring their meaning, and a load that fails changes nothing. */
 #include "io/archive.h"
 #include "io/file.h"
-#include "layers/model.h"
+#include "model/members.h"
 #include "support/models.h"
 
 #include <shale/graph.h>
@@ -71,7 +71,7 @@ TEST(import_lets_a_classifier_start_from_a_regression) {
   shale_matrix *gradient = NULL;
   CHECK_OK(shale_trainer_backward(trainer, NULL));
   CHECK_OK(shale_trainer_gradient(trainer, "input", &gradient));
-  CHECK(layer_outer_dtype(model->inputs[0]) == SHALE_F64 && shale_matrix_dtype(gradient) == SHALE_F32);
+  CHECK(end_dtype(model->inputs[0]) == SHALE_F64 && shale_matrix_dtype(gradient) == SHALE_F32);
   CHECK(entry_of(gradient, 1, 0) != 0);
   shale_trainer_destroy(trainer);
   shale_model_destroy(saved);

@@ -1,7 +1,7 @@
 /* Means, variances and scores at any magnitude and offset, against long double. */
 #include "base/error.h"
-#include "layers/model.h"
-#include "layers/survey.h"
+#include "model/members.h"
+#include "model/survey.h"
 #include "support/models.h"
 
 #include <float.h>

@@ -1,5 +1,5 @@
 /* Training from C: values worked out by hand, and results that do not depend on who holds which sample. */
-#include "layers/model.h"
+#include "model/members.h"
 #include "support/models.h"
 
 #include <shale/graph.h>

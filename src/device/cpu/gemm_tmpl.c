@@ -7,25 +7,40 @@
 
 enum { EPILOGUE_ENTRIES = 4096 };
 
-/* A thread's rectangle, on the grid of threads that leaves each the least to multiply and to fetch. Whole
- * columns win a near tie: they are contiguous, and a thread then keeps its samples from layer to layer. */
-static window share_of(int64_t rows, int64_t columns, int thread, int threads) {
-  const int64_t down = divide_up(rows, TILE_ROWS), across = divide_up(columns, TILE_COLUMNS);
-  int best = 1;
+/* How threads share a product: in groups that take some of its pieces each, and within a group as a grid. */
+typedef struct {
+  int groups, down, across;
+} arrangement;
+
+/* The arrangement that leaves each thread the least to multiply and to fetch. Whole pieces and then whole columns win a
+ * near tie: they are contiguous, and a thread then keeps its samples from layer to layer. */
+static arrangement arrange(int64_t rows, int64_t columns, int pieces, int threads) {
+  const int64_t tiles_down = divide_up(rows, TILE_ROWS), tiles_across = divide_up(columns, TILE_COLUMNS);
+  arrangement best = {.groups = 1, .down = 1, .across = threads};
   int64_t least = INT64_MAX;
-  for (int parts = 1; parts <= threads; parts++) {
-    if (threads % parts != 0) continue;
-    int64_t height = divide_up(down, parts) * TILE_ROWS, width = divide_up(across, threads / parts) * TILE_COLUMNS;
-    int64_t cost = height * (width + 8 * divide_up(width, BLOCK_COLUMNS)) + 8 * width;
-    if (cost + cost / 8 >= least) continue;
-    best = parts;
-    least = cost;
+  for (int groups = MIN(pieces, threads); groups > 0; groups--) {
+    const int members = threads / groups;
+    for (int down = 1; down <= members; down++) {
+      if (members % down != 0) continue;
+      const int64_t height = divide_up(tiles_down, down) * TILE_ROWS;
+      const int64_t width = divide_up(tiles_across, members / down) * TILE_COLUMNS;
+      const int64_t cost =
+          divide_up(pieces, groups) * (height * (width + 8 * divide_up(width, BLOCK_COLUMNS)) + 8 * width);
+      if (cost + cost / 8 >= least) continue;
+      best = (arrangement){.groups = groups, .down = down, .across = members / down};
+      least = cost;
+    }
   }
-  const int row = thread % best, column = thread / best;
-  window w = {.row = share_start(down, row, best) * TILE_ROWS,
-              .column = share_start(across, column, threads / best) * TILE_COLUMNS};
-  w.rows = MIN(rows, share_start(down, row + 1, best) * TILE_ROWS) - w.row;
-  w.columns = MIN(columns, share_start(across, column + 1, threads / best) * TILE_COLUMNS) - w.column;
+  return best;
+}
+
+static window share_of(int64_t rows, int64_t columns, arrangement a, int member) {
+  const int64_t tiles_down = divide_up(rows, TILE_ROWS), tiles_across = divide_up(columns, TILE_COLUMNS);
+  const int row = member % a.down, column = member / a.down;
+  window w = {.row = share_start(tiles_down, row, a.down) * TILE_ROWS,
+              .column = share_start(tiles_across, column, a.across) * TILE_COLUMNS};
+  w.rows = MIN(rows, share_start(tiles_down, row + 1, a.down) * TILE_ROWS) - w.row;
+  w.columns = MIN(columns, share_start(tiles_across, column + 1, a.across) * TILE_COLUMNS) - w.column;
   return w;
 }
 
@@ -44,11 +59,9 @@ static __attribute__((noinline)) void multiply_transposed(product slice) {
   multiply(slice);
 }
 
-void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, int threads) {
-  const block c = kernel->out[0];
-  const window share = threads == 1 ? (window){0, c.rows, 0, c.columns} : share_of(c.rows, c.columns, thread, threads);
-  if (share.rows <= 0 || share.columns <= 0) return;
-  const int64_t inner = kernel->gemm.transpose_a ? kernel->in[0].rows : kernel->in[0].columns;
+/* A window of the product over `inner` terms from `first`, which goes to `c`. */
+static void multiply_window(const device *device, const kernel *kernel, block c, window share, int64_t first,
+                            int64_t inner) {
   const int64_t depth = MAX(MIN(inner, DEPTH), 1);
   const int64_t widest = kernel->gemm.transpose_b ? MIN(BLOCK_COLUMNS, PACKED_B / depth / LINE * LINE) : BLOCK_COLUMNS;
   const int64_t tiles = divide_up(share.columns, TILE_COLUMNS);
@@ -64,8 +77,8 @@ void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, 
       const product slice = {.rows = share.rows,
                              .columns = columns,
                              .depth = MIN(depth, inner - k),
-                             .a = strided_at(a, share.row, k),
-                             .b = strided_at(b, k, j),
+                             .a = strided_at(a, share.row, first + k),
+                             .b = strided_at(b, first + k, j),
                              .c = (real *)block_data(c) + share.row + j * c.stride,
                              .c_stride = c.stride,
                              .bias = k == 0 ? bias : NULL,
@@ -74,5 +87,26 @@ void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, 
     }
     for (int64_t done = 0; kernel->epilogue && done < columns; done += batch)
       cpu_run_window(device, kernel->epilogue, (window){share.row, share.rows, j + done, MIN(batch, columns - done)});
+  }
+}
+
+void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, int threads) {
+  const int pieces = MAX(kernel->gemm.pieces, 1);
+  const int64_t rows = kernel->out[0].rows, columns = kernel->out[0].columns / pieces;
+  const int64_t inner = kernel->gemm.transpose_a ? kernel->in[0].rows : kernel->in[0].columns;
+  if (threads == 1 && pieces == 1 && rows > 0 && columns > 0) { /* small products are many */
+    multiply_window(device, kernel, kernel->out[0], (window){.rows = rows, .columns = columns}, 0, inner);
+    return;
+  }
+
+  const arrangement a = arrange(rows, columns, pieces, threads);
+  const int members = a.down * a.across, group = thread / members;
+  const window share = share_of(rows, columns, a, thread % members);
+  if (group >= a.groups || share.rows <= 0 || share.columns <= 0) return;
+  for (int piece = (int)share_start(pieces, group, a.groups); piece < share_start(pieces, group + 1, a.groups);
+       piece++) {
+    const int64_t first = share_start(inner, piece, pieces);
+    multiply_window(device, kernel, block_columns(kernel->out[0], piece * columns, columns), share, first,
+                    share_start(inner, piece + 1, pieces) - first);
   }
 }

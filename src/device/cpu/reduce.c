@@ -1,4 +1,4 @@
-/* The REDUCE kernel. Threads take whole lines, so no result depends on their number. */
+/* The REDUCE kernel. Threads take whole lines, or whole pieces of them, so no result depends on their number. */
 #include "device/cpu/reduce.h"
 
 #include "device/cpu/copy.h"
@@ -78,22 +78,37 @@ static shale_dtype reduce_batch(const device *device, reduce_work work, shale_dt
   return exact ? SHALE_I64 : SHALE_F64;
 }
 
+/* Some lines of a block, and a run of the terms in each. */
+static block lines_of(block b, bool each_row, int64_t first_line, int64_t lines, int64_t first_term, int64_t terms) {
+  return each_row ? block_part(b, first_line, lines, first_term, terms)
+                  : block_part(b, first_term, terms, first_line, lines);
+}
+
 void cpu_reduce(const device *device, const kernel *kernel, int thread, int threads) {
   const bool each_row = kernel->reduce.each_row;
   const block in[2] = {kernel->in[0], kernel->in[kernel->reduce.operation == REDUCE_DOT]}, out = kernel->out[0];
-  const int64_t count = each_row ? in[0].rows : in[0].columns, batch = each_row ? LINE_BATCH : COLUMN_BATCH;
-  const int64_t end = share_start(count, thread + 1, threads), origin = 0, step = each_row ? 1 : out.stride;
-  for (int64_t first = share_start(count, thread, threads); first < end; first += batch) {
-    reduce_lines lines = {.count = MIN(batch, end - first), .length = each_row ? in[0].columns : in[0].rows};
+  const int pieces = MAX(kernel->reduce.pieces, 1);
+  const int64_t count = each_row ? in[0].rows : in[0].columns, length = each_row ? in[0].columns : in[0].rows;
+  const int64_t batch = each_row ? LINE_BATCH : COLUMN_BATCH, origin = 0;
+
+  /* The results are numbered piece by piece. */
+  const int64_t end = share_start(count * pieces, thread + 1, threads);
+  for (int64_t result = share_start(count * pieces, thread, threads); result < end;) {
+    const int piece = (int)(result / count);
+    const int64_t first_line = result % count, first_term = share_start(length, piece, pieces);
+    reduce_lines lines = {.count = MIN(MIN(batch, end - result), count - first_line),
+                          .length = share_start(length, piece + 1, pieces) - first_term};
     for (int k = 0; k < 2; k++) {
-      lines.data[k] = block_data(block_part(in[k], each_row ? first : 0, 0, each_row ? 0 : first, 0));
+      lines.data[k] = block_data(lines_of(in[k], each_row, first_line, lines.count, first_term, lines.length));
       lines.line_steps[k] = each_row ? 1 : in[k].stride;
       lines.term_steps[k] = each_row ? in[k].stride : 1;
     }
     batch_results results;
-    shale_dtype dtype = reduce_batch(device, kernel->reduce, in[0].dtype, &lines, &results);
-    copy_run run = {0, first * step, 1, step, lines.count};
-    copy_loop_for(dtype, out.dtype, (kernel->accumulate & 1) != 0)(
-        &(copy_sheet){&results, block_data(out), &run, &origin, &origin, 1, 1});
+    const shale_dtype dtype = reduce_batch(device, kernel->reduce, in[0].dtype, &lines, &results);
+    const block to = lines_of(out, each_row, first_line, lines.count, piece, 1);
+    copy_run run = {0, 0, 1, each_row ? 1 : out.stride, lines.count};
+    copy_loop_for(dtype, out.dtype,
+                  (kernel->accumulate & 1) != 0)(&(copy_sheet){&results, block_data(to), &run, &origin, &origin, 1, 1});
+    result += lines.count;
   }
 }

@@ -66,7 +66,8 @@ static shale_status put_id(const sink_options *options, int64_t row, char separa
   return SHALE_OK;
 }
 
-static const char *class_of(const vocabulary *classes, block row) {
+static const char *class_of(const sink_options *options, block row) {
+  const vocabulary *classes = options->classes;
   int64_t best = 0;
   double largest = 0;
   for (int64_t j = 0; j < row.rows; j++) {
@@ -77,7 +78,7 @@ static const char *class_of(const vocabulary *classes, block row) {
     largest = value;
     best = j;
   }
-  if (row.rows == 1) best = largest > 0;
+  if (row.rows == 1) best = largest > options->threshold;
   return best < classes->count ? classes->words[best] : "";
 }
 
@@ -86,7 +87,7 @@ shale_status table_write_rows(const sink_options *options, const char *suffix, c
   for (int64_t i = 0; i < rows->values.columns; i++) {
     block row = block_columns(rows->values, i, 1);
     if (options->ids) TRY(put_id(options, rows->first_line + i, separator, to));
-    if (options->classes) put_word(options, to, class_of(options->classes, row), separator);
+    if (options->classes) put_word(options, to, class_of(options, row), separator);
     for (int64_t j = 0; j < row.rows; j++) {
       char *room = buffer_room(to, NUMBER_PRINT_BYTES);
       if (!room) return SHALE_ERROR_MEMORY;

@@ -1,0 +1,192 @@
+/* Scores a stored model on one part of a job's data. */
+#include "io/buffer.h"
+#include "job/job.h"
+#include "model/store.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+  shale_job *job;
+  stored_model stored; /* its record is NULL for a state_dict that Shale did not write */
+  int wanted;          /* the part that was asked for, or -1 */
+  part named, loaded;  /* the part as the job has it, and as it is loaded */
+} evaluation;
+
+/* Gives a mapping a key, or with a NULL value takes it away. */
+static void replace_key(option *map, const char *key, option *value) {
+  option **link = &map->first;
+  while (*link && strcmp((*link)->key, key) != 0) link = &(*link)->next;
+  if (*link) {
+    *link = (*link)->next;
+    map->count--;
+  }
+  if (!value) return;
+  value->key = key;
+  value->next = *link;
+  *link = value;
+  map->count++;
+}
+
+/* The stored model's word replaces the job's, which may have been overridden in training. */
+static shale_status take_stored_keys(pool *pool, option *root, const json_t *record) {
+  static const struct {
+    const char *of_job, *stored;
+  } keys[] = {{"dtype", "dtype"}, {"seed", "seed"}, {"model", "layers"}, {"outputs", "outputs"}};
+  const json_t *description = json_object_get(record, "model");
+  for (int i = 0; i < COUNT(keys); i++) {
+    json_t *value = json_object_get(description, keys[i].stored);
+    if (value) replace_key(root, keys[i].of_job, json_to_option(pool, value));
+  }
+  json_t *shapes = json_own(pool, json_object()), *input = NULL;
+  size_t index = 0;
+  json_array_foreach(json_object_get(description, "inputs"), index, input) {
+    json_t *shape = json_object_get(input, "shape");
+    json_put(pool, shapes, or_empty(json_string_value(json_object_get(input, "name"))),
+             json_array_size(shape) ? json_incref(shape) : json_integer(1));
+  }
+  TRY(pool->status);
+  replace_key(root, "inputs", json_to_option(pool, shapes));
+  option *data = option_find(root, "data");
+  for (role role = 0; data && data->kind == OPTION_MAP && role < ROLES; role++)
+    replace_key(data, data_scaling_key(role), NULL);
+  return pool->status;
+}
+
+/* Files that are only for scoring need no training part beside them: the part takes that one's place. */
+static void stand_in_for_training(evaluation *e, option *data) {
+  if (!data || option_find(data, "train")) return;
+  const part only = e->wanted >= 0 ? (part)e->wanted : option_find(data, "test") ? PART_TEST : PART_VALID;
+  option *files = option_find(data, part_name(only));
+  if (!files || option_find(files, "fraction")) return;
+  replace_key(data, "valid", NULL);
+  replace_key(data, "test", NULL);
+  replace_key(data, "train", files);
+  e->named = only;
+  e->loaded = PART_TRAIN;
+}
+
+/* What only training reads would be refused or remarked on, to no purpose. */
+static shale_status suit_keys(evaluation *e, option *root) {
+  static const char *const of_training[] = {"optimizer", "schedule", "evaluate",    "checkpoint",
+                                            "epochs",    "batch",    "micro_batch", "shuffle"};
+  for (int i = 0; i < COUNT(of_training); i++) replace_key(root, of_training[i], NULL);
+  if (!e->stored.record) return SHALE_OK;
+  stand_in_for_training(e, option_find(root, "data"));
+  return take_stored_keys(&e->job->pool, root, e->stored.record);
+}
+
+/* By default, the last that the job has. */
+static shale_status choose_part(evaluation *e) {
+  const int64_t *samples = e->job->data.samples;
+  if (e->loaded != PARTS) return SHALE_OK;
+  const part usual = samples[PART_TEST] ? PART_TEST : samples[PART_VALID] ? PART_VALID : PART_TRAIN;
+  e->named = e->loaded = e->wanted >= 0 ? (part)e->wanted : usual;
+  if (samples[e->loaded] > 0) return SHALE_OK;
+  return REFUSE("%s: has no %s data; its last part is %s", e->job->path, part_name(e->named), part_name(usual));
+}
+
+/* A state_dict has no normalisation, which may then need the training part. */
+static shale_status load(const evaluation *e, pool *pool, const char *path) {
+  shale_job *job = e->job;
+  data *data = &job->data;
+  const stored_model *stored = &e->stored;
+  for (part part = 0; part < PARTS; part++) data->unwanted[part] = part != e->loaded;
+  if (data_needs_samples(data->node, false)) data->unwanted[PART_TRAIN] = false;
+  if (stored->record) {
+    TRY(store_restore_model(pool, job->model, stored->file, stored->record));
+    TRY(data_adopt_notes(data, path));
+  } else {
+    TRY(job_take_weights(job, path));
+  }
+  TRY(trainer_allocate(job->trainer, false));
+  return data->kind->load(data);
+}
+
+static shale_status score(evaluation *e, pool *pool, const char *path, const char *text) {
+  shale_job *job = e->job;
+  comm *comm = &job->context->comm;
+  options reader;
+  TRY(comm_agree(comm, options_open_text(&reader, pool, text)));
+  e->wanted = options_choice(&reader, "part", -1, "train|valid|test");
+  TRY(options_close(&reader));
+  if (job_is_named(path)) return REFUSE("%s: is a job file; expected the model first, and then the job", path);
+  TRY(store_open_state_dict(pool, job->context, path, &e->stored.file));
+  TRY(store_read_any_record(pool, e->stored.file, &e->stored.record));
+
+  job->pool.status = SHALE_OK; /* an earlier call's failure has been reported */
+  option *root = option_copy(&job->pool, job->root);
+  TRY(comm_agree(comm, root ? suit_keys(e, root) : SHALE_ERROR_MEMORY));
+  job->root = root;
+  TRY(job_open(job, job->context));
+  TRY(choose_part(e));
+  TRY(load(e, pool, path));
+  return job_score(job, e->loaded);
+}
+
+static void print_row(buffer *text, int width, const char *indent, const char *name, scores found) {
+  const double figures[] = {found.loss, found.accuracy, found.rmse, found.r2};
+  int last = COUNT(figures) - 1;
+  while (last > 0 && isnan(figures[last])) last--;
+  buffer_print(text, "%s", indent);
+  for (const char *at = name; *at; at++) buffer_add(text, (unsigned char)*at < ' ' ? " " : at, 1);
+  buffer_print(text, "%*s", width - (int)(strlen(indent) + strlen(name)), "");
+  for (int i = 0; i <= last; i++)
+    buffer_print(text, "  %12s", isnan(figures[i]) ? "-" : text_from_rounded(figures[i], 6).text);
+  buffer_print(text, "\n");
+}
+
+static const char *target_name(pool *pool, const port *output, int64_t index) {
+  const char *name = json_string_value(json_array_get(port_column_names(output), (size_t)index));
+  return name ? name : or_empty(pool_format(pool, "%" PRId64, index));
+}
+
+/* A regression of several targets has a line for each. */
+static int64_t targets_shown(const port *output) {
+  return loss_is_regression(output->loss) && output->loss->target_rows > 1 ? output->loss->target_rows : 0;
+}
+
+static void print_scores(buffer *text, const evaluation *e) {
+  const data *data = &e->job->data;
+  const shale_trainer *trainer = e->job->trainer;
+  size_t width = strlen("output");
+  for (const port *output = data->outputs; output < data->outputs + data->output_count; output++) {
+    width = MAX(width, strlen(output->end.name));
+    for (int64_t k = 0; k < targets_shown(output); k++)
+      width = MAX(width, 2 + strlen(target_name(text->pool, output, k)));
+  }
+
+  buffer_print(text, "%s: %" PRId64 " samples\n%-*s  %12s  %12s  %12s  %12s\n", part_name(e->named),
+               data->samples[e->loaded], (int)width, "output", "loss", "accuracy", "rmse", "r2");
+  for (int i = 0; i < data->output_count; i++) {
+    const port *output = &data->outputs[i];
+    print_row(text, (int)width, "", output->has_peers ? output->end.name : "all", trainer_output_scores(trainer, i));
+    for (int64_t k = 0; k < targets_shown(output); k++)
+      print_row(text, (int)width, "  ", target_name(text->pool, output, k), trainer_feature_scores(trainer, i, k));
+  }
+  scores total = NO_SCORES;
+  total.loss = trainer_scores(trainer).loss;
+  if (data->output_count > 1) print_row(text, (int)width, "", "all", total);
+}
+
+shale_status shale_job_evaluate(shale_job *job, const char *model, const char *options, char **text) {
+  ENTER_MAKING(text, job->context, job);
+  comm *comm = &job->context->comm;
+  TRY(comm_check(comm, "shale_job_evaluate(%s, %s)", or_empty(model), or_empty(options)));
+  if (!model) return REFUSE("the path of the model is missing");
+  job_close(job);
+  pool pool = {0};
+  option *own_keys = job->root;
+  evaluation e = {.job = job, .loaded = PARTS};
+  shale_status status = score(&e, &pool, model, options);
+  job->root = own_keys;
+  if (status == SHALE_OK) {
+    buffer table = {.pool = &pool};
+    print_scores(&table, &e);
+    status = job_hand_over(job, &table, text);
+  }
+  pool_release(&pool);
+  job->evaluated = status == SHALE_OK;
+  return status;
+}

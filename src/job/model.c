@@ -1,0 +1,258 @@
+/* Builds a job's model: for training, or on its own, from a job file and a PyTorch state_dict. */
+#include "job/job.h"
+#include "model/store.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool mentions(const option *node, const char *name) {
+  for (const option *child = node ? node->first : NULL; child; child = child->next)
+    if (child->kind == OPTION_SCALAR ? strcmp(child->text, name) == 0 : mentions(child, name)) return true;
+  return false;
+}
+
+bool job_reads_edge_features(const shale_job *job) { return mentions(option_find(job->root, "model"), "edge_input"); }
+
+static shale_status read_shape(const option *node, shape *result, int64_t *width) {
+  bool list = node->kind == OPTION_LIST;
+  *result = (shape){.dimensions = list ? node->count : 1};
+  if (result->dimensions < 1 || result->dimensions > SHAPE_LIMIT)
+    return OPTION_REFUSE(node, "%s has %d extents; expected 1 to %d", node->key, node->count, SHAPE_LIMIT);
+  const option *extent = list ? node->first : node;
+  *width = 1;
+  for (int i = 0; i < result->dimensions; i++, extent = extent->next) {
+    TRY(option_to_integer(extent, 1, INT64_MAX, &result->extents[i]));
+    if (__builtin_mul_overflow(*width, result->extents[i], width))
+      return OPTION_REFUSE(node, "%s is too large", node->key);
+  }
+  return SHALE_OK;
+}
+
+static shale_status add_input(shale_job *job, const port *input) {
+  const option *given = option_find(option_find(job->root, "inputs"), input->name);
+  const bool of_edges = input->role == ROLE_EDGE_FEATURES;
+  shape sample = {.dimensions = 1, .extents = {input->width}};
+  int64_t width = input->width;
+  if (given) TRY(read_shape(given, &sample, &width));
+  if (input->width && width != input->width)
+    return OPTION_REFUSE(given, "%s has %" PRId64 " features here, but %" PRId64 " in the data", given->key, width,
+                         input->width);
+  if (width == 0 && of_edges) return SHALE_OK;
+  if (width == 0)
+    return OPTION_REFUSE(job->root, "the width of the input is unknown; add inputs: {%s: WIDTH}", input->name);
+  option kind = {.kind = OPTION_SCALAR, .key = "kind", .text = of_edges ? "edge" : "sample"};
+  option name = {.kind = OPTION_SCALAR, .key = "name", .text = input->name, .quoted = true, .next = &kind};
+  model_add_input(job->model, sample, &(option){.kind = OPTION_MAP, .count = 2, .first = &name});
+  return SHALE_OK;
+}
+
+/* A layer's file of weights is relative to the job file, within blocks too. */
+static shale_status resolve_paths(const data *data, const option *keys) {
+  option *file = option_find(keys, "weights");
+  const option *layers = option_find(keys, "layers");
+  if (file) TRY(data_path(data, file, &file->text));
+  for (const option *inner = layers ? layers->first : NULL; inner; inner = inner->next) TRY(resolve_paths(data, inner));
+  return SHALE_OK;
+}
+
+/* At the place where the job gives the name. */
+static void add_output(shale_job *job, const port *output) {
+  const option *training = option_find(job->data.node, "train"), *place = option_find(job->root, "outputs");
+  if (!place)
+    place = option_find(training, option_names_ports(option_find(training, "targets")) ? "targets" : "target");
+  model_add_output(job->model,
+                   &(option){.kind = OPTION_SCALAR, .text = output->name, .file = place->file, .line = place->line});
+}
+
+static shale_status add_layers(shale_job *job) {
+  const data *data = &job->data;
+  for (int i = 0; i < data->input_count; i++) TRY(add_input(job, &data->inputs[i]));
+  TRY(add_input(job, data->edges));
+  const option *layers = option_copy(&job->stage, option_find(job->root, "model"));
+  if (!layers) return SHALE_ERROR_MEMORY;
+  if (layers->kind != OPTION_LIST || layers->count == 0)
+    return OPTION_REFUSE(layers, "model has no layers; expected a list, such as [{type: dense, units: 10}]");
+  for (const option *keys = layers->first; keys; keys = keys->next) {
+    TRY(resolve_paths(data, keys));
+    model_add_layer(job->model, NULL, NULL, 0, keys);
+  }
+  for (int i = 0; i < data->output_count; i++)
+    if (data->outputs[i].name) add_output(job, &data->outputs[i]);
+  return model_seal(job->model);
+}
+
+shale_status job_build_model(shale_job *job, shale_context *context) {
+  comm *comm = &job->context->comm;
+  options reader;
+  options_open(&reader, job->root);
+  TRY(comm_agree(comm, model_create(context, &reader, &job->model)));
+  TRY(fault_report(&reader.fault));
+  return comm_agree(comm, add_layers(job));
+}
+
+enum { WIDTH_UNKNOWABLE = -1 };
+
+static int64_t width_of_matrix(pool *pool, const char *module, const archive *weights) {
+  static const char *const matrices[] = {"weight", "lin.weight", "lin_l.weight"};
+  for (int i = 0; i < COUNT(matrices); i++) {
+    const char *key = pool_format(pool, "%s.%s", module, matrices[i]);
+    const archive_tensor *tensor = key ? archive_find(weights, key) : NULL;
+    if (tensor && tensor->axes > 0) return tensor->shape[tensor->axes - 1];
+  }
+  return 0;
+}
+
+/* The input's width, if the first layer with a weight matrix has it; 0 if these layers have none. Layers before that
+ * one must have no key that could change the width or the flow. */
+static int64_t width_from_weights(pool *pool, const char *prefix, const option *layers, const archive *weights) {
+  static const char *const changes[] = {"inputs", "start", "stop", "units", "outputs"};
+  int position = 0;
+  for (const option *layer = layers->first; layer; layer = layer->next, position++) {
+    const option *name = option_find(layer, "name"), *inputs = option_find(layer, "inputs"),
+                 *inner = option_find(layer, "layers");
+    const char *module = name && name->text ? pool_format(pool, "%s%s", prefix, name->text)
+                                            : pool_format(pool, "%s%d", prefix, position);
+    if (!module || (inputs && (position > 0 || inputs->count > 1))) return WIDTH_UNKNOWABLE;
+    int64_t width = width_of_matrix(pool, module, weights);
+    if (inner) {
+      options keys;
+      options_open(&keys, layer);
+      const bool numbered = option_find(layer, "times") && !options_flag(&keys, "shared", false);
+      const char *within = pool_format(pool, "%s.%s", module, numbered ? "0." : "");
+      width = within ? width_from_weights(pool, within, inner, weights) : WIDTH_UNKNOWABLE;
+    }
+    if (width != 0) return width;
+    for (int i = 0; i < COUNT(changes); i++)
+      if (option_find(layer, changes[i])) return WIDTH_UNKNOWABLE;
+  }
+  return 0;
+}
+
+/* That of an input of a model that Shale saved, or 0. */
+static int64_t width_from_record(const json_t *record, int index) {
+  const json_t *inputs = json_object_get(json_object_get(record, "model"), "inputs");
+  const json_t *extents = json_object_get(json_array_get(inputs, (size_t)index), "shape");
+  int64_t width = extents != NULL;
+  for (size_t i = 0; i < json_array_size(extents); i++)
+    if (__builtin_mul_overflow(width, json_integer_value(json_array_get(extents, i)), &width)) return 0;
+  return MAX(width, 0);
+}
+
+/* Where `inputs` is silent, the weights speak first, since a table may have more columns than the features. Of several
+ * inputs, only a record tells the widths. */
+static shale_status find_widths(shale_job *job, const archive *weights, const json_t *record,
+                                const int64_t known[DOMAIN_KINDS]) {
+  data *data = &job->data;
+  for (int i = 0; i < data->input_count; i++) {
+    port *input = &data->inputs[i];
+    if (weights && !input->has_peers)
+      input->width = MAX(width_from_weights(&job->stage, "", option_find(job->root, "model"), weights), 0);
+    if (input->width == 0) input->width = width_from_record(record, i);
+    if (input->width == 0 && !input->has_peers) input->width = known[DOMAIN_SAMPLES];
+  }
+  data->edges->width = known[DOMAIN_EDGES];
+  for (port *p = data->ports; p < data->ports + data->port_count; p++)
+    if (p->role != ROLE_TARGETS && option_find(option_find(job->root, "inputs"), p->name)) p->width = 0;
+  return comm_agree(&job->context->comm, job->stage.status);
+}
+
+/* Without weights a model would answer at random, and nobody would be told. */
+static shale_status check_weighted(const shale_job *job) {
+  for (const weight *w = model_facts_of(job->model).weights; w; w = w->next)
+    if (!w->file)
+      return REFUSE("%s: a job file has no weights of its own; name a state_dict with them, or use the "
+                    "model.safetensors that training wrote",
+                    job->path);
+  return SHALE_OK;
+}
+
+/* Without training, a loss only says what the outputs mean, and one that is at fault is passed over. */
+static shale_status bind_without_trainer(shale_job *job) {
+  const option *node = option_find(job->root, "loss");
+  loss *losses = POOL_NEW(&job->stage, loss, job->data.output_count);
+  const bool known = losses && node && trainer_read_losses(&job->stage, job->model, node, losses) == SHALE_OK;
+  return data_bind(&job->data, job->model, NULL, known ? losses : NULL);
+}
+
+shale_status job_open_model(shale_job *job, shale_context *context, const archive *weights, const json_t *record,
+                            const int64_t known[DOMAIN_KINDS]) {
+  options unread;
+  TRY(job_begin_data(job, context->comm.ranks, &unread));
+  data_note_keys(&job->data, (const char *[]){"target", "columns", "ignore", "weights"}, 4); /* no table is opened */
+  TRY(find_widths(job, weights, record, known));
+  TRY(job_build_model(job, context));
+  return comm_agree(&job->context->comm, bind_without_trainer(job));
+}
+
+/* A job's own figures are in the order of its table, which may not be that of the stored columns. Only the table can
+ * tell; once it is gone, they are taken to be in the stored order. */
+static shale_status open_without_samples(shale_job *job, const archive *weights, const json_t *record,
+                                         const int64_t widths[DOMAIN_KINDS]) {
+  const bool order_matters = json_object_get(record, "data") && data_gives_figures(option_find(job->root, "data"));
+  if (order_matters && job_open(job, job->context) == SHALE_OK) return SHALE_OK;
+  job_close(job);
+  return job_open_model(job, job->context, weights, record, widths);
+}
+
+static shale_status build_alone(shale_job *job, pool *pool, const char *weights, const int64_t widths[DOMAIN_KINDS]) {
+  archive *file = NULL;
+  json_t *record = NULL;
+  TRY(job_check(job));
+  if (weights) TRY(store_open_state_dict(pool, job->context, weights, &file));
+  if (weights) TRY(store_read_any_record(pool, file, &record));
+  const bool needs_data = data_needs_samples(option_find(job->root, "data"), record != NULL);
+  TRY(needs_data ? job_open(job, job->context) : open_without_samples(job, file, record, widths));
+  if (!weights) TRY(check_weighted(job));
+  TRY(needs_data ? job_load_data(job, weights, NULL) : job_take_weights(job, weights));
+  /* The job's own inputs stayed the same from call to call, but the caller's need not. */
+  for (domain_kind kind = 0; kind < DOMAIN_KINDS; kind++) model_set_constant(job->model, kind, false);
+  if (needs_data) return SHALE_OK;
+  for (int i = 0; i < job->data.port_count; i++)
+    TRY(data_normalize(&job->data, &job->data.ports[i], (port_samples){0}));
+  return job_annotate_model(job);
+}
+
+static shale_status load_from_job(shale_job *job, pool *pool, options *reader, const int64_t widths[DOMAIN_KINDS],
+                                  shale_model **model) {
+  static const char *const overrides[] = {"dtype", "seed", "layout", "device"};
+  const char *weights = options_text(reader, "weights", NULL);
+  for (int i = 0; i < COUNT(overrides); i++) {
+    const char *value = options_text(reader, overrides[i], NULL);
+    if (value) TRY(shale_job_set(job, overrides[i], value));
+  }
+  TRY(options_close(reader));
+  TRY(build_alone(job, pool, weights, widths));
+  *model = job->model;
+  job->model = NULL;
+  return SHALE_OK;
+}
+
+shale_status model_open(pool *pool, shale_context *context, const char *path, options *reader,
+                        const int64_t widths[DOMAIN_KINDS], shale_model **model) {
+  if (!job_is_named(path)) {
+    const char *weights = options_text(reader, "weights", NULL);
+    TRY(store_load_model(pool, context, path, reader, model));
+    return weights ? model_load_other_weights(*model, weights) : SHALE_OK;
+  }
+  shale_job *job = NULL;
+  TRY(shale_job_load(context, path, NULL, &job));
+  shale_status status = load_from_job(job, pool, reader, widths, model);
+  shale_job_destroy(job);
+  return status;
+}
+
+shale_status shale_model_load(shale_context *context, const char *path, const char *text, shale_model **model) {
+  ENTER_MAKING(model, context, context);
+  TRY(comm_check(&context->comm, "shale_model_load(%s, %s)", or_empty(path), or_empty(text)));
+  if (!path) return REFUSE("the path of the model is missing");
+  pool pool = {0};
+  options reader;
+  shale_status status = comm_agree(&context->comm, options_open_text(&reader, &pool, text));
+  if (status == SHALE_OK) status = model_open(&pool, context, path, &reader, (int64_t[DOMAIN_KINDS]){0}, model);
+  if (status != SHALE_OK) {
+    shale_model_destroy(*model);
+    *model = NULL;
+  }
+  pool_release(&pool);
+  return status;
+}

@@ -1,0 +1,54 @@
+/* Weights, and the modules that own them. A layer is a call of a module, and several layers may call the same one. */
+#ifndef LAYERS_WEIGHT_H
+#define LAYERS_WEIGHT_H
+
+#include "base/names.h"
+#include "layers/initializer.h"
+#include "tape/tape.h"
+
+enum { SHAPE_LIMIT = 8, WIDTH_LIMIT = INT32_MAX };
+
+typedef struct {
+  int dimensions;
+  int64_t extents[SHAPE_LIMIT];
+} shape;
+
+typedef struct weight {
+  const char *name; /* "<module>.<key>" */
+  const char *key;  /* PyTorch's */
+  int index;
+  shape shape;  /* in files, where the entries are those of `value`, row after row */
+  matrix value; /* without memory until the model is built */
+  initializer initializer;
+  bool trained;       /* false if it is frozen, or a statistic */
+  bool statistic;     /* its layer stores to it in training */
+  const option *file; /* the key `weights` of its layer, or else of a block around that, or NULL */
+  double decay;       /* NaN for the optimizer's */
+  struct weight *next;
+} weight;
+
+/* A block's module covers the weights of all those within it. */
+typedef struct module {
+  const char *name, *type_name;
+  layout_kind layout;
+  weight *weights; /* the first of `weight_count` in the model's list */
+  int weight_count;
+  const option *file; /* its key `weights`, or NULL */
+  struct module *next;
+} module;
+
+/* All of a model's weights, and what they are made with. */
+typedef struct {
+  pool *pool;
+  shale_context *context;
+  device *device;
+  shale_dtype dtype;
+  weight *first, **at;
+  int count;
+  name_table names;
+} weight_list;
+
+/* The entries of a module's trained weights. */
+int64_t module_parameters(const module *module);
+
+#endif

@@ -1,0 +1,107 @@
+/* Describes a whole model on a tape, layer by layer. */
+#include "model/describe.h"
+
+void model_begin_tape(tape *tape, const shale_model *model, plan *plan, struct plan *once,
+                      const domain domains[DOMAIN_KINDS]) {
+  *tape = (struct tape){.plan = plan,
+                        .once = once,
+                        .context = model->context,
+                        .dtype = model->dtype,
+                        .seed = model->seed,
+                        .setting = {.phase = PHASE_FORWARD}};
+  tape_begin(tape, domains);
+}
+
+value **model_describe_weights(tape *tape, const shale_model *model) {
+  value **leaves = POOL_NEW(&tape->plan->pool, value *, model->weights.count);
+  for (const weight *w = model->weights.first; w && leaves; w = w->next)
+    leaves[w->index] = tape_leaf(tape, w->value, NULL);
+  return tape_is_sound(tape) ? leaves : NULL;
+}
+
+/* A layer's output. A sparse one is made dense when a layer first needs that. */
+typedef struct {
+  value *as_made, *dense;
+} result;
+
+typedef struct {
+  tape *tape;
+  const shale_model *model;
+  value *const *weights;
+  result *results; /* the inputs', and then the other layers' */
+} description;
+
+static result *result_of(const description *d, const layer *l) {
+  return &d->results[l->type ? d->model->input_count + l->index : l->index];
+}
+
+static value *dense_result(const description *d, const layer *l) {
+  result *own = result_of(d, l);
+  const setting reader = d->tape->setting;
+  d->tape->setting.layout = LAYOUT_COLUMN;
+  if (!own->dense) own->dense = tape_densify(d->tape, own->as_made);
+  d->tape->setting = reader;
+  return own->dense;
+}
+
+static value *describe_layer(const description *d, const layer *l) {
+  tape *tape = d->tape;
+  value **inputs = POOL_NEW(&tape->plan->pool, value *, l->input_count);
+  if (!inputs) return &tape->failed;
+  const bool takes_sparse = l->type->takes_sparse && l->layout == LAYOUT_COLUMN;
+  for (int i = 0; i < l->input_count; i++)
+    inputs[i] = takes_sparse ? result_of(d, l->inputs[i])->as_made : dense_result(d, l->inputs[i]);
+  if (!tape_is_sound(tape)) return &tape->failed;
+
+  const weight *first = l->module ? l->module->weights : NULL;
+  const layer_call call = {.layer = l, .inputs = inputs, .weights = first ? d->weights + first->index : NULL};
+  value *x = l->type->describe(tape, &call);
+  return l->activation ? tape_map(tape, l->activation, VALUES(tape_densify(tape, x)), NULL) : x;
+}
+
+/* A sample of weight 0 has a gradient of 0, but 0 times its NaN or overflow would still be NaN. So its values that are
+ * not finite, or are fill values, become 0.5, where operators such as log and atanh are regular. Where its values can
+ * matter, only those that are not finite change, and to 0. */
+static value *silence(const description *d, value *x, silencing silencing) {
+  const bool matters = silencing.shows_outputs || d->model->mixes_samples;
+  return tape_map(d->tape,
+                  matters ? "where((b == 0) * (a - a != 0), 0, a)" : "where((b != 0) + (abs(a) < 1e9), a, 0.5)",
+                  VALUES(x, silencing.weights), NULL);
+}
+
+static value *describe_input(const description *d, const layer *l, value *given, silencing silencing) {
+  value *x = given ? tape_reorder(d->tape, given, l->kind, false) : tape_sparse_features(d->tape);
+  x = describe_normalized(d->tape, x, &l->normalization);
+  return silencing.weights ? silence(d, x, silencing) : x;
+}
+
+value **model_describe(tape *tape, const shale_model *model, value *const *inputs, value *const *weights,
+                       silencing silencing) {
+  pool *pool = &tape->plan->pool;
+  const description d = {
+      .tape = tape, .model = model, .weights = weights, .results = POOL_NEW(pool, result, model->layer_count)};
+  value **outputs = POOL_NEW(pool, value *, model->output_count);
+  if (!weights || !d.results || !outputs) return NULL;
+
+  const setting outside = tape->setting;
+  for (const layer *l = model->first; l; l = l->next) {
+    tape->setting.layout = l->layout;
+    tape->setting.recomputation = l->place.recomputation;
+    result_of(&d, l)->as_made = l->type ? describe_layer(&d, l) : describe_input(&d, l, inputs[l->index], silencing);
+    if (!tape_is_sound(tape)) return NULL;
+  }
+  tape->setting = outside;
+
+  for (int i = 0; i < model->output_count; i++)
+    outputs[i] = tape_reorder(tape, dense_result(&d, model->outputs[i]), model->outputs[i]->kind, true);
+  return tape_is_sound(tape) ? outputs : NULL;
+}
+
+void model_record_prediction(tape *tape, const shale_model *model, value *const *inputs, matrix *results) {
+  value **outputs = model_describe(tape, model, inputs, model_describe_weights(tape, model), (silencing){0});
+  if (!outputs) return;
+  for (int i = 0; i < model->output_count; i++)
+    outputs[i] = describe_denormalized(tape, outputs[i], &model->outputs[i]->normalization);
+  tape_deliver(tape, outputs, model->output_count, results);
+  tape_lower(tape);
+}

@@ -1,0 +1,28 @@
+/* Describes a whole model on a tape. */
+#ifndef MODEL_DESCRIBE_H
+#define MODEL_DESCRIBE_H
+
+#include "model/members.h"
+
+/* Starts a tape for the model, on domains that outlast it. `once` may be NULL. */
+void model_begin_tape(tape *tape, const shale_model *model, plan *plan, struct plan *once,
+                      const domain domains[DOMAIN_KINDS]);
+
+/* A leaf for each weight, by index; NULL after a failure. */
+value **model_describe_weights(tape *tape, const shale_model *model);
+
+/* How the inputs of samples with the weight 0 are kept from spoiling a gradient. */
+typedef struct {
+  value *weights;     /* one channel; NULL if nothing need be done */
+  bool shows_outputs; /* of every sample, whatever its weight */
+} silencing;
+
+/* The layers, with the inputs' normalisation. Inputs and outputs are in the caller's order, and the outputs are still
+ * normalised. An input that is NULL stands for sparse features. Returns the outputs, or NULL after a failure. */
+value **model_describe(tape *tape, const shale_model *model, value *const *inputs, value *const *weights,
+                       silencing silencing);
+
+/* Records a prediction in the tape's plan: the outputs are scaled back and held, and `results` says where they are. */
+void model_record_prediction(tape *tape, const shale_model *model, value *const *inputs, matrix *results);
+
+#endif

@@ -1,0 +1,87 @@
+/* What the rest of Shale can do with a model, beyond the public API, without seeing its members. */
+#ifndef MODEL_MODEL_H
+#define MODEL_MODEL_H
+
+#include "layers/weight.h"
+
+#include <shale/model.h>
+
+/* ---- Building ---- */
+
+/* shale_model_create, from a reader that the caller closes. Collective only if it opens the GPU. */
+shale_status model_create(shale_context *context, options *reader, shale_model **model);
+
+/* The builders, from option trees, which they copy. With a NULL type, that and the inputs come from the options, as in
+ * a job file. A failure is kept for model_seal. */
+shale_tensor *model_add_input(shale_model *model, shape shape, const option *options);
+shale_tensor *model_add_layer(shale_model *model, const char *type, shale_tensor *const *inputs, int count,
+                              const option *options);
+
+/* Makes the layer that a scalar names the next output. */
+void model_add_output(shale_model *model, const option *name);
+
+/* Ends the building and reports any failure in it, but gives the weights no memory. Local. */
+shale_status model_seal(shale_model *model);
+
+/* Warns of what a sealed model was given to no effect. Uniform. */
+void model_advise(const shale_model *model);
+
+/* Warns of a normalisation that spoils an input for the layers that read it. Uniform. */
+void model_advise_on_scalings(const shale_model *model);
+
+/* Builds the model, and fills from a state_dict the weights for which no layer names a file. A file that Shale wrote
+ * also gives its normalisation and notes. After a failure the model may be partly filled. Collective. */
+shale_status model_load_other_weights(shale_model *model, const char *path);
+
+/* ---- What a sealed model is ---- */
+
+typedef struct {
+  shale_context *context;
+  device *device;
+  shale_dtype dtype;
+  uint64_t seed;
+  layout_kind layout; /* the layers' default */
+  bool uses_graph;
+  int64_t parameters; /* the trained entries */
+  const weight *weights;
+  int weight_count;
+  const option *notes; /* what a job stores with it, such as column and class names; a map, or NULL */
+} model_facts;
+
+model_facts model_facts_of(const shale_model *model);
+
+const char *layout_name(layout_kind layout);
+
+/* One line of a table of the layers, inputs first. A block is followed by the layers of its first round. */
+typedef struct {
+  const char *name, *type; /* the type is "" for an input */
+  shape shape;
+  layout_kind layout;
+  int depth;
+  int64_t parameters; /* a block's are those of all its rounds, and a layer that shares another's has none */
+} layer_facts;
+
+/* Returns the count of lines, which lie in the pool; 0 if that fails. */
+int model_list_layers(const shale_model *model, pool *pool, layer_facts **lines);
+
+/* ---- Changing it ---- */
+
+/* Copies the notes from a JSON object. Collective. */
+shale_status model_set_notes(shale_model *model, const struct json_t *notes);
+
+/* Says that the weights' values were replaced, so that nothing computed from them is kept. */
+void model_note_new_weights(shale_model *model);
+
+/* ---- Samples for it ---- */
+
+/* The matrices of one call, as trainer.h has them; all but the inputs may be NULL. On a graph there may be several
+ * `snapshots`: the inputs that are not constant and the targets are then those of the first, and the others' local
+ * columns follow in memory. */
+typedef struct {
+  const shale_graph *graph;
+  shale_matrix *const *inputs, *const *targets;
+  const shale_matrix *weights, *ids;
+  int64_t snapshots; /* 0 stands for 1 */
+} dataset;
+
+#endif

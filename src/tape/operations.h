@@ -1,0 +1,119 @@
+/* The operations that layers and losses are described with. Each function is its operation's rule for shapes. */
+#ifndef TAPE_OPERATIONS_H
+#define TAPE_OPERATIONS_H
+
+#include "tape/tape.h"
+
+/* ---- map.c ---- */
+
+/* An expression in a, b, c..., where $0... are `scalars`, which may be NULL. A value with one channel, or with one
+ * column and no domain, is repeated. */
+value *tape_map(tape *tape, const char *expression, value *const *inputs, int count, const double *scalars);
+#define SCALARS(...) ((const double[PROGRAM_SCALARS]){__VA_ARGS__})
+
+/* A value, or a number, repeated to fill a form. */
+value *tape_repeat(tape *tape, value *x, form form);
+value *tape_fill(tape *tape, double number, form form);
+
+/* ---- rows.c ---- */
+
+/* The value in a dtype: itself, if that is its own. */
+value *tape_cast(tape *tape, value *x, shale_dtype dtype);
+
+/* Some of a value's channels; and values one above the other, in contiguous memory. */
+value *tape_slice(tape *tape, value *x, int64_t first, int64_t channels);
+value *tape_concat(tape *tape, value *const *inputs, int count);
+
+/* From the order of the caller's matrices to the domain's own, or `back`. */
+value *tape_reorder(tape *tape, value *x, domain_kind kind, bool back);
+
+/* ---- product.c ---- */
+
+/* weights x + bias. The bias may be NULL, and x sparse. */
+value *tape_linear(tape *tape, value *weights, value *x, value *bias);
+
+/* ---- sum.c: every sum over columns, and so over ranks ---- */
+
+/* Each channel's REDUCE_SUM or REDUCE_SUM_SQUARES, in x's dtype or in float64. The second has no gradient. */
+value *tape_sum_columns(tape *tape, value *x, reduction operation, shale_dtype dtype);
+
+/* The sum of a(:, j) b(:, j)^T over the columns j: a weight's gradient. b may be sparse. */
+value *tape_sum_products(tape *tape, value *a, value *b);
+
+/* ---- channels.c ---- */
+
+/* One channel: each column's reduction, in x's dtype or in float64, or in int64 for REDUCE_ARGMAX. Only REDUCE_SUM has
+ * a gradient. */
+value *tape_reduce_channels(tape *tape, value *x, reduction operation, shale_dtype dtype);
+value *tape_sum_channels(tape *tape, value *x);
+
+/* ---- statistics.c: of each column, or with `over_columns` of each channel ---- */
+
+value *tape_mean(tape *tape, value *x, bool over_columns);
+
+/* 1 / sqrt(the mean square + epsilon). The mean square is kept in float64, where that of float32 entries cannot
+ * overflow; `mean_square`, if not NULL, gets it. */
+value *tape_inverse_root(tape *tape, value *x, bool over_columns, double epsilon, value **mean_square);
+
+/* ---- random.c: an entry's draw follows from the seed, the step, `call`, its channel and its column's id ---- */
+
+/* x may be sparse. */
+value *tape_dropout(tape *tape, value *x, double probability, int call);
+value *tape_normal(tape *tape, form form, double deviation, int call);
+
+/* ---- cross_entropy.c ---- */
+
+/* Each column's loss, as PyTorch's before it takes the mean. `class_weights` is a column, or NULL. */
+value *tape_cross_entropy(tape *tape, value *logits, value *labels, value *class_weights, double smoothing);
+
+/* ---- messages.c: on a graph, in `column` layout ---- */
+
+/* How columns travel along the edges, and are combined where they arrive. Zeros ask for a plain sum. */
+typedef struct {
+  bool looped; /* on the graph with one loop at each node */
+  bool maximum;
+  scale_kind source_scale, target_scale;
+  value *weights; /* on the edges, with a channel for each head; not together with scales */
+  value *bias;
+} flow;
+
+/* From nodes to nodes, and from edges to their targets. */
+value *tape_aggregate(tape *tape, value *x, flow flow);
+value *tape_scatter(tape *tape, value *x, flow flow);
+
+/* From each edge's source or target to the edge. */
+value *tape_gather(tape *tape, value *x, bool looped, bool targets);
+
+/* The aggregate of `weights` x, with the two in whichever order costs less. A maximum is taken before the product. */
+value *tape_aggregate_product(tape *tape, value *weights, value *x, flow flow);
+
+/* ---- sparse.c ---- */
+
+/* The sparse features that come with the samples. */
+value *tape_sparse_features(tape *tape);
+
+/* A sparse value with each channel divided by its entry in a column, or with NULL each column by its 1-norm. */
+value *tape_divide_sparse(tape *tape, value *x, value *divisors);
+
+/* `x` itself, unless it is sparse. */
+value *tape_densify(tape *tape, value *x);
+
+/* ---- effects.c ---- */
+
+/* a + b, for two terms of a gradient. */
+value *tape_add_terms(tape *tape, value *a, value *b);
+
+/* Writes a value to a leaf of its extents, in the leaf's dtype, or adds it. Later nodes read the leaf as it then is. */
+void tape_store(tape *tape, value *leaf, value *x, bool adds);
+
+/* Keeps values, in `column` layout, for code outside the plan to read or write at this point. Lowering sets a matrix
+ * in `results`, which must last until then, for each value that is not NULL. */
+void tape_deliver(tape *tape, value *const *values, int count, matrix *results);
+
+/* Has lowering call `record` at this point, for steps that work on memory outside the tape. */
+void tape_steps(tape *tape, void (*record)(plan *plan, void *argument), void *argument);
+
+/* A pause of the plan, whose number lowering sets. */
+void tape_pause(tape *tape, int *number);
+
+#endif

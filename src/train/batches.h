@@ -1,0 +1,45 @@
+/* The batch source: where the steps of an epoch, or a caller's own step, get their samples from.
+ *
+ * It deals out *items*, in the order of the one shuffle. Divisible samples are items each, which the dealer brings to
+ * the ranks that need them. On any other domain an item is a whole snapshot, and stays where it lies. */
+#ifndef TRAIN_BATCHES_H
+#define TRAIN_BATCHES_H
+
+#include "train/members.h"
+
+typedef struct {
+  shale_trainer *trainer;
+  int64_t steps;
+  int64_t samples, batch; /* in all the steps, and in one that is full */
+
+  struct dealer *dealer; /* NULL if the samples stay where they lie */
+  int64_t *order;        /* of the snapshots, or NULL */
+
+  int64_t step, micro_batches; /* the present step, and how many it has */
+} batch_source;
+
+/* Both are for the samples that the runner has taken, and have their memory from its pool for the call. The first is
+ * one step on all of them, and the second the present epoch. Collective. */
+shale_status batches_open_step(batch_source *source, shale_trainer *trainer);
+shale_status batches_open_epoch(batch_source *source, shale_trainer *trainer);
+
+/* Goes on to a step, which is later than the one before. Collective. */
+shale_status batches_advance(batch_source *source, int64_t step);
+
+/* As runner_feed, for one of the present step's micro-batches. */
+shale_status batches_feed(batch_source *source, int64_t micro_batch, recording_purpose purpose, int first_stream,
+                          recording **result);
+
+/* Takes the present step. */
+shale_status trainer_run_step(batch_source *source);
+
+/* ---- dealer.c ---- */
+
+/* `ids` has those of this rank's samples, on the host. A step takes `batch` samples, `micro_batch` at a time. */
+shale_status dealer_open(shale_trainer *trainer, const int64_t *ids, int64_t batch, int64_t micro_batch,
+                         struct dealer **result);
+shale_status dealer_advance(struct dealer *dealer, int64_t step);
+shale_status dealer_feed(struct dealer *dealer, int64_t step, int64_t micro_batch, recording_purpose purpose,
+                         int first_stream, recording **result);
+
+#endif

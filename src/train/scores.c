@@ -1,0 +1,243 @@
+/* Evaluation: the one accumulator of losses and scores, over outputs, chunks and snapshots. */
+#include "model/survey.h"
+#include "train/members.h"
+
+#include <math.h>
+#include <string.h>
+
+/* What is known of one output. A *set* is all the samples, or one snapshot. */
+typedef struct {
+  int64_t width, first;     /* of its features among all the regressions'; the width is 0 for a classifier */
+  double loss, accuracy;    /* added up over the sets */
+  double *errors, *spreads; /* for each feature: the root of the sum of the sets' mean squares */
+  const double *deviations; /* of the targets in the present set */
+} output_sheet;
+
+/* The sums of a set are each output's totals; then for each feature the weighted sum of its squared errors; and then
+ * what those errors are first scaled by, so that no square overflows or underflows. */
+typedef struct scoresheet {
+  int64_t sets;
+  output_sheet *outputs;
+  int64_t squares_at, scales_at, count;
+  double *sums;      /* on the host, and */
+  block device_sums; /* where the chunks add to them */
+} scoresheet;
+
+void trainer_allocate_scoresheet(shale_trainer *trainer) {
+  const int outputs = trainer->model->output_count;
+  pool *pool = &trainer->pool;
+  scoresheet *sheet = POOL_NEW(pool, scoresheet, 1);
+  output_sheet *all = POOL_NEW(pool, output_sheet, outputs);
+  if (!sheet || !all) return;
+  int64_t features = 0;
+  for (int i = 0; i < outputs; i++) {
+    const loss *loss = &trainer->settings.losses[i];
+    const int64_t width = loss_is_regression(loss) ? loss->target_rows : 0;
+    all[i] = (output_sheet){.width = width,
+                            .first = features,
+                            .errors = POOL_NEW(pool, double, width),
+                            .spreads = POOL_NEW(pool, double, width)};
+    features += width;
+  }
+  sheet->outputs = all;
+  sheet->squares_at = (int64_t)outputs * TOTALS;
+  sheet->scales_at = sheet->squares_at + features;
+  sheet->count = sheet->scales_at + features;
+  sheet->sums = POOL_NEW(pool, double, sheet->count);
+  sheet->device_sums = device_block(trainer->model->device, pool, SHALE_F64, sheet->count, 1);
+  trainer->sheet = sheet;
+}
+
+static block sums_at(const scoresheet *sheet, int64_t first, int64_t count) {
+  return block_part(sheet->device_sums, first, count, 0, 1);
+}
+
+/* Errors are in the targets' own units. */
+static void describe_errors(const shale_trainer *trainer, tape *tape, int index, const loss_term *term,
+                            value *targets) {
+  const scoresheet *sheet = trainer->sheet;
+  const output_sheet *own = &sheet->outputs[index];
+  value *output = tape_slice(tape, term->output, 0, own->width);
+  output = describe_denormalized(tape, output, &trainer->model->outputs[index]->normalization);
+  output = tape_cast(tape, output, SHALE_F64);
+  value *weights = tape_cast(tape, term->weights, SHALE_F64);
+  value *scales = tape_replicated(tape, sums_at(sheet, sheet->scales_at + own->first, own->width));
+  describe_total(
+      tape, sums_at(sheet, sheet->squares_at + own->first, own->width),
+      tape_map(tape, "where(c == 0, 0, c * square(a * d - b * d))", VALUES(output, targets, weights, scales), NULL));
+}
+
+void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **streams) {
+  const shale_model *model = trainer->model;
+  tape->setting.phase = tape->plan->phase = PHASE_EVALUATE;
+  value **outputs = model_describe(tape, model, streams, model_describe_weights(tape, model), (silencing){0});
+  loss_term *terms = trainer_describe_targets(trainer, tape, streams);
+  if (!outputs || !terms) return;
+  for (int i = 0; i < model->output_count; i++) {
+    terms[i].output = outputs[i];
+    loss_describe(tape, &terms[i], sums_at(trainer->sheet, (int64_t)i * TOTALS, TOTALS));
+    if (loss_is_regression(terms[i].loss))
+      describe_errors(trainer, tape, i, &terms[i], streams[stream_of_target(model, i)]);
+  }
+  tape_lower(tape);
+}
+
+/* Zeroes the sums, and surveys the regressions' targets to choose the scales. */
+static shale_status begin_set(shale_trainer *trainer) {
+  const shale_model *model = trainer->model;
+  const matrix *streams = trainer->runner.all.streams, *weights = &streams[stream_of_weights(model)];
+  const scoresheet *sheet = trainer->sheet;
+  const size_t bytes = (size_t)sheet->count * sizeof(double);
+  memset(sheet->sums, 0, bytes);
+  for (int i = 0; i < model->output_count; i++) {
+    output_sheet *own = &sheet->outputs[i];
+    if (own->width == 0) continue;
+    survey targets;
+    TRY(survey_samples(&trainer->runner.call, &streams[stream_of_target(model, i)], weights->context ? weights : NULL,
+                       SURVEY_FOR_SCORES, &targets));
+    own->deviations = targets.deviation;
+    double *scales = sheet->sums + sheet->scales_at + own->first;
+    for (int64_t k = 0; k < own->width; k++)
+      scales[k] = survey_scale(targets.deviation[k] != 0 ? targets.deviation[k] : targets.mean[k]);
+  }
+  model->device->upload(model->device, block_data(sheet->device_sums), sheet->sums, bytes);
+  return SHALE_OK;
+}
+
+static shale_status sum_set(shale_trainer *trainer) {
+  runner *runner = &trainer->runner;
+  const scoresheet *sheet = trainer->sheet;
+  device *device = trainer->model->device;
+  comm *comm = &trainer->model->context->comm;
+  const chunking chunking = runner_usual_chunking(runner);
+  for (int64_t index = 0, count = runner_count_chunks(runner, chunking); index < count; index++) {
+    recording *r = NULL;
+    runner_select_chunk(runner, chunking, index);
+    TRY(runner_feed(runner, FOR_EVALUATION, &runner->chunk, 0, &r));
+    plan_run(&r->plan);
+  }
+
+  device->download(device, sheet->sums, block_data(sheet->device_sums), (size_t)sheet->scales_at * sizeof(double));
+  TRY(comm_agree(comm, device_finish(device)));
+  comm_allreduce(comm, OVER_ALL, sheet->sums, sheet->scales_at, SHALE_F64, REDUCE_SUM);
+  for (int64_t i = TOTAL_BAD_LABELS; i < sheet->squares_at; i += TOTALS)
+    if (sheet->sums[i] != 0) return loss_refuse_labels(sheet->sums[i]);
+  return SHALE_OK;
+}
+
+static void add_set(const scoresheet *sheet, int index, bool first) {
+  output_sheet *own = &sheet->outputs[index];
+  const double *totals = sheet->sums + (int64_t)index * TOTALS;
+  const double *squares = sheet->sums + sheet->squares_at + own->first;
+  const double *scales = sheet->sums + sheet->scales_at + own->first;
+  own->loss = (first ? 0 : own->loss) + totals[TOTAL_LOSS] / totals[TOTAL_WEIGHT];
+  own->accuracy = (first ? 0 : own->accuracy) + totals[TOTAL_CORRECT] / totals[TOTAL_COUNTED];
+  for (int64_t k = 0; k < own->width; k++) {
+    own->errors[k] = hypot(first ? 0 : own->errors[k], sqrt(squares[k] / totals[TOTAL_COUNTED]) / scales[k]);
+    own->spreads[k] = hypot(first ? 0 : own->spreads[k], own->deviations[k]);
+  }
+}
+
+shale_status trainer_evaluate(shale_trainer *trainer, const dataset *samples) {
+  runner *runner = &trainer->runner;
+  scoresheet *sheet = trainer->sheet;
+  TRY(trainer_take(trainer, "evaluate", samples));
+  TRY(runner_align(runner));
+  for (int64_t snapshot = 0; snapshot < runner->snapshots; snapshot++) {
+    runner_select_snapshot(runner, snapshot);
+    if (snapshot > 0) pool_rewind(&runner->call); /* the surveys; only divisible samples are ever copied there */
+    TRY(begin_set(trainer));
+    TRY(sum_set(trainer));
+    for (int i = 0; i < trainer->model->output_count; i++) add_set(sheet, i, snapshot == 0);
+    sheet->sets = snapshot + 1;
+  }
+  if (!isfinite(trainer_scores(trainer).loss) && sheet->sums[TOTAL_WEIGHT] != 0)
+    WARN(&trainer->model->context->comm,
+         "the loss of an evaluation is NaN or infinite; an output that is NaN counts as wrong, and such an epoch is "
+         "never the best");
+  return SHALE_OK;
+}
+
+shale_status shale_trainer_evaluate(shale_trainer *trainer, const shale_graph *graph, shale_matrix *const *inputs,
+                                    shale_matrix *const *targets) {
+  ENTER(trainer);
+  dataset samples = trainer_dataset(trainer, graph, inputs, targets);
+  samples.ids = NULL; /* an evaluation draws nothing, and may have other samples than the ids belong to */
+  return trainer_evaluate(trainer, &samples);
+}
+
+static bool has_scores(const shale_trainer *trainer) { return trainer->sheet && trainer->sheet->sets > 0; }
+
+scores trainer_feature_scores(const shale_trainer *trainer, int output, int64_t feature) {
+  scores result = NO_SCORES;
+  if (!has_scores(trainer)) return result;
+  const output_sheet *own = &trainer->sheet->outputs[output];
+  const double error = own->errors[feature], spread = own->spreads[feature];
+  result.rmse = error / sqrt((double)trainer->sheet->sets);
+  /* As in scikit-learn, a constant target scores 1 if it is met, and otherwise 0. */
+  result.r2 = spread == 0 && isfinite(error) ? error == 0 : 1 - (error / spread) * (error / spread);
+  return result;
+}
+
+scores trainer_output_scores(const shale_trainer *trainer, int output) {
+  scores result = NO_SCORES;
+  if (!has_scores(trainer)) return result;
+  const output_sheet *own = &trainer->sheet->outputs[output];
+  const double sets = (double)trainer->sheet->sets, width = (double)own->width;
+  result.loss = own->loss / sets;
+  if (own->width == 0) {
+    result.accuracy = own->accuracy / sets;
+    return result;
+  }
+  result.rmse = result.r2 = 0;
+  for (int64_t k = 0; k < own->width; k++) {
+    const scores of_feature = trainer_feature_scores(trainer, output, k);
+    result.rmse = hypot(result.rmse, of_feature.rmse / sqrt(width));
+    result.r2 += of_feature.r2;
+  }
+  result.r2 /= width;
+  return result;
+}
+
+scores trainer_scores(const shale_trainer *trainer) {
+  scores result = trainer_output_scores(trainer, 0);
+  for (int i = 1; i < trainer->model->output_count; i++) result.loss += trainer_output_scores(trainer, i).loss;
+  return result;
+}
+
+/* Picks the score that the start of a key names, and returns the rest of the key; or NULL. */
+static const char *pick(scores from, const char *key, double *value) {
+  const struct {
+    const char *name;
+    double value;
+  } named[] = {{"loss", from.loss}, {"accuracy", from.accuracy}, {"rmse", from.rmse}, {"r2", from.r2}};
+  for (int i = 0; i < COUNT(named); i++) {
+    if (strncmp(key, named[i].name, strlen(named[i].name)) != 0) continue;
+    *value = named[i].value;
+    return key + strlen(named[i].name);
+  }
+  return NULL;
+}
+
+static bool find_output_score(const shale_trainer *trainer, int output, const char *key, double *value) {
+  const loss *loss = &trainer->settings.losses[output];
+  const char *rest = pick(trainer_output_scores(trainer, output), key, value);
+  if (!rest || !*rest) return rest != NULL;
+  int64_t feature = 0;
+  if (*rest != '.' || !text_to_integer(rest + 1, &feature)) return false;
+  if (!loss_is_regression(loss) || feature < 0 || feature >= loss->target_rows) return false;
+  return pick(trainer_feature_scores(trainer, output, feature), key, value) != NULL;
+}
+
+bool trainer_find_score(const shale_trainer *trainer, const char *key, double *value) {
+  const char *rest = pick(trainer_scores(trainer), key, value);
+  if (rest && !*rest) return true;
+  for (int i = 0; i < trainer->model->output_count; i++) {
+    const char *name = trainer->model->outputs[i]->name;
+    const size_t length = strlen(name);
+    if (strncmp(key, name, length) == 0 && key[length] == '.' && find_output_score(trainer, i, key + length + 1, value))
+      return true;
+  }
+  *value = NAN;
+  return false;
+}
