@@ -30,8 +30,10 @@ areas = {
   'matrix': ['compute', 'create', 'distribution', 'move', 'range', 'sample'],
   'graph': ['build'],
   'io': ['arrays', 'files', 'findings', 'lines', 'names', 'number', 'table'],
-  'layers': ['edge_weights', 'gradients', 'graph_training', 'graph_values', 'model'],
-  'train': ['guest', 'import', 'refusals', 'statistics', 'store', 'trainer'],
+  'tape': ['threads'],
+  'layers': ['edge_weights', 'gradients', 'graph_training', 'graph_values', 'noise'],
+  'model': ['blocks', 'import', 'model', 'store'],
+  'train': ['guest', 'losses', 'micro_batches', 'refusals', 'schedules', 'statistics', 'trainer'],
 }
 if scalapack.found()
   areas += {'scalapack': ['scalapack']}
@@ -94,8 +96,8 @@ endif
 
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
-  'cli': ['advice', 'apply', 'bench', 'cluster', 'errors', 'files', 'graph', 'import', 'matmul', 'predict', 'resume',
-          'text', 'train', 'trajectory', 'version1'],
+  'cli': ['advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'files', 'graph', 'hold_out', 'import',
+          'matmul', 'ports', 'predict', 'resume', 'text', 'train', 'trajectory', 'version1'],
   'install': ['install'],
   'project': ['calls', 'project'],
   'scaling': ['scaling'],

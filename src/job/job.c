@@ -47,6 +47,9 @@ static shale_status read_job(shale_job *job, const char *path) {
   job->path = pool_format(&job->pool, "%s", path);
   job->folder = pool_format(&job->pool, "%.*s", slash ? (int)(slash + 1 - path) : 0, path);
   TRY(comm_agree(comm, job->pool.status));
+  const char *suffix = strrchr(path, '.');
+  if (suffix && strcasecmp(suffix, ".safetensors") == 0)
+    return REFUSE("%s: is a model; expected a job file here", path);
   char *text = NULL;
   int64_t bytes = 0;
   TRY(file_read(&job->pool, comm, path, JOB_FILE_LIMIT, &text, &bytes));

@@ -34,9 +34,10 @@ static shale_status add_input(shale_job *job, const port *input) {
   shape sample = {.dimensions = 1, .extents = {input->width}};
   int64_t width = input->width;
   if (given) TRY(read_shape(given, &sample, &width));
+  const columns *file = input->files[PART_TRAIN];
   if (input->width && width != input->width)
-    return OPTION_REFUSE(given, "%s has %" PRId64 " features here, but %" PRId64 " in the data", given->key, width,
-                         input->width);
+    return OPTION_REFUSE(given, "the model's %s has %" PRId64 " features, but %" PRId64 " in %s", given->key, width,
+                         input->width, file && file->source ? file->source->name : "the data");
   if (width == 0 && of_edges) return SHALE_OK;
   if (width == 0)
     return OPTION_REFUSE(job->root, "the width of the input is unknown; add inputs: {%s: WIDTH}", input->name);

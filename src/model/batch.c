@@ -146,11 +146,37 @@ int64_t runner_count_chunks(const runner *runner, chunking chunking) {
   return count == 0 ? 0 : (count - 1) / MAX(chunking.each_rank + chunking.all_ranks, 1) + 1;
 }
 
-/* Where a chunk starts among a rank's columns. */
-static int64_t chunk_start(const batch *all, chunking chunking, int rank, int64_t index) {
-  const int64_t own = all->starts[rank + 1] - all->starts[rank], total = batch_size(all);
-  if (chunking.each_rank) return MIN(index * chunking.each_rank, own);
-  return (int64_t)((__int128)own * MIN(index * chunking.all_ranks, total) / total);
+/* Where a chunk starts: after `each` of every rank's columns, and after one more on the first `further` ranks that have
+ * one. So a chunk of a given size takes them from the ranks in turn. */
+typedef struct {
+  int64_t each, further;
+} cut;
+
+static int64_t columns_below(const batch *all, int ranks, int64_t each) {
+  int64_t count = 0;
+  for (int rank = 0; rank < ranks; rank++) count += MIN(all->starts[rank + 1] - all->starts[rank], each);
+  return count;
+}
+
+static cut find_cut(const batch *all, int ranks, chunking chunking, int64_t index) {
+  if (chunking.each_rank) return (cut){.each = index * chunking.each_rank};
+  const int64_t before = MIN(index * chunking.all_ranks, batch_size(all));
+  int64_t low = 0, high = before;
+  while (low < high) {
+    const int64_t middle = high - (high - low) / 2;
+    if (columns_below(all, ranks, middle) <= before)
+      low = middle;
+    else
+      high = middle - 1;
+  }
+  return (cut){.each = low, .further = before - columns_below(all, ranks, low)};
+}
+
+/* The cut's place among the columns of the next rank. */
+static int64_t next_place(cut *cut, int64_t columns) {
+  if (columns <= cut->each || cut->further == 0) return MIN(columns, cut->each);
+  cut->further--;
+  return cut->each + 1;
 }
 
 void runner_select_chunk(runner *runner, chunking chunking, int64_t index) {
@@ -158,10 +184,12 @@ void runner_select_chunk(runner *runner, chunking chunking, int64_t index) {
   const batch *all = &runner->all;
   batch *chunk = &runner->chunk;
   if (batch_is_divisible(all)) {
-    runner->chunk_first = chunk_start(all, chunking, comm->rank, index);
-    for (int rank = 0; rank < comm->ranks; rank++)
-      chunk->starts[rank + 1] =
-          chunk->starts[rank] + chunk_start(all, chunking, rank, index + 1) - chunk_start(all, chunking, rank, index);
+    cut start = find_cut(all, comm->ranks, chunking, index), end = find_cut(all, comm->ranks, chunking, index + 1);
+    for (int rank = 0; rank < comm->ranks; rank++) {
+      const int64_t columns = all->starts[rank + 1] - all->starts[rank], first = next_place(&start, columns);
+      chunk->starts[rank + 1] = chunk->starts[rank] + next_place(&end, columns) - first;
+      if (rank == comm->rank) runner->chunk_first = first;
+    }
     set_samples(chunk, comm);
   } else {
     memcpy(chunk->domains, all->domains, sizeof all->domains);

@@ -27,11 +27,10 @@ static shale_status find_loss(const shale_model *model, const option *node, int 
   const bool by_name = node->kind == OPTION_MAP && model->output_count > 1 && !option_find(node, "type");
   *found = node;
   if (node->kind != OPTION_LIST && !by_name) return SHALE_OK;
-  if (by_name) {
-    *found = option_find(node, model->outputs[output]->name);
-    if (!*found)
-      return OPTION_REFUSE(node, "loss has no type, and none for the output '%s'", model->outputs[output]->name);
-  }
+  for (int i = 0; by_name && i < model->output_count; i++)
+    if (!option_find(node, model->outputs[i]->name))
+      return OPTION_REFUSE(node, "loss has no type, and none for the output '%s'", model->outputs[i]->name);
+  if (by_name) *found = option_find(node, model->outputs[output]->name);
   if (node->count != model->output_count)
     return OPTION_REFUSE(node, "loss lists %d, but the model has %d outputs", node->count, model->output_count);
   for (int i = 0; !by_name && i <= output; i++) *found = i == 0 ? node->first : (*found)->next;

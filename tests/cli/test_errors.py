@@ -55,7 +55,7 @@ FILES = {"features": "train_x.npy", "targets": "train_y.npy"}
         ({"data": None}, ["'data' is missing"]),
         ({"model": []}, ["job.yaml:3", "no layers"]),
         ({"epochs": -1}, ["job.yaml:6", "'-1'"]),
-        ({"inputs": {"input": [2, 3]}}, ["job.yaml:8", "6 features", "5 in the data"]),
+        ({"inputs": {"input": [2, 3]}}, ["job.yaml:8", "6 features", "5 in train_x.npy"]),
         ({"evaluate": {"patience": 2}}, ["job.yaml:8", "validation data"]),
         ({"checkpoint": {"evry": 2}}, ["job.yaml:8", "'every'"]),
         ({"loss": "mse"}, ["train_y.npy", "1 target a sample", "width of 3"]),

@@ -28,6 +28,11 @@ static void describe(objects *made) {
   CALL(shale_job_rehearse(made->job, "mode: predict"));
 }
 
+static void evaluate(objects *made) {
+  CALL(shale_job_load(made->context, test_path("job.yaml"), NULL, &made->job));
+  CALL(shale_job_evaluate(made->job, test_path("run/model.safetensors"), NULL, &made->text));
+}
+
 static void predict(objects *made) {
   CALL(shale_predict_file(made->context, test_path("run/model.safetensors"), test_path(features),
                           test_path("predicted.csv"), prediction_options));
@@ -56,6 +61,30 @@ TEST(memory_for_a_table_job) {
           "  normalize: standard\n"
           "model: [{type: dense, units: 2}]\n"
           "batch: 4\n" TRAINING);
+}
+
+TEST(memory_for_a_job_with_blocks_and_two_of_each_end) {
+  char options[600];
+  write_text("table.csv", "x,y,z,kind\n1,2,3,cat\n2,1,0,dog\n3,5,1,cat\n4,4,2,dog\n0,1,7,cat\n1,1,1,dog\n");
+  snprintf(options, sizeof options, "probabilities: true, outputs: {size: '%s'}", test_path("size.npy"));
+  features = "table.csv";
+  prediction_options = options;
+  write_text("job.yaml",
+             "data:\n"
+             "  train: {table: table.csv, columns: {u: x, v: y}, target: {size: z, kind: kind}}\n"
+             "  valid: {fraction: 0.2}\n"
+             "model:\n"
+             "  - {type: block, name: size, times: 2, shared: true, recompute: true, inputs: [u], outputs: [d],\n"
+             "     layers: [{type: dense, units: 1}, {type: tanh, name: d}]}\n"
+             "  - {type: add, inputs: [size.d, v]}\n"
+             "  - {type: dense, units: 2, name: kind}\n"
+             "outputs: [size, kind]\n"
+             "loss: [mse, {type: cross_entropy, class_weights: [1, 2]}]\n"
+             "schedule: {type: multi_step, milestones: [0]}\n"
+             "micro_batch: 3\n");
+  trials_run(train);
+  trials_run(evaluate);
+  trials_run(predict);
 }
 
 TEST(memory_for_a_graph_job) {

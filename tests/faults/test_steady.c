@@ -41,6 +41,20 @@ static void take_steps(shale_context *context, const char *options) {
 
 TEST(steady_steps_of_any_smaller_size) { take_steps(context, "layout: column"); }
 
+TEST(steady_micro_batches) {
+  shale_model *model = model_from(context, NULL, WIDTH, NETWORK);
+  shale_trainer *trainer = trainer_for(model, "loss: mse, micro_batch: 16");
+  shale_matrix *x = normal_matrix(context, WIDTH, 50, 1);
+  shale_matrix *columns = NULL;
+  CHECK_OK(shale_matrix_create_like(x, "layout: column", &columns));
+  CHECK_OK(shale_matrix_copy(x, columns));
+  CHECK_OK(shale_trainer_step(trainer, NULL, &columns, &columns));
+  CHECK_STEADY(shale_trainer_step(trainer, NULL, &columns, &columns));
+  shale_trainer_destroy(trainer);
+  shale_model_destroy(model);
+  DESTROY(x, columns);
+}
+
 TEST(steady_memory_while_requests_rise) {
   pool pool = {0};
   const int64_t before = inject_live_blocks();

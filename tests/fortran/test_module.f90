@@ -33,6 +33,7 @@ program test_module
   call test_wrap()
   call test_exceptions_stay_inside()
   call test_training()
+  call test_blocks()
   call shale_context_destroy(context)
   call MPI_Finalize()
 
@@ -211,5 +212,33 @@ contains
     call shale_model_destroy(model)
     call shale_matrix_destroy(inputs)
     call shale_matrix_destroy(targets)
+  end subroutine
+
+  ! Three rounds of x -> w x with one w, whose gradient 3 w^2 x is added up over two passes.
+  subroutine test_blocks()
+    real(real64), target :: x(1, 1)
+    real(real64) :: slope
+    type(shale_model) :: model
+    type(shale_trainer) :: trainer
+    type(shale_tensor) :: t
+    type(shale_matrix) :: ones, gradient
+    integer :: pass
+    x = 1
+    call ok(shale_matrix_wrap_columns(context, x, ones))
+    call ok(shale_model_create(context, model))
+    t = shale_layer_add(model, 'block', [shale_input(model, 1)], 1, 'name: loop, times: 3, shared: true, '// &
+                        'recompute: true, layers: [{type: dense, units: 1, bias: false, init: {type: constant, value: 2}}]')
+    t = shale_output(shale_model_tensor(model, 'loop'))
+    call ok(shale_trainer_create(model, trainer, 'accumulate: true'))
+    do pass = 1, 2
+      call ok(shale_trainer_forward(trainer, [ones]))
+      call ok(shale_trainer_backward(trainer, [ones]))
+    end do
+    call ok(shale_trainer_gradient(trainer, 'loop.0.weight', gradient))
+    call ok(shale_matrix_get(gradient, 0, 0, slope))
+    call check(slope == 2*12*ranks, 'a shared weight, in two passes')
+    call shale_trainer_destroy(trainer)
+    call shale_model_destroy(model)
+    call shale_matrix_destroy(ones)
   end subroutine
 end program

@@ -35,15 +35,18 @@ static void check_slope(const problem *p, const char *name, shale_matrix *variab
   shale_matrix_destroy(direction);
 }
 
-static void check_model(shale_context *context, const char *layout, const char *loss, const char *const *layers) {
-  char options[128];
+static void check_model(shale_context *context, const char *layout, const char *loss, int64_t samples,
+                        const char *const *layers) {
+  char options[160];
   snprintf(options, sizeof options, "dtype: float64, seed: 3, layout: %s", layout);
   shale_model *model = model_from(context, options, FEATURES, layers);
   snprintf(options, sizeof options, "loss: %s, input_gradients: true", loss);
-  bool classes = strcmp(loss, "cross_entropy") == 0;
-  problem p = {trainer_for(model, options), normal_matrix(context, FEATURES, SAMPLES, 1),
-               classes ? label_matrix(context, OUTPUTS, SAMPLES, 2) : normal_matrix(context, OUTPUTS, SAMPLES, 2)};
-  shale_matrix *weights = label_matrix(context, 4, SAMPLES, 5);
+  const int64_t target_rows = strstr(loss, "gaussian_nll") ? 1 : OUTPUTS;
+  problem p = {.trainer = trainer_for(model, options),
+               .x = normal_matrix(context, FEATURES, samples, 1),
+               .y = strstr(loss, "cross_entropy") ? label_matrix(context, OUTPUTS, samples, 2)
+                                                  : normal_matrix(context, target_rows, samples, 2)};
+  shale_matrix *weights = label_matrix(context, 4, samples, 5);
   shale_trainer_set_sample_weights(p.trainer, weights);
   check_slope(&p, "input", p.x);
   for (int i = 0; i < shale_model_weight_count(model); i++) {
@@ -56,8 +59,8 @@ static void check_model(shale_context *context, const char *layout, const char *
 }
 
 static void check_layers(shale_context *context, const char *const *layers) {
-  check_model(context, "column", "mse", layers);
-  if (shale_context_ranks(context) > 1) check_model(context, "element", "mse", layers);
+  check_model(context, "column", "mse", SAMPLES, layers);
+  if (shale_context_ranks(context) > 1) check_model(context, "element", "mse", SAMPLES, layers);
 }
 
 #define HEAD "type: dense, units: 3, bias: false"
@@ -71,6 +74,7 @@ TEST(gradient_of_each_layer) {
                                 "type: dropout, p: 0.4",
                                 "type: slice, start: 1, stop: 4",
                                 "type: elu, alpha: 0.7",
+                                "type: noise, std: 0.3",
                                 "type: reshape, shape: [1, -1]"};
   for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) check_layers(context, LAYERS(layers[i], HEAD));
 }
@@ -87,9 +91,34 @@ TEST(gradient_through_relu_and_dropout) {
   check_layers(context, LAYERS("type: relu", "type: dropout, p: 0.3", "type: add, inputs: [0, 1]", HEAD));
 }
 
+TEST(gradient_through_blocks_and_shared_weights) {
+  check_layers(
+      context,
+      LAYERS("type: dense, units: 5, name: first, activation: tanh",
+             "type: block, times: 3, shared: true, recompute: true, layers: ["
+             "{type: dense, units: 5, activation: gelu}, {type: dropout, p: 0.2}, {type: layer_norm, name: n}, "
+             "{type: add, inputs: [input, n]}]",
+             "type: dense, units: 5, share: first", HEAD));
+}
+
+/* Every kernel is shared by threads at this size, and every sum over samples is cut into pieces. */
+TEST(gradient_of_many_samples) {
+  const char *const *layers =
+      LAYERS("type: dense, units: 24, activation: tanh, name: t", "type: batch_norm", "type: dropout, p: 0.2",
+             "type: dense, units: 24, activation: gelu", "type: layer_norm, name: n", "type: add, inputs: [t, n]",
+             "type: softmax", "type: dense, units: 3");
+  const int64_t samples = 1100 * shale_context_ranks(context) + 1;
+  if (strcmp(test_device(), "cpu") != 0) return;
+  check_model(context, "column", "cross_entropy", samples, layers);
+  if (shale_context_ranks(context) > 1) check_model(context, "element", "mse", samples, layers);
+}
+
 TEST(gradient_of_each_loss) {
-  const char *const losses[] = {"cross_entropy", "bce_with_logits", "l1", "{type: huber, delta: 0.8}"};
-  for (size_t i = 0; i < sizeof losses / sizeof *losses; i++) check_model(context, "column", losses[i], LAYERS(HEAD));
+  const char *const losses[] = {"cross_entropy", "bce_with_logits", "l1", "{type: huber, delta: 0.8}",
+                                "{type: cross_entropy, label_smoothing: 0.2, class_weights: [0.5, 2, 1]}"};
+  for (size_t i = 0; i < sizeof losses / sizeof *losses; i++)
+    check_model(context, "column", losses[i], SAMPLES, LAYERS(HEAD));
+  check_model(context, "column", "gaussian_nll", SAMPLES, LAYERS("type: dense, units: 2, activation: softplus"));
 }
 
 /* y = gain * weight * x^2, feature by feature. */

@@ -8,6 +8,7 @@
 #include <shale/trainer.h>
 #include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static inline shale_matrix *normal_matrix(shale_context *context, int64_t rows, int64_t columns, int64_t seed) {
   shale_matrix *m = NULL;
@@ -34,6 +35,17 @@ static inline void gather_all(const shale_matrix *m, double *values) {
   CHECK_OK(shale_matrix_gather(m, SHALE_ALL_RANKS, SHALE_F64, values, shale_matrix_rows(m)));
 }
 
+static inline void check_same_entries(const shale_matrix *got, const shale_matrix *want, double tolerance) {
+  const int64_t count = shale_matrix_rows(want) * shale_matrix_columns(want);
+  double *entries = malloc(2 * (size_t)count * sizeof *entries);
+  CHECK(entries && shale_matrix_rows(got) == shale_matrix_rows(want));
+  CHECK(shale_matrix_columns(got) == shale_matrix_columns(want));
+  gather_all(got, entries);
+  gather_all(want, entries + count);
+  for (int64_t i = 0; i < count; i++) CHECK_NEAR(entries[i], entries[count + i], tolerance);
+  free(entries);
+}
+
 /* `layers` are entries of a job's model, ended by NULL. */
 static inline shale_model *model_from(shale_context *context, const char *options, int64_t width,
                                       const char *const *layers) {
@@ -58,6 +70,12 @@ static inline shale_matrix *weight_of(shale_model *model, const char *name) {
   return weight;
 }
 
+static inline shale_matrix *gradient_of(shale_trainer *trainer, const char *name) {
+  shale_matrix *gradient = NULL;
+  CHECK_OK(shale_trainer_gradient(trainer, name, &gradient));
+  return gradient;
+}
+
 static inline double entry_of(const shale_matrix *m, int64_t row, int64_t column) {
   double value = 0;
   CHECK_OK(shale_matrix_get(m, row, column, &value));
@@ -80,6 +98,14 @@ static inline int64_t gather_weights(shale_model *model, double *values) {
     count += shale_matrix_rows(weight) * shale_matrix_columns(weight);
   }
   return count;
+}
+
+/* Two models have the same weights, in the same order. */
+static inline void check_same_weights(shale_model *got, shale_model *want, double tolerance) {
+  CHECK(shale_model_weight_count(got) == shale_model_weight_count(want));
+  for (int i = 0; i < shale_model_weight_count(want); i++)
+    check_same_entries(weight_of(got, shale_model_weight_name(got, i)),
+                       weight_of(want, shale_model_weight_name(want, i)), tolerance);
 }
 
 /* A context of this rank alone, with one thread. */
