@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from jobs import read_metrics, read_tensors
+from jobs import read_metrics, read_summary, read_tensors
 from numpy.testing import assert_allclose
 
 STORED = Path(__file__).parents[1] / "data/version1"
@@ -44,6 +44,14 @@ def test_checkpoint_resumes_within_its_epoch_to_the_stored_model(shale):
     assert "resuming after step" in shale("train", STORED / "job.yaml", "--out", "run", "--resume", ranks=2).stdout
     assert [line["epoch"] for line in read_metrics("run")] == [1, 2, 3, 4]
     assert_same_weights("model.safetensors")
+
+
+def test_checkpoint_among_shuffled_snapshots_keeps_its_step_and_starts_the_epoch_again(shale):
+    stored = STORED.with_name("version1-snapshots")
+    Path("run").mkdir()
+    shutil.copy(stored / "checkpoint.safetensors", "run")
+    assert "in another order" in shale("train", stored / "job.yaml", "--out", "run", "--resume", ranks=2).stderr
+    assert read_summary("run")["steps"] == 1 + 2 * 6
 
 
 def test_jobs_train_to_the_stored_models(shale):
