@@ -33,7 +33,7 @@ areas = {
   'tape': ['threads'],
   'layers': ['edge_weights', 'gradients', 'graph_training', 'graph_values', 'noise'],
   'model': ['blocks', 'import', 'model', 'store'],
-  'train': ['guest', 'losses', 'micro_batches', 'refusals', 'schedules', 'statistics', 'trainer'],
+  'train': ['guest', 'losses', 'micro_batches', 'optimizers', 'refusals', 'schedules', 'statistics', 'trainer'],
 }
 if scalapack.found()
   areas += {'scalapack': ['scalapack']}

@@ -109,7 +109,7 @@ void runner_select_snapshot(runner *runner, int64_t snapshot);
 /* How samples are cut into chunks: one of the two is 0. */
 typedef struct {
   int64_t each_rank; /* at most so many */
-  int64_t all_ranks; /* about so many, of which each rank gives its share */
+  int64_t all_ranks; /* so many, which the ranks give in turn */
 } chunking;
 
 /* What suits the model when any number would do. */

@@ -4,14 +4,13 @@
 
 #include <stdbool.h>
 
-typedef enum {
-  UPDATE_SGD,
-  UPDATE_MOMENTUM,
-  UPDATE_ADAM,
-  UPDATE_RMSPROP,
-  UPDATE_ADAGRAD,
-  UPDATE_RMSPROP_MOMENTUM
-} update_kind;
+/* Each device has a loop for each kind. */
+#define UPDATE_KINDS(KIND)                                                                                             \
+  KIND(UPDATE_SGD)                                                                                                     \
+  KIND(UPDATE_MOMENTUM) KIND(UPDATE_ADAM) KIND(UPDATE_RMSPROP) KIND(UPDATE_ADAGRAD) KIND(UPDATE_RMSPROP_MOMENTUM)
+
+#define UPDATE_ENUMERATOR(kind) kind,
+typedef enum { UPDATE_KINDS(UPDATE_ENUMERATOR) } update_kind;
 
 /* What stays the same from step to step. */
 typedef struct {

@@ -36,14 +36,10 @@ ALWAYS_INLINE void update_window(update_kind kind, const kernel *k, window w) {
   }
 }
 
+#define UPDATE_CASE(kind)                                                                                              \
+  case kind: update_window(kind, kernel, window); break;
+
 void INSTANCE(cpu_update)(const device *device, const kernel *kernel, window window) {
   if (((const real *)block_data(kernel->in[1]))[FACTOR_REFUSED] != 0) return;
-  switch (kernel->update.kind) {
-  case UPDATE_SGD: update_window(UPDATE_SGD, kernel, window); break;
-  case UPDATE_MOMENTUM: update_window(UPDATE_MOMENTUM, kernel, window); break;
-  case UPDATE_ADAM: update_window(UPDATE_ADAM, kernel, window); break;
-  case UPDATE_RMSPROP: update_window(UPDATE_RMSPROP, kernel, window); break;
-  case UPDATE_ADAGRAD: update_window(UPDATE_ADAGRAD, kernel, window); break;
-  case UPDATE_RMSPROP_MOMENTUM: update_window(UPDATE_RMSPROP_MOMENTUM, kernel, window); break;
-  }
+  switch (kernel->update.kind) { UPDATE_KINDS(UPDATE_CASE) }
 }

@@ -38,6 +38,8 @@ template <class T, update_kind kind> __global__ void update_weights(const update
   });
 }
 
+#define UPDATE_INSTANCE(kind) update_weights<T, kind>,
+
 void cuda_update(cuda_device *gpu, const kernel *k) {
   update_task t = {
       k->update, k->outputs - 1, k->in[0], k->in[1], k->out[0], k->out[k->outputs > 1], k->out[k->outputs - 1]};
@@ -46,10 +48,7 @@ void cuda_update(cuda_device *gpu, const kernel *k) {
     t.weight = block_reshape(t.weight, block_entries(t.weight), 1);
   for_real(t.weight.dtype, [&](auto zero) {
     using T = decltype(zero);
-    void (*const rules[])(update_task) = {
-        update_weights<T, UPDATE_SGD>,     update_weights<T, UPDATE_MOMENTUM>,
-        update_weights<T, UPDATE_ADAM>,    update_weights<T, UPDATE_RMSPROP>,
-        update_weights<T, UPDATE_ADAGRAD>, update_weights<T, UPDATE_RMSPROP_MOMENTUM>};
+    void (*const rules[])(update_task) = {UPDATE_KINDS(UPDATE_INSTANCE)};
     launch(gpu, rules[t.rule.kind], cover(t.weight.rows, t.weight.columns, pack<T>::lanes), t);
   });
 }
