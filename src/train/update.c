@@ -10,6 +10,9 @@
 /* A run of entries is searched as columns of this length, which threads can share. */
 enum { FOLD = 2048 };
 
+/* A gradient of this size is searched on its own, so that each thread gets the part that it has made and will use. */
+enum { SEARCHED_APART = 16384 };
+
 /* One weight's way. */
 typedef struct {
   const updates *all;
@@ -95,24 +98,48 @@ void optimizer_record_sums(const updates *updates) {
   for (const stage *s = end; s-- > first;) plan_finish_exchange(plan, s->pending);
 }
 
+typedef struct {
+  plan *plan;
+  block peaks; /* a row, of which `found` entries are taken */
+  int64_t found;
+} search;
+
+static void search_columns(search *s, block columns) {
+  if (block_entries(columns) == 0) return;
+  plan_reduce(s->plan, REDUCE_MAX_ABS, false, columns, block_columns(s->peaks, s->found, columns.columns), false);
+  s->found += columns.columns;
+}
+
+static void search_run(search *s, block run) {
+  const int64_t entries = block_entries(run), body = entries / FOLD;
+  search_columns(s, block_reshape(run, FOLD, body));
+  search_columns(s, block_part(block_reshape(run, entries, 1), body * FOLD, entries % FOLD, 0, 1));
+}
+
+/* A bucket has its gradients in the order of their weights. */
+static void search_bucket(search *s, const optimizer *optimizer, block bucket) {
+  for (int i = 0; i < optimizer->parameter_count && s->plan->device->host; i++) {
+    const parameter *p = &optimizer->parameters[i];
+    const block gradient = p->gradient.local;
+    if (!p->weight || block_entries(gradient) < SEARCHED_APART || !block_overlaps(gradient, bucket)) continue;
+    const int64_t before = (int64_t)((gradient.address - bucket.address) / dtype_size(bucket.dtype));
+    const int64_t end = before + block_entries(gradient);
+    search_run(s, block_part(bucket, 0, before, 0, 1));
+    search_run(s, own_columns(s->plan, p, gradient)); /* other ranks answer for the rest */
+    bucket = block_part(bucket, end, bucket.rows - end, 0, 1);
+  }
+  search_run(s, bucket);
+}
+
 /* The largest magnitude in any gradient; NaN wins. */
 static block record_largest(const updates *u) {
   plan *plan = u->plan;
-  const block *buckets = u->optimizer->buckets;
-  block pieces[2 * BUCKETS];
-  int count = 0;
-  int64_t columns = 0;
-  for (const block *bucket = buckets; bucket < buckets + BUCKETS; bucket++) {
-    const int64_t body = bucket->rows / FOLD, rest = bucket->rows % FOLD;
-    if (body > 0) pieces[count++] = block_reshape(*bucket, FOLD, body);
-    if (rest > 0) pieces[count++] = block_part(*bucket, body * FOLD, rest, 0, 1);
-    columns += body + (rest > 0);
-  }
-  const block peaks = plan_buffer(plan, SHALE_F64, 1, columns), largest = plan_buffer(plan, SHALE_F64, 1, 1);
-  int64_t first = 0;
-  for (int i = 0; i < count; first += pieces[i++].columns)
-    plan_reduce(plan, REDUCE_MAX_ABS, false, pieces[i], block_columns(peaks, first, pieces[i].columns), false);
-  plan_reduce(plan, REDUCE_MAX_ABS, false, block_reshape(peaks, columns, 1), largest, false);
+  const block *buckets = u->optimizer->buckets, largest = plan_buffer(plan, SHALE_F64, 1, 1);
+  int64_t room = 2 * (int64_t)u->optimizer->parameter_count + BUCKETS; /* for the runs' ends */
+  for (int i = 0; i < BUCKETS; i++) room += buckets[i].rows / FOLD;
+  search s = {.plan = plan, .peaks = plan_buffer(plan, SHALE_F64, 1, room)};
+  for (int i = 0; i < BUCKETS; i++) search_bucket(&s, u->optimizer, buckets[i]);
+  plan_reduce(plan, REDUCE_MAX_ABS, false, block_reshape(s.peaks, s.found, 1), largest, false);
   if (!u->alike) plan_allreduce(plan, OVER_ALL, REDUCE_MAX, largest);
   return largest;
 }
