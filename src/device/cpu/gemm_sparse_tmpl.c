@@ -76,18 +76,28 @@ static void pack_and_mark(const product *p, real *restrict packed, marks marks) 
     }
 }
 
-/* Zero times anything else than a finite number must still give NaN. */
-static bool is_finite(const real *panel, int64_t depth) {
+/* Zero times anything else than a finite number must still give NaN. A whole panel can be `copied` on the way. */
+ALWAYS_INLINE bool is_finite(strided a, int64_t depth, real *copy, const bool copied) {
   vector sums[STRIP_VECTORS] = {0};
   for (int64_t k = 0; k < depth; k++) {
     UNROLLED
-    for (int64_t v = 0; v < STRIP_VECTORS; v++)
-      sums[v] = vector_multiply_add(vector_load(panel + k * STRIP_ROWS + v * LANES), (vector){0}, sums[v]);
+    for (int64_t v = 0; v < STRIP_VECTORS; v++) {
+      const vector entries = vector_load(a.data + k * a.across + v * LANES);
+      if (copied) vector_store(copy + k * STRIP_ROWS + v * LANES, entries);
+      sums[v] = vector_multiply_add(entries, (vector){0}, sums[v]);
+    }
   }
   uint64_t spoilt = 0;
   UNROLLED
   for (int v = 0; v < STRIP_VECTORS; v++) spoilt |= vector_nonzeros(sums[v]);
   return spoilt == 0;
+}
+
+/* Returns whether all its entries are finite. */
+static bool pack_strip(real *panel, strided a, int64_t rows, int64_t depth) {
+  if (a.down == 1 && rows == STRIP_ROWS) return is_finite(a, depth, panel, true);
+  pack_panel(panel, STRIP_ROWS, a, rows, depth);
+  return is_finite((strided){.data = panel, .down = 1, .across = STRIP_ROWS}, depth, NULL, false);
 }
 
 typedef struct {
@@ -158,14 +168,14 @@ static void multiply_strip(const product *p, scratch *room, int64_t i, int64_t r
   for (int64_t k = 0; k < p->depth; k += RUN) {
     const int64_t depth = MIN(RUN, p->depth - k);
     const bool last = k + depth == p->depth;
-    pack_panel(room->panel, STRIP_ROWS, strided_at(p->a, i, k), rows, depth);
+    const bool finite = pack_strip(room->panel, strided_at(p->a, i, k), rows, depth);
     pass s = {.panel = room->panel,
               .b = grouped ? p->packed + k * LINE : p->b.data + k,
               .b_stride = grouped ? p->depth : p->b.across,
               .columns = p->columns,
               .depth = depth,
               .marks = room->marks[k / RUN],
-              .always = is_finite(room->panel, depth) ? 0 : all_of(depth),
+              .always = finite ? 0 : all_of(depth),
               .from = k == 0 ? (strip){room->bias, 0} : held,
               .to = held,
               .next = last ? below : strided_at(p->a, i, k + RUN)};
