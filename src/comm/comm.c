@@ -76,8 +76,7 @@ shale_status comm_vote(comm *comm, shale_status status) {
   return status;
 }
 
-shale_status comm_check(comm *comm, const char *format, ...) {
-  if (!comm->checking) return SHALE_OK;
+shale_status comm_compare_calls(comm *comm, const char *format, ...) {
   char mine[4096] = "", first[sizeof mine];
   va_list arguments;
   va_start(arguments, format);

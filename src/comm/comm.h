@@ -75,7 +75,8 @@ static inline shale_status comm_agree(comm *comm, shale_status status) {
 }
 
 /* Opens every public collective call. Under SHALE_CHECK=1, fails on all ranks unless all describe the same call. */
-shale_status comm_check(comm *comm, const char *format, ...) PRINTF_LIKE(2, 3);
+#define comm_check(comm, ...) ((comm)->checking ? comm_compare_calls(comm, __VA_ARGS__) : SHALE_OK)
+shale_status comm_compare_calls(comm *comm, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* ENTER for a collective call that makes something: it clears the `result`, and fails on all ranks if any has no place
  * for it. The `context` is looked at only once the other arguments have been found to be there. */

@@ -29,12 +29,16 @@ static policy present_policy(void) {
 
 enum { LEAST_STALLS = 3, MOST_DOUBLINGS = 5 };
 
+/* Up to this many threads watch the count of arrivals itself. More would slow each other's arrival. */
+enum { SMALL_TEAM = 4 };
+
 typedef struct region {
-  _Alignas(64) atomic_int arrived;
-  _Alignas(64) atomic_int round;
-  _Alignas(64) atomic_int stalled; /* threads */
-  _Atomic double lost;             /* the most that any of them did */
-  double start, end;               /* of the master's part */
+  _Alignas(64) atomic_uint arrivals; /* at all the barriers so far */
+  _Alignas(64) atomic_uint passed;   /* that count, when the latest barrier was full */
+  _Alignas(64) atomic_int stalled;   /* threads */
+  _Atomic double lost;               /* the most that any of them did */
+  double end;                        /* of the master's part */
+  _Alignas(64) double start;         /* from here on, all is only read */
   policy policy;
   team_work *work;
   void *argument;
@@ -43,14 +47,15 @@ typedef struct region {
 void team_barrier(teammate *self) {
   if (self->threads == 1) return;
   region *r = self->region;
-  const int round = atomic_load_explicit(&r->round, memory_order_relaxed);
-  if (atomic_fetch_add_explicit(&r->arrived, 1, memory_order_acq_rel) + 1 == self->threads) {
-    atomic_store_explicit(&r->arrived, 0, memory_order_relaxed);
-    atomic_store_explicit(&r->round, round + 1, memory_order_release);
+  const unsigned full = self->arrivals += (unsigned)self->threads;
+  const bool small = self->threads <= SMALL_TEAM;
+  if (atomic_fetch_add_explicit(&r->arrivals, 1, memory_order_acq_rel) + 1 == full) {
+    if (!small) atomic_store_explicit(&r->passed, full, memory_order_release);
     return;
   }
   waiter waiter = {.spin = r->policy.spin, .may_sleep = true};
-  while (atomic_load_explicit(&r->round, memory_order_acquire) == round) waiter_pause(&waiter);
+  while ((int)(atomic_load_explicit(small ? &r->arrivals : &r->passed, memory_order_acquire) - full) < 0)
+    waiter_pause(&waiter);
   self->lost += waiter.lost;
 }
 

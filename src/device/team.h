@@ -17,6 +17,7 @@ typedef struct team {
 typedef struct {
   int thread, threads;
   struct region *region;
+  unsigned arrivals; /* of all threads, at the barriers that it has passed */
   double lost;
 } teammate;
 

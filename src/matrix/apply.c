@@ -1,8 +1,6 @@
 /* Entrywise expressions on matrices. */
 #include "matrix/matrix.h"
 
-#include <stdio.h>
-
 static bool is_repeated(const matrix *input, const matrix *output) {
   int64_t rows = matrix_rows(input), columns = matrix_columns(input);
   bool same_rows = rows == matrix_rows(output), same_columns = columns == matrix_columns(output);
@@ -10,8 +8,8 @@ static bool is_repeated(const matrix *input, const matrix *output) {
 }
 
 static shale_status check_input(const matrix *input, int number, const matrix *output) {
-  char name[16];
-  (void)snprintf(name, sizeof name, "input %c", 'a' + number);
+  char name[] = "input a";
+  name[sizeof name - 2] = (char)('a' + number);
   if (!input) return REFUSE("%s is NULL; expected a matrix", name);
   return (is_repeated(input, output) ? matrix_require_same_kind : matrix_require_aligned)(input, name, output,
                                                                                           "the output");

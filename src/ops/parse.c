@@ -121,7 +121,7 @@ static shale_status parse_name(parser *p, int *node) {
   const char *start = p->at;
   size_t length = strspn(start, NAME_CHARACTERS);
   char name[OPERATOR_NAME_LIMIT + 2]; /* a name that is cut short here is still too long to be an operator's */
-  (void)snprintf(name, sizeof name, "%.*s", (int)length, start);
+  *(char *)mempcpy(name, start, MIN(length, sizeof name - 1)) = '\0';
   p->at += length;
   if (peek(p) == '(' || registry_find(p->registry, name) >= 0) return parse_call(p, name, start, node);
   if (strcmp(name, "inf") == 0 || strcmp(name, "nan") == 0)

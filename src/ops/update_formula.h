@@ -31,6 +31,15 @@ HOST_AND_DEVICE real update_root(real x) { return sizeof(real) == 4 ? (real)sqrt
 
 HOST_AND_DEVICE real update_size(real x) { return sizeof(real) == 4 ? (real)fabsf((float)x) : (real)fabs((double)x); }
 
+/* a b + c, in one instruction where there is one: the step is bound by its arithmetic. */
+HOST_AND_DEVICE real update_fused(real a, real b, real c) {
+#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)
+  return sizeof(real) == 4 ? (real)fmaf((float)a, (float)b, (float)c) : (real)fma((double)a, (double)b, (double)c);
+#else
+  return a * b + c;
+#endif
+}
+
 /* A dead unit's moments decay for ever. They are dropped before they turn denormal, which many CPUs are slow at. */
 HOST_AND_DEVICE real update_settle(real x) {
   return update_size(x) < (real)(sizeof(real) == 4 ? 1e-33 : 1e-300) ? 0 : x;
@@ -39,7 +48,7 @@ HOST_AND_DEVICE real update_settle(real x) {
 /* Returns the new weight, or the old one if the new would overflow. A rule touches only the moments that it has. */
 HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real weight, real gradient, real *first,
                                   real *second) {
-  real g = gradient * t->gradient + t->coupled_decay * weight, direction = g, square = 0;
+  real g = update_fused(gradient, t->gradient, t->coupled_decay * weight), direction = g, square = 0;
   switch (kind) {
   case UPDATE_SGD: break;
   case UPDATE_MOMENTUM:
@@ -47,11 +56,11 @@ HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real 
     direction = t->nesterov != 0 ? g + t->first_decay * *first : *first;
     break;
   case UPDATE_ADAM:
-    direction = update_settle(t->first_decay * *first + t->first_gain * g);
-    square = update_settle(t->second_decay * *second + t->second_gain * g * g);
+    direction = update_settle(update_fused(t->first_gain, g, t->first_decay * *first));
+    square = update_settle(update_fused(t->second_gain * g, g, t->second_decay * *second));
     *first = direction;
     *second = square;
-    direction /= update_root(square) * t->correction + t->epsilon;
+    direction /= update_fused(update_root(square), t->correction, t->epsilon);
     break;
   case UPDATE_RMSPROP:
   case UPDATE_RMSPROP_MOMENTUM:
@@ -64,6 +73,6 @@ HOST_AND_DEVICE real update_entry(update_kind kind, const update_terms *t, real 
     direction = g / (update_root(*first) + t->epsilon);
     break;
   }
-  real moved = weight * t->kept - t->step * direction;
+  real moved = update_fused(-t->step, direction, weight * t->kept);
   return update_size(moved) < (real)INFINITY ? moved : weight;
 }

@@ -18,9 +18,11 @@ static void count_in_step(void *argument, teammate *self) {
 }
 
 TEST(team_barrier_holds_every_thread) {
-  atomic_int count = 0;
-  team_run(&(team){0}, THREADS, true, count_in_step, &count);
-  CHECK(count == THREADS * ROUNDS);
+  for (int threads = 2; threads <= THREADS; threads += 3) {
+    atomic_int count = 0;
+    team_run(&(team){0}, threads, true, count_in_step, &count);
+    CHECK(count == threads * ROUNDS);
+  }
 }
 
 /* The last thread reports that it has been without a core for a second. */
