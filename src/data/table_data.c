@@ -255,8 +255,7 @@ static dataset samples_of(data *data, part part) {
   return (dataset){.inputs = handles, .targets = handles + data->input_count, .weights = weights_of(data, part)};
 }
 
-static shale_status allocate_outputs(data *data) {
-  tables *self = data->state;
+static shale_status allocate_outputs(data *data, tables *self) {
   const matrix *features = matrices_of(data, PART_TRAIN);
   matrix *outputs = POOL_NEW(data->pool, matrix, data->output_count),
          **handles = POOL_NEW(data->pool, matrix *, data->output_count);
@@ -265,14 +264,14 @@ static shale_status allocate_outputs(data *data) {
     outputs[i] = matrix_allocate(data->pool, data->context, features->device, data->dtype, layout);
     handles[i] = &outputs[i];
   }
-  TRY(comm_agree(&data->context->comm, handles ? data->pool->status : SHALE_ERROR_MEMORY));
+  TRY(comm_agree(&data->context->comm, data->pool->status));
   self->predicted = handles;
-  return SHALE_OK;
+  return handles ? SHALE_OK : SHALE_ERROR_MEMORY;
 }
 
 static shale_status infer(data *data, double *norm) {
-  const tables *self = data->state;
-  if (!self->predicted) TRY(allocate_outputs(data));
+  tables *self = data->state;
+  if (!self->predicted) TRY(allocate_outputs(data, self));
   TRY(shale_model_predict(data->model, NULL, samples_of(data, PART_TRAIN).inputs, self->predicted));
   *norm = 0;
   for (int i = 0; i < data->output_count; i++) {

@@ -33,7 +33,7 @@ HOST_AND_DEVICE real update_size(real x) { return sizeof(real) == 4 ? (real)fabs
 
 /* a b + c, in one instruction where there is one: the step is bound by its arithmetic. */
 HOST_AND_DEVICE real update_fused(real a, real b, real c) {
-#if defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)
+#if defined(__FMA__) || defined(__aarch64__) || defined(__cplusplus) /* the last is the GPU's code */
   return sizeof(real) == 4 ? (real)fmaf((float)a, (float)b, (float)c) : (real)fma((double)a, (double)b, (double)c);
 #else
   return a * b + c;

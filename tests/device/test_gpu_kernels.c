@@ -266,7 +266,12 @@ static void try_update(trial *t, int round) {
   compare(t, &(kernel){KERNEL_UPDATE, 2, 1 + moments[rule.kind], in, out, .update = rule}, 0, "an update");
 }
 
-TEST(gpu_updates_have_the_bits_of_the_cpu) { repeat(context, 40, try_update); }
+TEST(gpu_updates_have_the_bits_of_the_cpu) {
+#ifdef __x86_64__
+  if (context->cpu.isa == ISA_BASELINE) return; /* it has no fused multiply-add */
+#endif
+  repeat(context, 40, try_update);
+}
 
 static block indices_below(trial *t, int64_t count, int64_t bound) {
   block result = packed(t, SHALE_I32, count, 1);

@@ -92,13 +92,11 @@ TEST(gradient_through_relu_and_dropout) {
 }
 
 TEST(gradient_through_blocks_and_shared_weights) {
-  check_layers(
-      context,
-      LAYERS("type: dense, units: 5, name: first, activation: tanh",
-             "type: block, times: 3, shared: true, recompute: true, layers: ["
-             "{type: dense, units: 5, activation: gelu}, {type: dropout, p: 0.2}, {type: layer_norm, name: n}, "
-             "{type: add, inputs: [input, n]}]",
-             "type: dense, units: 5, share: first", HEAD));
+  const char *block = "type: block, times: 3, shared: true, recompute: true, layers: ["
+                      "{type: dense, units: 5, activation: gelu}, {type: dropout, p: 0.2}, "
+                      "{type: layer_norm, name: n}, {type: add, inputs: [input, n]}]";
+  check_layers(context, LAYERS("type: dense, units: 5, name: first, activation: tanh", block,
+                               "type: dense, units: 5, share: first", HEAD));
 }
 
 /* Every kernel is shared by threads at this size, and every sum over samples is cut into pieces. */
