@@ -6,18 +6,18 @@ library_files = {
   'device': ['device', 'gpu', 'team'],
   'device/cpu': ['blas', 'copy', 'copy_loops', 'cpu', 'map', 'reduce'],
   'comm': ['comm', 'exchange', 'exchange_mpi', 'nccl', 'wait'],
-  'plan': ['compile', 'place', 'record', 'replay', 'run'],
+  'plan': ['compile', 'place', 'record', 'replay', 'run', 'sums'],
   'matrix': ['apply', 'context', 'create', 'distribution', 'fill', 'gemm', 'intersection', 'matrix', 'move',
              'operators', 'pack', 'redistribute', 'reduce', 'threads'],
-  'graph': ['build', 'features', 'graph', 'halo', 'lists', 'partition', 'route', 'steps'],
+  'graph': ['build', 'features', 'graph', 'halo', 'lists', 'order', 'partition', 'route', 'steps'],
   'io': ['archive', 'array', 'buffer', 'column_names', 'decode', 'element', 'entries', 'file', 'format', 'graph_file',
          'idx', 'input', 'matrix_file', 'npy', 'npz', 'safetensors', 'sink', 'slab', 'source', 'spelling',
          'vocabulary'],
   'io/text': ['cells', 'detect', 'doubts', 'edge_ends', 'edge_values', 'index', 'lines', 'market', 'number', 'preamble',
               'rule', 'sample', 'table', 'tecplot', 'words', 'write'],
   'tape': ['differentiate', 'domain', 'lower', 'place', 'recompute', 'tape'],
-  'tape/operations': ['channels', 'cross_entropy', 'effects', 'map', 'messages', 'product', 'random', 'rows', 'sparse',
-                      'statistics', 'sum'],
+  'tape/operations': ['channels', 'cross_entropy', 'effects', 'fixed_point', 'map', 'messages', 'product', 'random',
+                      'rows', 'sparse', 'statistics', 'sum'],
   'layers': ['aggregate', 'custom', 'dense', 'dropout', 'entrywise', 'gat', 'gcn', 'initializer', 'layer', 'norm',
              'sage', 'scaling', 'shapes', 'softmax', 'types'],
   'model': ['advice', 'batch', 'block', 'builder', 'describe', 'ends', 'facts', 'model', 'normalization', 'predict',
@@ -36,9 +36,9 @@ foreach folder, names : library_files
     sources += files(folder / name + '.c')
   endforeach
 endforeach
-templates = files('device/cpu/gemm_dense_tmpl.c', 'device/cpu/gemm_sparse_tmpl.c', 'device/cpu/gemm_tmpl.c',
-                  'device/cpu/random_tmpl.c', 'device/cpu/reduce_tmpl.c', 'device/cpu/segment_tmpl.c',
-                  'device/cpu/update_tmpl.c')
+templates = files('device/cpu/exact_tmpl.c', 'device/cpu/gemm_dense_tmpl.c', 'device/cpu/gemm_fixed_tmpl.c',
+                  'device/cpu/gemm_sparse_tmpl.c', 'device/cpu/gemm_tmpl.c', 'device/cpu/random_tmpl.c',
+                  'device/cpu/reduce_tmpl.c', 'device/cpu/segment_tmpl.c', 'device/cpu/update_tmpl.c')
 program_sources = files('cli/address_space.c', 'cli/apply.c', 'cli/bench.c', 'cli/bench_job.c', 'cli/bench_matrix.c',
                         'cli/bench_timing.c', 'cli/cli.c', 'cli/evaluate.c', 'cli/info.c', 'cli/job.c', 'cli/launcher.c',
                         'cli/main.c', 'cli/matmul.c', 'cli/operands.c', 'cli/partition.c', 'cli/predict.c',

@@ -24,7 +24,7 @@ endif
 areas = {
   'base': ['base'],
   'ops': ['accuracy', 'map', 'program', 'registry'],
-  'device': ['blas', 'copy', 'gemm', 'gpu', 'gpu_kernels', 'random', 'reduce', 'segment', 'team'],
+  'device': ['blas', 'copy', 'exact', 'gemm', 'gpu', 'gpu_kernels', 'random', 'reduce', 'segment', 'team'],
   'comm': ['comm', 'exchange'],
   'plan': ['plan'],
   'matrix': ['compute', 'create', 'distribution', 'move', 'range', 'sample'],
@@ -33,7 +33,8 @@ areas = {
   'tape': ['threads'],
   'layers': ['edge_weights', 'gradients', 'graph_training', 'graph_values', 'noise'],
   'model': ['blocks', 'import', 'model', 'store'],
-  'train': ['guest', 'losses', 'micro_batches', 'optimizers', 'refusals', 'schedules', 'statistics', 'trainer'],
+  'train': ['guest', 'losses', 'micro_batches', 'optimizers', 'refusals', 'reproducible', 'schedules', 'statistics',
+            'trainer'],
 }
 if scalapack.found()
   areas += {'scalapack': ['scalapack']}
@@ -97,7 +98,7 @@ endif
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
   'cli': ['advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'files', 'graph', 'hold_out', 'import',
-          'matmul', 'ports', 'predict', 'resume', 'text', 'train', 'trajectory', 'version1'],
+          'matmul', 'ports', 'predict', 'reproducible', 'resume', 'text', 'train', 'trajectory', 'version1'],
   'install': ['install'],
   'project': ['calls', 'project'],
   'scaling': ['scaling'],

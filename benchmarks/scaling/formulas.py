@@ -11,7 +11,7 @@ from .traffic import MIB, Layout, Traffic, largest_block, largest_count
 PANEL_BYTES, THINNEST_PANEL = 16 * MIB, 16  # of src/matrix/gemm.c
 SHARDED_ENTRIES = 16384  # of src/train/optimizer.c
 WINDOW_BYTES = 8 * MIB  # of src/train/dealer.c
-TOTALS_BYTES = 40  # the loss, its weight and the flags that ride with them
+TOTALS_BYTES = {4: 5 * 144, 8: 5 * 448}  # by an entry's bytes: exact sums of the loss, its weight and three flags
 LARGEST_BYTES = 8  # the largest gradient among weights that no rank holds whole
 EPOCH_AGREEMENTS = 11
 
@@ -118,7 +118,7 @@ def shuffle(point: Point, traffic: Traffic) -> float:
 
 
 def dense(point: Point, traffic: Traffic) -> float:
-    traffic.all_reduce(TOTALS_BYTES, point.ranks)
+    traffic.all_reduce(TOTALS_BYTES[traffic.entry_bytes], point.ranks)
     model_parallel = point.layout == "element" and point.ranks > 1
     weights = (distributed_weights if model_parallel else replicated_weights)(point, traffic)
     activations = 2 * traffic.entry_bytes * sum(point.widths) * point.extent / point.ranks
@@ -147,7 +147,7 @@ def graph(point: Point, traffic: Traffic) -> float:
     peers, halo = (mesh_halo if point.work == "mesh" else skewed_halo)(point.extent, point.ranks)
     exchanged = [min(pair) for pair in pairwise(point.widths[1:])]
     traffic.send(2 * len(exchanged) * peers, 2 * size * sum(exchanged) * halo)
-    traffic.all_reduce(TOTALS_BYTES, point.ranks)
+    traffic.all_reduce(TOTALS_BYTES[traffic.entry_bytes], point.ranks)
     traffic.agree(2)
     node = 64 + 8 * DEGREES[point.work] + 2 * size * sum(point.widths)
     return replicated_weights(point, traffic) + own * node + 2 * size * max(exchanged) * halo

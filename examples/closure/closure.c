@@ -1,5 +1,6 @@
 /* A diffusion solver on uneven subdomains that learns its flux law as it runs, on its own arrays.
- *   mpicc -O2 closure.c $(pkg-config --cflags --libs shale) -o closure && mpirun -np 3 ./closure */
+ *   mpicc -O2 closure.c $(pkg-config --cflags --libs shale) -o closure && mpirun -np 3 ./closure
+ * `./closure 0 60` stops after step 60, and `./closure 61 100` goes on from there. */
 #include <math.h>
 #include <shale/shale.h>
 #include <stdio.h>
@@ -86,17 +87,21 @@ int main(int argc, char **argv) {
   check(shale_model_fit_normalization(model, "output", live.targets, NULL));
 
   shale_trainer *trainer = NULL;
-  check(shale_trainer_create(model, "loss: mse, optimizer: {type: adam, lr: 0.003}, batch: 128", &trainer));
-  for (int step = 0; step <= STEPS; step++) {
+  check(shale_trainer_create(model, "loss: mse, optimizer: {type: adam, lr: 0.003}, reproducible: true", &trainer));
+  const long first = argc > 2 ? strtol(argv[1], NULL, 10) : 0, last = argc > 2 ? strtol(argv[2], NULL, 10) : STEPS;
+  for (long step = 0; step < first; step++) advance(&live); /* stands in for the solver's own restart file */
+  if (first > 0) check(shale_trainer_load(trainer, "restart.safetensors"));
+  for (long step = first; step <= last; step++) {
     if (step % 25 == 0) {
       double error = 0;
       check(shale_trainer_evaluate(trainer, NULL, &held_out.inputs, &held_out.targets));
       check(shale_trainer_metric(trainer, "rmse", &error));
-      if (rank == 0) printf("step %3d  held-out error %.6e\n", step, error);
+      if (rank == 0) printf("step %3ld  held-out error %.16e\n", step, error);
     }
     advance(&live);
     check(shale_trainer_fit(trainer, &live.inputs, &live.targets));
   }
+  check(shale_trainer_save(trainer, "restart.safetensors"));
   check(shale_model_save(model, "closure.safetensors"));
 
   shale_trainer_destroy(trainer);

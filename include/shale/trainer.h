@@ -10,15 +10,16 @@
 typedef struct shale_trainer shale_trainer;
 
 /* Options are the job file's loss (a list gives one for each output), optimizer, schedule, clip_norm, epochs (which
- * only the cosine schedule needs), batch, micro_batch and shuffle; `input_gradients: true`, to keep those too; and
- * `accumulate: true`, for shale_trainer_backward to add to the gradients until the next update. Collective. */
+ * only the cosine schedule needs), batch, micro_batch, shuffle and reproducible; `input_gradients: true`, to keep those
+ * too; and `accumulate: true`, for shale_trainer_backward to add to the gradients until the next update. Collective. */
 SHALE_API shale_status shale_trainer_create(shale_model *model, const char *options, shale_trainer **trainer);
 
 /* NULL is allowed. Uniform. */
 SHALE_API void shale_trainer_destroy(shale_trainer *trainer);
 
-/* Gives the samples of later calls global ids: one row of distinct integers from 0 up. Shuffles and dropout then do not
- * depend on which rank holds a sample. The matrix is borrowed; NULL goes back to positions in rank order. Uniform. */
+/* Gives the samples of later calls global ids: one row of distinct integers from 0 up. Shuffles and dropout, and with
+ * `reproducible` all results, then do not depend on which rank holds a sample. The matrix is borrowed; NULL goes back
+ * to positions in rank order. Uniform. */
 SHALE_API void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids);
 
 /* Likewise one row of weights. The loss is the weighted mean. A sample of weight 0 needs no target, and unless it is a

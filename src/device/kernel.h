@@ -122,12 +122,39 @@ typedef struct {
  * summation follows from the inner extent alone, so its bits do not depend on the other extents or the threads.
  * With several `pieces`, which only the CPU takes, the inner extent is cut into as many even runs, whose products lie
  * side by side in the output. With `blas`, it is instead out[0] = alpha op(in[0]) op(in[1]) + beta out[0], by the BLAS;
- * a beta of 0 does not read the output, and any other must come with the `accumulate` bit. */
+ * a beta of 0 does not read the output, and any other must come with the `accumulate` bit.
+ * With `unit`, which only the CPU takes, it is the *fixed-point* product in[0] in[1]^T, in int32 or int64. in[2] has
+ * the largest magnitude of each row of in[0], and then of in[1]. A term is rounded to a whole number, where `unit`
+ * stands for the product of those two, so no order of summation changes a bit. Rows that are not finite give numbers of
+ * no use. */
 typedef struct {
   bool transpose_a, transpose_b, blas;
-  double alpha, beta;
+  double alpha, beta, unit;
   int pieces; /* 0 stands for 1 */
 } gemm_work;
+
+/* The largest unit of a fixed-point product: a real holds the sum of FIXED_RUN such terms as a whole number. */
+enum { FIXED_RUN = 64 };
+static inline double fixed_unit_limit(shale_dtype dtype) {
+  return (dtype == SHALE_F32 ? 0x1p22 : 0x1p51) / FIXED_RUN - 1;
+}
+
+/* EXACT, on the CPU only. A *tally* holds sums with no rounding, so in any order: it is int64, with a row for each sum
+ * and tally_columns of digits. It starts as zeros, and two are added entry by entry.
+ *   ADD, ADD_SQUARES  adds each row of in[0], or its squares, to the tally out[0]. With several `pieces` the columns
+ * are cut into as many even runs, whose tallies lie side by side. READ              out[0], a real column, = the tally
+ * in[0], to within a unit in the last place. UNFIX             out[0](i, j) = in[0](i, j) in[1](i) in[2](j) / `unit`: a
+ * fixed-point product as reals. */
+typedef enum { EXACT_ADD, EXACT_ADD_SQUARES, EXACT_READ, EXACT_UNFIX } exact_operation;
+
+typedef struct {
+  exact_operation operation;
+  int pieces; /* 0 stands for 1 */
+  double unit;
+} exact_work;
+
+/* For terms that this dtype can hold, and their squares. */
+static inline int64_t tally_columns(shale_dtype terms) { return terms == SHALE_F32 ? 18 : 56; }
 
 /* RANDOM: entry (i, j) depends on the key, the step, its global row and its column's id, and on nothing else.
  *   UNIFORM, NORMAL: out[0] = a draw from [first, second), or with mean `first` and deviation `second`.
@@ -154,7 +181,7 @@ typedef struct {
  *          w(e) is column POSITIONS[e] of WEIGHTS, whose rows are heads: each weighs one of as many equal runs of rows.
  *   MAX    out[0](:, c) = the largest x(e). NaN wins, and an empty list gives 0.
  *   TIES   out[0](:, c) = how many x(e) equal OWN(:, c), row by row.
- *   SHARE  out[0](:, c) = the sum of x(e) in those rows where KEYS(:, s) equals OWN(:, c). It has no HALO.
+ *   SHARE  out[0](:, c) = the sum of x(e) in those rows where KEYS(:, s) equals OWN(:, c). Only the CPU takes a HALO.
  *   DOT    out[0](h, POSITIONS[e]) = the sum of x(e) * OWN(:, c) over the rows of head h, for each head.
  * There are always SEGMENT_INPUTS inputs, and an operation ignores those that it does not name. What is left out is
  * neutral: without STARTS list c is the one entry c, and without INDICES or POSITIONS they are e itself.
@@ -192,6 +219,7 @@ typedef enum {
   KERNEL_REDUCE,
   KERNEL_GEMM,
   KERNEL_SEGMENT,
+  KERNEL_EXACT,
   KERNEL_KINDS
 } kernel_kind;
 
@@ -207,6 +235,7 @@ typedef struct kernel {
     gemm_work gemm;
     random_work random;
     segment_work segment;
+    exact_work exact;
     update_rule update;
   };
   /* An entrywise kernel of this one's output shape, to run after it. A device may do so tile by tile, in cache. */
@@ -221,7 +250,8 @@ static inline bool kernel_is_entrywise(const kernel *k) {
 /* Whether it writes all of out[0], and can be given an epilogue. */
 static inline bool kernel_takes_epilogue(const kernel *k) {
   if (k->kind == KERNEL_SEGMENT) return k->segment.operation != SEGMENT_DOT && !block_is_given(k->in[SEGMENT_COLUMNS]);
-  return kernel_is_entrywise(k) || (k->kind == KERNEL_GEMM && !k->gemm.blas && k->gemm.pieces <= 1);
+  return kernel_is_entrywise(k) ||
+         (k->kind == KERNEL_GEMM && !k->gemm.blas && k->gemm.unit == 0 && k->gemm.pieces <= 1);
 }
 
 /* Whether its last bits may depend on how many threads share it. */
@@ -231,7 +261,7 @@ static inline bool kernel_depends_on_threads(const kernel *k) { return k->kind =
 static inline double kernel_cost(const kernel *k) {
   double written = (double)block_entries(k->out[0]);
   if (k->kind == KERNEL_COPY) return (double)k->copy.rows * (double)k->copy.columns;
-  if (k->kind == KERNEL_REDUCE) return (double)block_entries(k->in[0]);
+  if (k->kind == KERNEL_REDUCE || k->kind == KERNEL_EXACT) return (double)block_entries(k->in[0]);
   if (k->kind == KERNEL_SEGMENT)
     return (double)(k->segment.lists + k->segment.entries) * (double)k->in[SEGMENT_SOURCE].rows;
   if (k->kind != KERNEL_GEMM) return written;

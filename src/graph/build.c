@@ -210,7 +210,8 @@ static shale_status fill_graph(shale_graph *graph, graph_draft *draft) {
   pool_drop(draft->pool, draft->edges);
   draft->edges = NULL;
   ranges_from_count(comm, graph->plain.starts[graph->own], graph->edges.starts);
-  return share_facts(graph, draft, sent);
+  TRY(share_facts(graph, draft, sent));
+  return draft->any_order ? comm_agree(comm, graph_order_edges(graph)) : SHALE_OK;
 }
 
 shale_status graph_build(graph_draft *draft, shale_graph **graph) {

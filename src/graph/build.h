@@ -23,6 +23,7 @@ typedef struct {
   int64_t nodes;
   edge *edges; /* this rank's share */
   int64_t edge_count;
+  bool any_order;  /* of the edges, unlike a file's, which every launch reads alike */
   int32_t *owners; /* of the nodes that rule_even gives this rank, or NULL */
   int64_t *ids;    /* in place of `nodes`: this rank's own, by which the edges then name their ends */
   int64_t id_count;
@@ -61,6 +62,12 @@ shale_status graph_find_halo(shale_graph *graph, graph_draft *draft, int64_t **s
  * and otherwise notes where each edge went. Local. */
 shale_status adjacency_sort(adjacency *result, pool *pool, const edge *edges, int64_t count, int64_t targets,
                             int64_t source_count, bool merge);
+
+/* Sorts each node's edges by the ids of their sources, so that no sum depends on the order that they came in. Local. */
+shale_status graph_order_edges(shale_graph *graph);
+
+/* Makes `a->transpose`; a failure is left in the graph's pool. Local. */
+void adjacency_transpose(shale_graph *graph, adjacency *a);
 
 /* Puts each edge's reverse after it. Local. */
 shale_status edges_add_reverses(pool *pool, edge **edges, int64_t *count);

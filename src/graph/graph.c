@@ -50,6 +50,7 @@ static shale_status take_edges(graph_draft *draft, int64_t count, const int64_t 
   edge *edges = draft->edges = pool_reserve(draft->pool, count, sizeof(edge));
   if (!edges) return SHALE_ERROR_MEMORY;
   draft->edge_count = count;
+  draft->any_order = true;
   for (int64_t e = 0; e < count; e++) {
     edges[e] = (edge){sources[e], targets[e]};
     if (!draft->ids && (graph_draft_node(draft, sources[e], &edges[e].source) != SHALE_OK ||

@@ -33,6 +33,24 @@ typedef enum {
 /* What a node is scaled by: 1 / its in-degree, or the root of that; 0 if it has no edge. */
 typedef enum { SCALE_NONE, SCALE_MEAN, SCALE_ROOT, SCALE_KINDS } scale_kind;
 
+/* The transposed graph with each list whole on one rank, and by the ids of its targets. An edge to another rank's node
+ * is *outward*. That rank knows it as *cut*, and sends a column for it, which is numbered after the own nodes or edges.
+ */
+typedef struct {
+  lists lists;                     /* for each own node, its edges' targets; `positions` are the edges */
+  selector cut_targets, cut_edges; /* of the cut edges, rank by rank */
+} transpose;
+
+typedef struct {
+  int64_t source, target_id; /* an own node's number, and the caller's id */
+} outward_edge;
+
+typedef struct {
+  int64_t *counts, *cut_counts; /* for each rank */
+  int64_t count, cut_count;
+  outward_edge *edges; /* rank by rank; NULL until graph_find_outward */
+} outward_edges;
+
 /* A rank's edges, by target, on the host. The rest is made from that when a plan first asks for it. */
 typedef struct {
   int64_t *starts;
@@ -41,7 +59,10 @@ typedef struct {
   int32_t *degrees; /* of own and halo nodes */
   lists lists[LISTS_KINDS];
   block scales[SCALE_KINDS][2], loop_marks[2], ids;
+  transpose transpose;
 } adjacency;
+
+static inline int64_t edge_of(const adjacency *a, int64_t entry) { return a->edges ? a->edges[entry] : entry; }
 
 /* The nodes or the edges. */
 typedef struct {
@@ -79,6 +100,7 @@ struct shale_graph {
   int64_t sent_count;
 
   adjacency plain, looped; /* the second has exactly one loop at each node */
+  outward_edges outward;
   const sparse_features *features;
 };
 
@@ -99,6 +121,10 @@ void plan_graph_move(plan *plan, const shale_graph *graph, bool edges, bool back
 
 /* These give what the graph keeps for plans, and fail the plan if there is no memory to make it. All are local. */
 lists graph_lists(plan *plan, const shale_graph *graph, bool looped, lists_kind kind);
+
+/* For a graph on the host, after graph_find_outward, which is collective, and does its work once. */
+transpose graph_transpose(plan *plan, const shale_graph *graph, bool looped);
+shale_status graph_find_outward(const shale_graph *graph);
 
 /* One row, for own and halo nodes; left out for SCALE_NONE. */
 block graph_scales(plan *plan, const shale_graph *graph, bool looped, scale_kind kind, shale_dtype dtype);

@@ -1,12 +1,10 @@
 /* What a graph makes for plans when one first asks: the looped and transposed graphs, scales, and the edges' ids. */
-#include "graph/graph.h"
+#include "graph/build.h"
 
 #include <math.h>
 
 /* Computing the interior apart pays if it has at least this share of the entries. */
 enum { LEAST_INTERIOR_PERCENT = 10 };
-
-static int64_t edge_of(const adjacency *a, int64_t entry) { return a->edges ? a->edges[entry] : entry; }
 
 static void add_loops(shale_graph *graph) {
   const adjacency *plain = &graph->plain;
@@ -127,6 +125,13 @@ lists graph_lists(plan *plan, const shale_graph *graph, bool looped, lists_kind 
   if (kind != LISTS_IN_EDGES && kind != LISTS_OUT_EDGES) return cached_lists(plan, keeper, a, kind);
   lists nodes = cached_lists(plan, keeper, a, kind == LISTS_IN_EDGES ? LISTS_IN_NEIGHBOURS : LISTS_OUT_NEIGHBOURS);
   return (lists){nodes.starts, nodes.positions, {0}, nodes.count, nodes.entries, nodes.own_entries};
+}
+
+transpose graph_transpose(plan *plan, const shale_graph *graph, bool looped) {
+  shale_graph *keeper = NULL;
+  adjacency *a = adjacency_of(plan, graph, looped, &keeper);
+  if (a && !block_is_given(a->transpose.lists.starts)) adjacency_transpose(keeper, a);
+  return a && succeeded(plan, keeper) ? a->transpose : (transpose){0};
 }
 
 block graph_scales(plan *plan, const shale_graph *graph, bool looped, scale_kind kind, shale_dtype dtype) {

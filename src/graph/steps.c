@@ -103,6 +103,34 @@ void plan_push(plan *plan, const shale_graph *graph, lists lists, segment work, 
                 selector_of_list(graph->sent.table + first, graph->sent_counts[rank]), work.output, true);
 }
 
+/* Fills `to` with a column for each outward edge. `cut` picks what this rank gives for its cut edges. */
+static void fetch_outward(plan *plan, const shale_graph *graph, block from, selector cut, block to) {
+  const outward_edges *outward = &graph->outward;
+  const block packed = plan_pack(plan, from, cut, outward->cut_count);
+  plan_finish_exchange(plan, start_messages(plan, packed, outward->cut_counts, to, outward->counts));
+}
+
+/* A block with those columns after its own. */
+static block with_outward(plan *plan, const shale_graph *graph, block own, selector cut) {
+  if (own.rows == 0 || graph->outward.count + graph->outward.cut_count == 0) return own;
+  const block all = plan_buffer(plan, own.dtype, own.rows, own.columns + graph->outward.count);
+  plan_copy(plan, own, block_columns(all, 0, own.columns), false);
+  fetch_outward(plan, graph, own, cut, block_columns(all, own.columns, graph->outward.count));
+  return all;
+}
+
+void plan_pull_back(plan *plan, const shale_graph *graph, bool looped, bool of_edges, segment work) {
+  transpose t = graph_transpose(plan, graph, looped);
+  if (of_edges) t.lists.indices = t.lists.positions;
+  work.halo = plan_buffer(plan, work.source.dtype, work.source.rows, graph->outward.count);
+  fetch_outward(plan, graph, work.source, of_edges ? t.cut_edges : t.cut_targets, work.halo);
+  if (block_is_given(work.source_scales))
+    work.source_scales = with_outward(plan, graph, block_columns(work.source_scales, 0, graph->own), t.cut_targets);
+  work.keys = with_outward(plan, graph, work.keys, t.cut_targets);
+  work.weights = with_outward(plan, graph, work.weights, t.cut_edges);
+  plan_segment(plan, t.lists, work);
+}
+
 void plan_graph_move(plan *plan, const shale_graph *graph, bool edges, bool back, block from, block to) {
   const route *route = edges ? &graph->edges.route : &graph->nodes.route;
   const int64_t *table = route_order(route, &plan->pool);

@@ -23,4 +23,8 @@ block plan_pull(plan *plan, const shale_graph *graph, lists lists, segment work)
  * rest is computed. `own_halo` continues `work.own`. Uniform. */
 void plan_push(plan *plan, const shale_graph *graph, lists lists, segment work, block own_halo);
 
+/* The same result with the same bits on any partition: the owners get a column for each outward edge, and sum all in
+ * one order. The source has a column for each own node, or with `of_edges` for each edge. Uniform. */
+void plan_pull_back(plan *plan, const shale_graph *graph, bool looped, bool of_edges, segment work);
+
 #endif

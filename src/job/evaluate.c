@@ -69,8 +69,8 @@ static void stand_in_for_training(evaluation *e, option *data) {
 
 /* What only training reads would be refused or remarked on, to no purpose. */
 static shale_status suit_keys(evaluation *e, option *root) {
-  static const char *const of_training[] = {"optimizer", "schedule", "evaluate",    "checkpoint",
-                                            "epochs",    "batch",    "micro_batch", "shuffle"};
+  static const char *const of_training[] = {"optimizer", "schedule",    "evaluate", "checkpoint",  "epochs",
+                                            "batch",     "micro_batch", "shuffle",  "reproducible"};
   for (int i = 0; i < COUNT(of_training); i++) replace_key(root, of_training[i], NULL);
   if (!e->stored.record) return SHALE_OK;
   stand_in_for_training(e, option_find(root, "data"));

@@ -63,6 +63,7 @@ struct shale_layer {
   int input_count;
   layer **inputs;
   layout_kind layout;
+  bool asks_for_element; /* even if it has `column` layout, on one rank */
   layer_place place;
   bool constant; /* an input that always comes with the same matrix */
   bool needed;   /* by an output; set by sealing */

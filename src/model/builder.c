@@ -116,8 +116,9 @@ static layout_kind choose_layout(draft *d) {
   const layer_type *type = d->layer->type;
   const layout_kind wanted = (layout_kind)options_choice(&d->reader, "layout", (int)d->scope->layout, "column|element");
   if (type == &block_layer) return wanted; /* for its layers */
+  d->layer->asks_for_element = wanted == LAYOUT_ELEMENT && !type->uses_graph && !type->calls_host;
   /* On one rank the two layouts are the same thing. */
-  return type->uses_graph || type->calls_host || d->model->context->comm.ranks == 1 ? LAYOUT_COLUMN : wanted;
+  return d->layer->asks_for_element && d->model->context->comm.ranks > 1 ? LAYOUT_ELEMENT : LAYOUT_COLUMN;
 }
 
 static void follow_input(layer *layer) {

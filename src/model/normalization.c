@@ -102,7 +102,7 @@ static shale_status fit(pool *pool, layer *layer, normalization_method method, c
     return REFUSE("the samples have %" PRId64 " features, but '%s' has %" PRId64 "%s", width, layer->name, layer->width,
                   variances ? " for their means and variances" : "");
   survey found;
-  TRY(survey_samples(pool, samples, weights, SURVEY_FOR_SCALING, &found));
+  TRY(survey_samples(pool, samples, weights, method == METHOD_MAX ? SURVEY_FOR_RANGES : SURVEY_FOR_SCALING, &found));
   if (found.weight == 0) return REFUSE("there are no samples to normalize '%s' by", layer->name);
   double largest = 0;
   for (int64_t i = 0; i < width; i++) {

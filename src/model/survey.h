@@ -13,7 +13,8 @@ typedef struct {
   double *deviation; /* the population's; 0 if the feature is constant, or for a scaling differs only by rounding */
 } survey;
 
-typedef enum { SURVEY_FOR_SCALING, SURVEY_FOR_SCORES } survey_use;
+/* For ranges alone, the means and deviations are 0 unless they are NaN. */
+typedef enum { SURVEY_FOR_RANGES, SURVEY_FOR_SCALING, SURVEY_FOR_SCORES } survey_use;
 
 /* `weights` is one row, or NULL. A sample of weight 0 is not read; for a scaling, the others count alike.
  * No finite values make a figure cancel, overflow or underflow. The result is in `pool`. Collective. */

@@ -20,11 +20,13 @@ static void drop_unneeded(tape *tape) {
 
 /* A term's producer can write it straight to the target if nothing else reads it, and nothing touches the target in
  * between. A sum of terms may also take over the memory of its first, if it is that one's last reader. */
-static bool can_write_directly(const node *write, const value *target, const value *term) {
+static bool can_write_directly(const tape *tape, const node *write, const value *target, const value *term) {
   const node *producer = term->producer;
   if (!producer || term->constant || term->readers != 1 || term->touched_at != producer->time) return false;
   if (term->form.dtype != target->form.dtype || target->touched_at >= producer->time) return false;
   if (write_adds(write) && !producer->operation->accumulates) return false;
+  /* A product rounds otherwise if it adds, and whether it may could depend on a move that only some launches have. */
+  if (write->operation == &add_operation && tape->sums != SUMS_ORDINARY) return false;
   if (write->operation == &add_operation) return target->producer && !target->constant && target->readers == 1;
   return write_is_plain(write) && producer->operation != &add_operation;
 }
@@ -35,7 +37,7 @@ static void find_direct_writes(tape *tape) {
   for (const node *n = tape->first; n; n = n->next) {
     if (n->operation == &add_operation || n->operation == &store_operation) {
       value *target = n->inputs[WRITE_TARGET], *term = n->inputs[WRITE_TERM];
-      if (can_write_directly(n, target, term)) {
+      if (can_write_directly(tape, n, target, term)) {
         term->into = target;
         term->adds = write_adds(n);
       }

@@ -40,6 +40,9 @@ value *tape_sum_columns(tape *tape, value *x, reduction operation, shale_dtype d
 /* The sum of a(:, j) b(:, j)^T over the columns j: a weight's gradient. b may be sparse. */
 value *tape_sum_products(tape *tape, value *a, value *b);
 
+/* Adds each channel's sum over this rank's columns to a tally, which lies outside the tape. */
+void tape_tally(tape *tape, block tally, value *x);
+
 /* ---- channels.c ---- */
 
 /* One channel: each column's reduction, in x's dtype or in float64, or in int64 for REDUCE_ARGMAX. Only REDUCE_SUM has

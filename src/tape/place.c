@@ -14,6 +14,17 @@ distribution matrix_weight_layout(const comm *comm, int64_t rows, int64_t column
   return (distribution){rule_cyclic(comm, OVER_ROWS, rows, 1), rule_cyclic(comm, OVER_COLUMNS, columns, 1)};
 }
 
+/* Below this many entries, one sum of many gradients is faster than sharing out each one's update. */
+enum { SHARDED_ENTRIES = 16384 };
+
+bool gradient_is_sharded(const comm *comm, int64_t rows, int64_t columns) {
+  return comm->ranks > 1 && columns > 1 && rows * columns >= SHARDED_ENTRIES;
+}
+
+distribution sharded_layout(const comm *comm, int64_t rows, int64_t columns) {
+  return (distribution){rule_whole(rows), rule_even(comm, OVER_ALL, columns)};
+}
+
 distribution tape_usual_layout(const tape *tape, form form, layout_kind kind) {
   const comm *comm = &tape->context->comm;
   distribution layout = {rule_whole(form.channels), form.domain ? form.domain->columns : rule_whole(form.columns)};

@@ -15,6 +15,10 @@ typedef struct value value;
 
 typedef enum { LAYOUT_COLUMN, LAYOUT_ELEMENT } layout_kind;
 
+/* Whether gradients are summed in an order that depends on the ranks, or in fixed point: in the model's dtype, or in
+ * float64. */
+typedef enum { SUMS_ORDINARY, SUMS_REPRODUCIBLE, SUMS_PRECISE } sums_kind;
+
 /* Nodes whose results are not kept for the backward pass, but computed again there. Such runs of nodes may nest. */
 typedef struct recomputation {
   const struct recomputation *outer;
@@ -97,7 +101,9 @@ struct tape {
   shale_dtype dtype; /* the model's */
   uint64_t seed;
   bool training;
-  block step; /* one int64, which keys the step's random numbers */
+  sums_kind sums;
+  bool weighted; /* the columns have weights, which may be 0 */
+  block step;    /* one int64, which keys the step's random numbers */
 
   /* Each kind of columns in its own order, and in that of the caller's matrices; often the very same. */
   const domain *domains[DOMAIN_KINDS], *given_domains[DOMAIN_KINDS];
@@ -161,6 +167,11 @@ void tape_add_gradient(tape *tape, value *x, value *term);
 /* For `place`. The usual layout of a value; and that of a weight matrix, which is cyclic both ways in `element`. */
 distribution tape_usual_layout(const tape *tape, form form, layout_kind kind);
 distribution matrix_weight_layout(const comm *comm, int64_t rows, int64_t columns, layout_kind kind);
+
+/* Whether the gradient of a weight that all ranks hold is large enough for each to take some of its columns; and the
+ * layout in which they do so. */
+bool gradient_is_sharded(const comm *comm, int64_t rows, int64_t columns);
+distribution sharded_layout(const comm *comm, int64_t rows, int64_t columns);
 
 /* The value in a layout, and no longer partial: itself, an earlier move of it, or a new one. */
 value *tape_move(tape *tape, value *x, distribution layout);

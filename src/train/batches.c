@@ -28,28 +28,33 @@ static chunking micro_chunking(const batch_source *source) {
   return (chunking){.all_ranks = source->trainer->settings.micro_batch};
 }
 
-shale_status batches_open_step(batch_source *source, shale_trainer *trainer) {
-  runner *runner = &trainer->runner;
-  const int64_t count = batch_size(&runner->all), micro_batch = trainer->settings.micro_batch;
-  *source = (batch_source){.trainer = trainer, .steps = 1, .samples = count, .batch = count, .micro_batches = 1};
-  if (micro_batch == 0 || micro_batch >= count || !batch_is_divisible(&runner->all)) return SHALE_OK;
-  source->micro_batches = runner_count_chunks(runner, micro_chunking(source));
-  TRY(runner_align(runner));
-  /* A sample draws its masks by its id, and not by its place in a micro-batch. */
-  return fetch_ids(runner, &(const int64_t *){NULL});
-}
-
-static shale_status open_samples(batch_source *source) {
+static shale_status open_samples(batch_source *source, int64_t batch) {
   shale_trainer *trainer = source->trainer;
   const int64_t micro_batch = trainer->settings.micro_batch, *ids = NULL;
   source->samples = batch_size(&trainer->runner.all);
-  source->batch = MIN(trainer->settings.batch, source->samples);
+  source->batch = MIN(batch, source->samples);
   source->steps = divide_up(source->samples, source->batch);
   if (source->steps == 0) return SHALE_OK;
   TRY(runner_align(&trainer->runner));
   TRY(fetch_ids(&trainer->runner, &ids));
   return dealer_open(trainer, ids, source->batch, micro_batch ? MIN(micro_batch, source->batch) : source->batch,
                      &source->dealer);
+}
+
+shale_status batches_open_step(batch_source *source, shale_trainer *trainer) {
+  runner *runner = &trainer->runner;
+  const int64_t count = batch_size(&runner->all), micro_batch = trainer->settings.micro_batch;
+  *source = (batch_source){.trainer = trainer, .steps = 1, .samples = count, .batch = count, .micro_batches = 1};
+  if (micro_batch == 0 || micro_batch >= count || !batch_is_divisible(&runner->all)) return SHALE_OK;
+  /* Which samples run together must then not depend on where they lie. */
+  if (trainer->settings.sums != SUMS_ORDINARY) {
+    TRY(open_samples(source, count));
+    return batches_advance(source, 0);
+  }
+  source->micro_batches = runner_count_chunks(runner, micro_chunking(source));
+  TRY(runner_align(runner));
+  /* A sample draws its masks by its id, and not by its place in a micro-batch. */
+  return fetch_ids(runner, &(const int64_t *){NULL});
 }
 
 /* Every rank has all the snapshots, so each orders them by itself. */
@@ -74,7 +79,8 @@ static shale_status open_snapshots(batch_source *source) {
 shale_status batches_open_epoch(batch_source *source, shale_trainer *trainer) {
   *source = (batch_source){.trainer = trainer, .micro_batches = 1};
   const double start = timer_now();
-  TRY(batch_is_divisible(&trainer->runner.all) ? open_samples(source) : open_snapshots(source));
+  TRY(batch_is_divisible(&trainer->runner.all) ? open_samples(source, trainer->settings.batch)
+                                               : open_snapshots(source));
   trainer->model->context->comm.seconds[PHASE_INPUT] += timer_now() - start;
   return SHALE_OK;
 }

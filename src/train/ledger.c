@@ -1,6 +1,8 @@
 /* Keeps the ledger: the steps that write in it, and the host's reading of it. */
 #include "train/ledger.h"
 
+#include "plan/sums.h"
+
 #include <math.h>
 
 /* The passes that accumulate one step's gradient draw this far apart, and so unlike any other step. */
@@ -10,7 +12,42 @@
 
 static int64_t count_totals(const shale_model *model) { return (int64_t)model->output_count * (STEP_TOTALS + 1); }
 
-size_t ledger_size(const shale_model *model) { return sizeof(ledger) + (size_t)count_totals(model) * sizeof(double); }
+/* The step's tally has `stop` and `fault` after the totals. */
+enum { FLAGS = 2 };
+
+static int64_t step_rows(const shale_model *model) { return (int64_t)model->output_count * STEP_TOTALS + FLAGS; }
+
+static int64_t count_tally_entries(const shale_model *model, int64_t rows) {
+  return block_entries(tally_describe(model->device, model->dtype, rows));
+}
+
+size_t ledger_size(const shale_model *model) {
+  const int64_t entries = count_totals(model) + count_tally_entries(model, step_rows(model) + model->output_count);
+  return sizeof(ledger) + (size_t)entries * sizeof(double);
+}
+
+/* One with these rows, which lies after a tally of `rows_before`. */
+static block tally_at(const shale_trainer *trainer, int64_t rows_before, int64_t rows) {
+  const shale_model *model = trainer->model;
+  block tally = tally_describe(model->device, model->dtype, rows);
+  tally.address =
+      block_part(ENTRY(totals), count_totals(model) + count_tally_entries(model, rows_before), 0, 0, 1).address;
+  return tally;
+}
+
+static block step_tally(const shale_trainer *trainer) { return tally_at(trainer, 0, step_rows(trainer->model)); }
+
+static block batch_tally(const shale_trainer *trainer) {
+  return tally_at(trainer, step_rows(trainer->model), trainer->model->output_count);
+}
+
+block ledger_tally(const shale_trainer *trainer, int output) {
+  return tally_rows(step_tally(trainer), (int64_t)output * STEP_TOTALS, STEP_TOTALS);
+}
+
+block ledger_batch_tally(const shale_trainer *trainer, int output) {
+  return tally_rows(batch_tally(trainer), output, 1);
+}
 
 block ledger_totals(const shale_trainer *trainer, int output) {
   return block_part(ENTRY(totals), (int64_t)output * STEP_TOTALS, STEP_TOTALS, 0, 1);
@@ -25,18 +62,24 @@ static block total_of(const shale_trainer *trainer, int output, int total) {
 }
 
 void ledger_record_opening(const shale_trainer *trainer, plan *plan) {
-  plan_fill(plan, LEDGER_BLOCK(trainer, totals, count_totals(trainer->model)), 0);
+  const block first = step_tally(trainer);
+  plan_fill(plan, block_reshape(first, block_entries(first) + block_entries(batch_tally(trainer)), 1), 0);
 }
 
 void ledger_record_batch_weights(const shale_trainer *trainer, plan *plan) {
-  plan_allreduce(plan, OVER_ALL, REDUCE_SUM,
-                 block_reshape(ledger_batch_weight(trainer, 0), trainer->model->output_count, 1));
+  const block weights = block_reshape(ledger_batch_weight(trainer, 0), trainer->model->output_count, 1);
+  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, batch_tally(trainer));
+  plan_tally_read(plan, batch_tally(trainer), weights, false);
 }
 
 void ledger_record_loss(const shale_trainer *trainer, plan *plan) {
   const int outputs = trainer->model->output_count;
-  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, LEDGER_BLOCK(trainer, orders.stop, 2 + (int64_t)outputs * STEP_TOTALS));
-  plan_copy(plan, LEDGER_BLOCK(trainer, orders.stop, 2), LEDGER_BLOCK(trainer, accounts.stop, 2), false);
+  const block tally = step_tally(trainer), flags = tally_rows(tally, tally.rows - FLAGS, FLAGS);
+  plan_tally_add(plan, REDUCE_SUM, LEDGER_BLOCK(trainer, orders.stop, FLAGS), flags);
+  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, tally);
+  plan_tally_read(plan, flags, LEDGER_BLOCK(trainer, accounts.stop, FLAGS), false);
+  plan_tally_read(plan, tally_rows(tally, 0, tally.rows - FLAGS), LEDGER_BLOCK(trainer, totals, tally.rows - FLAGS),
+                  false);
   for (int i = 0; i < outputs; i++) {
     PLAN_MAP(plan, "safe_div(a, b)", READS(total_of(trainer, i, TOTAL_LOSS), total_of(trainer, i, TOTAL_WEIGHT)),
              WRITES(ENTRY(loss)), .accumulate = i > 0);

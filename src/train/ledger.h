@@ -14,7 +14,7 @@ typedef struct {
     float narrow[UPDATE_FACTORS];
     double wide[UPDATE_FACTORS];
   } factors;
-  double stop, fault; /* this rank's; they ride on the sum of the totals, which follow them in memory */
+  double stop, fault; /* this rank's; they ride on the sum of the totals */
 } orders;
 
 /* What the steps keep, and the host reads now and then. Once a step is refused, so is every later one, until the host
@@ -29,7 +29,9 @@ typedef struct ledger {
   accounts accounts;
   double loss; /* of the present step */
   orders orders;
-  double totals[]; /* STEP_TOTALS for each output; and then for each the weight of all micro-batches together */
+  /* STEP_TOTALS for each output, and then for each the weight of all micro-batches together. After them come the two
+   * tallies in which those are summed. */
+  double totals[];
 } ledger;
 
 /* A column of the ledger's doubles, from the named member on. */
@@ -45,7 +47,11 @@ size_t ledger_size(const shale_model *model);
 block ledger_totals(const shale_trainer *trainer, int output);
 block ledger_batch_weight(const shale_trainer *trainer, int output);
 
-/* Zeroes both; and sums the second over the ranks. */
+/* This rank's terms of the same. */
+block ledger_tally(const shale_trainer *trainer, int output);
+block ledger_batch_tally(const shale_trainer *trainer, int output);
+
+/* Zeroes both tallies; and sums the second over the ranks. */
 void ledger_record_opening(const shale_trainer *trainer, plan *plan);
 void ledger_record_batch_weights(const shale_trainer *trainer, plan *plan);
 

@@ -1,6 +1,7 @@
 /* Losses. A sample's loss is the mean over its entries; a batch's is the weighted mean over all ranks' samples. */
 #include "train/loss.h"
 
+#include "plan/sums.h"
 #include "tape/operations.h"
 
 #include <math.h>
@@ -108,12 +109,7 @@ shale_status loss_refuse_labels(double count) {
   return REFUSE("%.0f of the labels are no class ids; expected whole numbers from 0, below the output's width", count);
 }
 
-void describe_total(tape *tape, block total, value *x) {
-  value *sum = tape_sum_columns(tape, x, REDUCE_SUM, SHALE_F64);
-  tape_store(tape, tape_make_partial(tape, tape_replicated(tape, total)), sum, true);
-}
-
-static block entry_of(block totals, int total) { return block_part(totals, total, 1, 0, 1); }
+static block entry_of(block totals, int total) { return tally_rows(totals, total, 1); }
 
 void loss_describe_weights(tape *tape, loss_term *term, block total) {
   value *weights = term->given_weights, *labels = term->targets;
@@ -128,7 +124,7 @@ void loss_describe_weights(tape *tape, loss_term *term, block total) {
     weights =
         tape_sum_channels(tape, tape_map(tape, "(a == b) * c * d", VALUES(classes, labels, of_classes, weights), NULL));
   }
-  describe_total(tape, total, weights);
+  tape_tally(tape, total, weights);
 }
 
 /* The share of a sample that is right, by its weight. */
@@ -154,16 +150,16 @@ void loss_describe(tape *tape, loss_term *term, block totals) {
   if (term->given_weights && !loss_takes_classes(loss) && output->needs_gradient)
     output = tape_map(tape, "where(b == 0, 0, a)", VALUES(output, term->weights), NULL);
   term->losses = (loss->type->describe ? loss->type->describe : mean_of_entries)(tape, loss, output, term->targets);
-  describe_total(tape, entry_of(totals, TOTAL_LOSS),
-                 tape_map(tape, "where(b == 0, 0, a * b)", VALUES(term->losses, term->weights), NULL));
+  tape_tally(tape, entry_of(totals, TOTAL_LOSS),
+             tape_map(tape, "where(b == 0, 0, a * b)", VALUES(term->losses, term->weights), NULL));
 
   if (loss_takes_classes(loss))
-    describe_total(tape, entry_of(totals, TOTAL_BAD_LABELS),
-                   tape_map(tape, "(b != 0) * (1 - (a >= 0) * (a < $0) * (a == floor(a)))",
-                            VALUES(term->targets, term->weights), SCALARS((double)loss->classes)));
+    tape_tally(tape, entry_of(totals, TOTAL_BAD_LABELS),
+               tape_map(tape, "(b != 0) * (1 - (a >= 0) * (a < $0) * (a == floor(a)))",
+                        VALUES(term->targets, term->weights), SCALARS((double)loss->classes)));
   if (totals.rows == STEP_TOTALS) return;
-  describe_total(tape, entry_of(totals, TOTAL_COUNTED), term->weights);
-  if (!loss_is_regression(loss)) describe_total(tape, entry_of(totals, TOTAL_CORRECT), describe_correct(tape, term));
+  tape_tally(tape, entry_of(totals, TOTAL_COUNTED), term->weights);
+  if (!loss_is_regression(loss)) tape_tally(tape, entry_of(totals, TOTAL_CORRECT), describe_correct(tape, term));
 }
 
 void loss_describe_gradient(tape *tape, const loss_term *term, block total) {

@@ -49,16 +49,13 @@ typedef struct {
   value *losses;           /* of each sample, before its weight */
 } loss_term;
 
-/* Sets `weights`, and adds this rank's TOTAL_WEIGHT to a float64 block of one entry. The output may be NULL. */
+/* Sets `weights`, and adds this rank's TOTAL_WEIGHT to a tally of one row. The output may be NULL. */
 void loss_describe_weights(tape *tape, loss_term *term, block total);
 
-/* Sets `weights` and `losses`, and adds this rank's share to a float64 column of STEP_TOTALS or TOTALS. */
+/* Sets `weights` and `losses`, and adds this rank's share to a tally of STEP_TOTALS or TOTALS rows. */
 void loss_describe(tape *tape, loss_term *term, block totals);
 
-/* Starts the gradient of the weighted mean, whose divisor `total` holds by now. */
+/* Starts the gradient of the weighted mean, whose divisor the float64 `total` holds by now. */
 void loss_describe_gradient(tape *tape, const loss_term *term, block total);
-
-/* Adds each channel's sum over this rank's columns to a float64 column. */
-void describe_total(tape *tape, block total, value *x);
 
 #endif

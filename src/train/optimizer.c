@@ -4,9 +4,6 @@
 #include <float.h>
 #include <math.h>
 
-/* Below this many entries, one sum of many gradients is faster than sharing out each one's update. */
-enum { SHARDED_ENTRIES = 16384 };
-
 static void read_sgd(optimizer *o, options *reader) {
   o->rule.first_decay = options_real(reader, "momentum", 0, 0, INFINITY);
   o->dampening = options_real(reader, "dampening", 0, 0, 1);
@@ -103,10 +100,9 @@ static parameter describe(const optimizer *o, weight *w) {
   const comm *comm = &value->context->comm;
   parameter p = {.weight = w,
                  .gradient = matrix_describe(value->context, value->device, value->local.dtype, value->layout)};
-  p.sharded = comm->ranks > 1 && distribution_copies(&value->layout) == OVER_ALL && value->local.columns > 1 &&
-              block_entries(value->local) >= SHARDED_ENTRIES;
-  distribution layout = value->layout;
-  if (p.sharded) layout.columns = rule_even(comm, OVER_ALL, layout.columns.length);
+  const int64_t rows = matrix_rows(value), columns = matrix_columns(value);
+  p.sharded = distribution_copies(&value->layout) == OVER_ALL && gradient_is_sharded(comm, rows, columns);
+  const distribution layout = p.sharded ? sharded_layout(comm, rows, columns) : value->layout;
   for (int i = 0; i < o->moment_count; i++)
     p.moments[i] = matrix_describe(value->context, value->device, value->local.dtype, layout);
   return p;

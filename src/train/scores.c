@@ -1,5 +1,6 @@
 /* Evaluation: the one accumulator of losses and scores, over outputs, chunks and snapshots. */
 #include "model/survey.h"
+#include "plan/sums.h"
 #include "train/members.h"
 
 #include <math.h>
@@ -20,7 +21,8 @@ typedef struct scoresheet {
   output_sheet *outputs;
   int64_t squares_at, scales_at, count;
   double *sums;      /* on the host, and */
-  block device_sums; /* where the chunks add to them */
+  block device_sums; /* on the device */
+  block tally;       /* where the chunks add to all but the scales */
 } scoresheet;
 
 void trainer_allocate_scoresheet(shale_trainer *trainer) {
@@ -45,6 +47,8 @@ void trainer_allocate_scoresheet(shale_trainer *trainer) {
   sheet->count = sheet->scales_at + features;
   sheet->sums = POOL_NEW(pool, double, sheet->count);
   sheet->device_sums = device_block(trainer->model->device, pool, SHALE_F64, sheet->count, 1);
+  const block tally = tally_describe(trainer->model->device, SHALE_F64, sheet->scales_at);
+  sheet->tally = device_block(trainer->model->device, pool, tally.dtype, tally.rows, tally.columns);
   trainer->sheet = sheet;
 }
 
@@ -62,8 +66,8 @@ static void describe_errors(const shale_trainer *trainer, tape *tape, int index,
   output = tape_cast(tape, output, SHALE_F64);
   value *weights = tape_cast(tape, term->weights, SHALE_F64);
   value *scales = tape_replicated(tape, sums_at(sheet, sheet->scales_at + own->first, own->width));
-  describe_total(
-      tape, sums_at(sheet, sheet->squares_at + own->first, own->width),
+  tape_tally(
+      tape, tally_rows(sheet->tally, sheet->squares_at + own->first, own->width),
       tape_map(tape, "where(c == 0, 0, c * square(a * d - b * d))", VALUES(output, targets, weights, scales), NULL));
 }
 
@@ -75,7 +79,7 @@ void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **strea
   if (!outputs || !terms) return;
   for (int i = 0; i < model->output_count; i++) {
     terms[i].output = outputs[i];
-    loss_describe(tape, &terms[i], sums_at(trainer->sheet, (int64_t)i * TOTALS, TOTALS));
+    loss_describe(tape, &terms[i], tally_rows(trainer->sheet->tally, (int64_t)i * TOTALS, TOTALS));
     if (loss_is_regression(terms[i].loss))
       describe_errors(trainer, tape, i, &terms[i], streams[stream_of_target(model, i)]);
   }
@@ -101,7 +105,8 @@ static shale_status begin_set(shale_trainer *trainer) {
       scales[k] = survey_scale(targets.deviation[k] != 0 ? targets.deviation[k] : targets.mean[k]);
   }
   model->device->upload(model->device, block_data(sheet->device_sums), sheet->sums, bytes);
-  return SHALE_OK;
+  plan_fill(context_plan(model->context, model->device), sheet->tally, 0);
+  return comm_agree(&model->context->comm, context_run(model->context, false));
 }
 
 static shale_status sum_set(shale_trainer *trainer) {
@@ -117,9 +122,13 @@ static shale_status sum_set(shale_trainer *trainer) {
     plan_run(&r->plan);
   }
 
+  plan *plan = context_plan(trainer->model->context, device);
+  plan->phase = PHASE_EVALUATE;
+  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, sheet->tally);
+  plan_tally_read(plan, sheet->tally, sums_at(sheet, 0, sheet->scales_at), false);
+  TRY(context_run(trainer->model->context, true));
   device->download(device, sheet->sums, block_data(sheet->device_sums), (size_t)sheet->scales_at * sizeof(double));
   TRY(comm_agree(comm, device_finish(device)));
-  comm_allreduce(comm, OVER_ALL, sheet->sums, sheet->scales_at, SHALE_F64, REDUCE_SUM);
   for (int64_t i = TOTAL_BAD_LABELS; i < sheet->squares_at; i += TOTALS)
     if (sheet->sums[i] != 0) return loss_refuse_labels(sheet->sums[i]);
   return SHALE_OK;

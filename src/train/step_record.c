@@ -77,7 +77,7 @@ static void describe_weighing(const step_description *s) {
   tape_pause(s->tape, &pauses->before_weighing);
   loss_term *terms = trainer_describe_targets(s->trainer, s->tape, s->streams);
   for (int i = 0; terms && i < s->trainer->model->output_count; i++)
-    loss_describe_weights(s->tape, &terms[i], ledger_batch_weight(s->trainer, i));
+    loss_describe_weights(s->tape, &terms[i], ledger_batch_tally(s->trainer, i));
   tape_pause(s->tape, &pauses->after_weighing);
   tape_steps(s->tape, record_batch_weights, s->trainer);
   tape_pause(s->tape, &pauses->before_forward);
@@ -112,7 +112,7 @@ static void describe_losses(step_description *s) {
   s->terms = trainer_describe_targets(s->trainer, s->tape, s->streams);
   for (int i = 0; s->terms && i < s->trainer->model->output_count; i++) {
     s->terms[i].output = s->outputs[i];
-    loss_describe(s->tape, &s->terms[i], ledger_totals(s->trainer, i));
+    loss_describe(s->tape, &s->terms[i], ledger_tally(s->trainer, i));
   }
   if (s->recording->purpose != FOR_MICRO_BATCH) tape_steps(s->tape, record_verdict, s->trainer);
 }
@@ -165,6 +165,8 @@ static void describe(step_description *s) {
   recording *r = s->recording;
   tape *tape = s->tape;
   tape->training = true;
+  tape->sums = s->trainer->settings.sums;
+  tape->weighted = s->streams[stream_of_weights(s->trainer->model)] != NULL;
   tape->step = ledger_block(s->trainer, offsetof(ledger, orders.draw), SHALE_I64, 1);
   tape_steps(tape, record_opening, s);
   if (r->purpose == FOR_MICRO_BATCH) describe_weighing(s);

@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 static void record(void *owner, recording *recording, tape *tape, value **streams) {
   if (recording->purpose == FOR_EVALUATION)
@@ -57,6 +58,30 @@ static shale_status read_losses(shale_trainer *trainer, const option *node) {
   return SHALE_OK;
 }
 
+static shale_status check_reproducible(const shale_model *model, const option *key) {
+  if (!model->device->host)
+    return OPTION_REFUSE(key, "reproducible needs the CPU: a GPU's sums depend on its share of the samples");
+  for (const layer *l = model->first; l; l = l->next) {
+    if (l->asks_for_element)
+      return OPTION_REFUSE(
+          key, "reproducible needs column layout, but layer '%s' has element layout, whose sums depend on the grid",
+          l->name);
+    if (l->type && l->type->calls_host && module_parameters(l->module) > 0)
+      return OPTION_REFUSE(key,
+                           "reproducible cannot train layer '%s': the custom type %s sums its own weights' gradients",
+                           l->name, l->type_name);
+  }
+  return SHALE_OK;
+}
+
+/* `reproducible` is a flag, or the word precise. */
+static sums_kind read_sums(const shale_model *model, options *reader) {
+  const bool precise = strcasecmp(options_text(reader, "reproducible", ""), "precise") == 0;
+  if (!precise && !options_flag(reader, "reproducible", false)) return SUMS_ORDINARY;
+  fault_keep(&reader->fault, check_reproducible(model, options_node(reader, "reproducible")));
+  return precise ? SUMS_PRECISE : SUMS_REPRODUCIBLE;
+}
+
 static void read_settings(shale_trainer *trainer, options *reader) {
   trainer_settings *s = &trainer->settings;
   fault_keep(&reader->fault, read_losses(trainer, options_node(reader, "loss")));
@@ -67,6 +92,7 @@ static void read_settings(shale_trainer *trainer, options *reader) {
   s->shuffle = options_flag(reader, "shuffle", true);
   s->input_gradients = options_flag(reader, "input_gradients", false);
   s->accumulates = options_flag(reader, "accumulate", false);
+  s->sums = read_sums(trainer->model, reader);
 }
 
 shale_status trainer_configure(shale_model *model, options *reader, shale_trainer **trainer) {
@@ -86,6 +112,8 @@ shale_status trainer_configure(shale_model *model, options *reader, shale_traine
 
   read_settings(t, reader);
   TRY(optimizer_configure(&t->optimizer, &t->pool, model, reader));
+  if (t->optimizer.overlap && t->settings.sums != SUMS_ORDINARY)
+    WARN(&model->context->comm, "overlap has no effect with reproducible, which sums each gradient as it is made");
   t->settings.optimizer = t->optimizer.name;
   t->progress = (progress){
       .train_loss = NAN, .step_loss = NAN, .learning_rate = t->optimizer.learning_rate, .plateau = {.best = INFINITY}};
@@ -242,7 +270,8 @@ shale_status trainer_take(shale_trainer *trainer, const char *call, const datase
   if (trainer->settings.micro_batch && !batch_is_divisible(&trainer->runner.all))
     WARN(comm, "micro_batch has no effect, since a step takes the whole graph; a block's recompute saves memory there");
   trainer->open = NULL;
-  return SHALE_OK;
+  const shale_graph *graph = trainer->runner.all.domains[DOMAIN_SAMPLES].graph;
+  return graph && trainer->settings.sums != SUMS_ORDINARY ? graph_find_outward(graph) : SHALE_OK;
 }
 
 void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids) {

@@ -14,6 +14,7 @@ typedef struct {
   schedule schedule;
   int64_t batch, micro_batch; /* the second is 0 for none */
   bool shuffle, input_gradients, accumulates;
+  sums_kind sums;
 } trainer_settings;
 
 /* With the weights and the moments, all that a checkpoint must hold. It is up to date after trainer_settle. */

@@ -5,6 +5,8 @@
  * looked at, so that a step is taken whole or not at all. */
 #include "train/optimizer.h"
 
+#include "plan/sums.h"
+
 #include <math.h>
 
 /* A run of entries is searched as columns of this length, which threads can share. */
@@ -25,7 +27,8 @@ struct updates {
   const optimizer *optimizer;
   plan *plan;
   gradient_use use;
-  bool alike; /* whether all ranks end with the same gradients */
+  bool summed; /* whether the backward pass leaves sums over the ranks, and not each rank's terms */
+  bool alike;  /* whether all ranks end with the same gradients */
   stage *stages;
 };
 
@@ -37,19 +40,33 @@ static block own_columns(const plan *plan, const parameter *p, block whole) {
   return block_columns(whole, count > 0 ? rule_global(&columns, plan->comm->rank, 0) : 0, count);
 }
 
+static value *home_of(const updates *u, tape *tape, const parameter *p) {
+  matrix gradient = p->gradient;
+  if (!u->summed) return tape_make_partial(tape, tape_leaf(tape, gradient, NULL));
+  if (p->sharded && u->use != GRADIENTS_FOR_CALLER) {
+    gradient.layout = sharded_layout(u->plan->comm, gradient.local.rows, gradient.local.columns);
+    gradient.local = own_columns(u->plan, p, gradient.local);
+  }
+  return tape_leaf(tape, gradient, NULL);
+}
+
 updates *optimizer_prepare_weights(const optimizer *optimizer, tape *tape, value *const *weights, gradient_use use) {
   updates *u = POOL_NEW(&tape->plan->pool, updates, 1);
   stage *stages = POOL_NEW(&tape->plan->pool, stage, optimizer->parameter_count);
   if (!u || !stages) return NULL;
   /* The caller may change the gradients, and not alike on all ranks. */
-  *u = (updates){
-      .optimizer = optimizer, .plan = tape->plan, .use = use, .alike = use != GRADIENTS_FOR_CALLER, .stages = stages};
+  *u = (updates){.optimizer = optimizer,
+                 .plan = tape->plan,
+                 .use = use,
+                 .summed = tape->sums != SUMS_ORDINARY,
+                 .alike = use != GRADIENTS_FOR_CALLER,
+                 .stages = stages};
   for (int i = 0; i < optimizer->parameter_count; i++) {
     const parameter *p = &optimizer->parameters[i];
     stages[i] = (stage){.all = u, .parameter = p};
     if (!p->weight) continue;
     weights[i]->needs_gradient = true;
-    weights[i]->home = tape_make_partial(tape, tape_leaf(tape, p->gradient, NULL));
+    weights[i]->home = home_of(u, tape, p);
     weights[i]->home->filled = use == GRADIENTS_ADDED_UP;
   }
   return tape_is_sound(tape) ? u : NULL;
@@ -81,7 +98,7 @@ void optimizer_describe_sums(updates *updates, tape *tape, value *const *weights
     s->reached = p->weight && weights[i]->home->last_store;
     if (!s->reached) continue;
     if (p->sharded || distribution_copies(&p->gradient.layout) != OVER_ALL) updates->alike = false;
-    if (!p->sharded || updates->use == GRADIENTS_ADDED_UP) continue;
+    if (!p->sharded || updates->summed || updates->use == GRADIENTS_ADDED_UP) continue;
     tape->cursor = weights[i]->home->last_store->next;
     tape_steps(tape, record_sharded_sum, s);
     tape->cursor = NULL;
@@ -89,6 +106,7 @@ void optimizer_describe_sums(updates *updates, tape *tape, value *const *weights
 }
 
 void optimizer_record_sums(const updates *updates) {
+  if (updates->summed) return;
   plan *plan = updates->plan;
   stage *first = updates->stages, *end = first + updates->optimizer->parameter_count;
   for (stage *s = first; s < end; s++)
@@ -149,7 +167,7 @@ static block record_largest(const updates *u) {
 static block record_norm(const updates *u, block largest) {
   plan *plan = u->plan;
   const block norm = plan_buffer(plan, SHALE_F64, 1, 1), scale = plan_buffer(plan, SHALE_F64, 1, 1);
-  plan_fill(plan, norm, 0);
+  const block tally = plan_tally(plan, SHALE_F64, 1);
   PLAN_MAP(plan, "where(a > 1e100, $0, 1)", READS(largest), WRITES(scale), .map.scalars = {0x1p-600});
   for (int i = 0; i < u->optimizer->parameter_count; i++) {
     const parameter *p = &u->optimizer->parameters[i];
@@ -168,9 +186,10 @@ static block record_norm(const updates *u, block largest) {
       }
       plan_reduce(plan, REDUCE_SUM_SQUARES, false, part, block_columns(squares, first, part.columns), false);
     }
-    plan_reduce(plan, REDUCE_SUM, true, squares, norm, true);
+    plan_tally_add(plan, REDUCE_SUM, squares, tally);
   }
-  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, norm);
+  plan_allreduce(plan, OVER_ALL, REDUCE_SUM, tally);
+  plan_tally_read(plan, tally, norm, false);
   PLAN_MAP(plan, "sqrt(a) / b", READS(norm, scale), WRITES(norm));
   return norm;
 }

@@ -2,6 +2,7 @@
 #include "trials.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define TRAINING                                                                                                       \
   "loss: cross_entropy\n"                                                                                              \
@@ -100,6 +101,11 @@ TEST(memory_for_a_graph_job) {
           "       normalize: l1}\n"
           "model: [{type: gcn, units: 2}]\n" TRAINING);
   trials_run(partition);
+  if (strcmp(test_device(), "cpu") != 0) return;
+  write_text("job.yaml", "data: {edges: edges.txt, features: features.mtx, targets: labels.txt, split: split.txt}\n"
+                         "model: [{type: gcn, units: 2}]\n"
+                         "reproducible: true\n" TRAINING);
+  trials_run(train);
 }
 
 TEST(memory_for_generated_data) {

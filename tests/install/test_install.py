@@ -72,10 +72,14 @@ def test_each_header_compiles_alone(prefix, tmp_path, compiler, standard):
 
 def test_closure_learns_the_same_on_any_decomposition(prefix):
     run("cc", "-O2", *STRICT, EXAMPLES / "closure/closure.c", *flags("--cflags", "--libs", "shale"), "-o", "closure")
-    errors = numbers(run(LAUNCH, 3, "./closure"))
+    printed, model = run(LAUNCH, 1, "./closure"), Path("closure.safetensors").read_bytes()
+    errors = numbers(printed)
     assert len(errors) == 5
     assert errors == sorted(errors, reverse=True) and errors[-1] < errors[0] / 5
-    assert numbers(run(LAUNCH, 1, "./closure")) == pytest.approx(errors, rel=1e-5)
+    for ranks in 2, 3, 4, 5:
+        assert run(LAUNCH, ranks, "./closure") == printed
+    assert run(LAUNCH, 4, "./closure", 0, 60) + run(LAUNCH, 3, "./closure", 61, 100) == printed
+    assert Path("closure.safetensors").read_bytes() == model
 
 
 def test_operator_example_links_statically_beside_clashing_names(tmp_path):

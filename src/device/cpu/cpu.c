@@ -7,6 +7,7 @@ CPU_VARIANTS(cpu_entrywise_kernel, cpu_random);
 CPU_VARIANTS(cpu_entrywise_kernel, cpu_update);
 CPU_VARIANTS(cpu_shared_kernel, cpu_gemm);
 CPU_VARIANTS(cpu_shared_kernel, cpu_segment);
+CPU_VARIANTS(cpu_shared_kernel, cpu_exact);
 
 /* The entries of a window that a chain of kernels passes over in turn; its operands stay in the level 2 cache. */
 enum { WINDOW_ENTRIES = 8192 };
@@ -62,14 +63,18 @@ static void run_entrywise(const device *device, const kernel *kernel, int thread
           (window){share.row + i, MIN(height, share.rows - i), share.column + j, MIN(width, share.columns - j)});
 }
 
+/* Kernels between reals and integers come in the variant of their reals. */
+static shale_dtype real_dtype(const kernel *k) { return (dtype_is_real(k->out[0].dtype) ? k->out : k->in)->dtype; }
+
 static void run(device *device, const kernel *kernel, int thread, int threads) {
   switch (kernel->kind) {
   case KERNEL_COPY: cpu_copy(device, kernel, thread, threads); break;
   case KERNEL_REDUCE: cpu_reduce(device, kernel, thread, threads); break;
   case KERNEL_GEMM:
-    (kernel->gemm.blas ? cpu_blas_gemm : cpu_gemm[device->isa][kernel->out[0].dtype])(device, kernel, thread, threads);
+    (kernel->gemm.blas ? cpu_blas_gemm : cpu_gemm[device->isa][real_dtype(kernel)])(device, kernel, thread, threads);
     break;
-  case KERNEL_SEGMENT: cpu_segment[device->isa][kernel->out[0].dtype](device, kernel, thread, threads); break;
+  case KERNEL_SEGMENT: cpu_segment[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
+  case KERNEL_EXACT: cpu_exact[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
   default: run_entrywise(device, kernel, thread, threads);
   }
 }

@@ -45,6 +45,16 @@ void INSTANCE(gemm_dense)(const product *block);
 /* Returns false, with nothing done, if B has too few zeros for skipping them to pay. */
 bool INSTANCE(gemm_sparse)(const product *p);
 
+/* The same of the fixed-point product, whose B is transposed. `c` takes the place of the product's. */
+typedef struct {
+  product product;
+  block c;
+  const real *largest_of_a, *largest_of_b;
+  real unit;
+} fixed_product;
+
+void INSTANCE(gemm_fixed)(const fixed_product *f);
+
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /* The lanes in 16 bytes, within which shuffles are cheap. */

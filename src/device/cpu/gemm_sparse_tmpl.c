@@ -1,23 +1,15 @@
 /* A block of the product that skips the zeros of B, of which rectifiers, dropout and many inputs have plenty.
  *
- * A word of bits marks a column's nonzeros in a run of 64 rows. Each of them scales a column of a tall panel of A,
- * which stays in the level 1 cache. That takes a load for every multiply-add, but no more than a core can do. */
-#include "device/cpu/gemm.h"
+ * Each nonzero scales a column of a tall panel of A, which stays in the level 1 cache. That takes a load for every
+ * multiply-add, but no more than a core can do. */
+#include "device/cpu/gemm_marks.h"
 
 enum {
-  STRIP_VECTORS = 8, /* as many as keep two units of latency 4 busy */
-  STRIP_ROWS = STRIP_VECTORS * LANES,
-  RUN = 64,
-  RUNS = DEPTH / RUN,
-  GROUPED_COLUMNS = (BLOCK_COLUMNS + LINE - 1) / LINE * LINE,
   LEAST_COLUMNS = 12, /* that repay packing a panel */
   SAMPLED_COLUMNS = 8,
-  RUN_COST = 6,   /* of starting on a word, in nonzeros */
-  SLOWER_BY = 20, /* percent, than the dense kernel, for each multiply-add */
-  AHEAD = 4       /* columns between a prefetch and its use */
+  RUN_COST = 6,  /* of starting on a word, in nonzeros */
+  SLOWER_BY = 20 /* percent, than the dense kernel, for each multiply-add */
 };
-
-typedef uint64_t marks[RUNS][GROUPED_COLUMNS];
 
 static uint64_t all_of(int64_t count) { return count >= RUN ? UINT64_MAX : ((uint64_t)1 << count) - 1; }
 
@@ -46,34 +38,6 @@ static bool pays(const product *p) {
   const int64_t steps = nonzeros * p->depth / (SAMPLED_COLUMNS * length) + RUN_COST * divide_up(p->depth, RUN);
   return steps * divide_up(p->rows, STRIP_ROWS) * STRIP_VECTORS * (100 + SLOWER_BY) <
          p->depth * divide_up(p->rows, LANES) * 100;
-}
-
-/* Copies a transposed B in groups of LINE columns, whose rows would otherwise collide in the cache, and marks it. */
-static void pack_and_mark(const product *p, real *restrict packed, marks marks) {
-  const int64_t whole = p->columns - p->columns % LINE, depth = p->depth;
-  for (int64_t k = 0; k < depth; k++) {
-    const real *row = p->b.data + k * p->b.down;
-    for (int64_t j = 0; j < whole; j += LINE) {
-      __builtin_prefetch(row + AHEAD * p->b.down + j);
-      UNROLLED
-      for (int64_t i = 0; i < LINE; i += LANES)
-        vector_store(packed + j * depth + k * LINE + i, vector_load(row + j + i));
-    }
-    for (int64_t j = 0; whole < p->columns && j < LINE; j++)
-      packed[whole * depth + k * LINE + j] = whole + j < p->columns ? row[whole + j] : 0;
-  }
-  for (int64_t j = 0; j < p->columns; j += LANES)
-    for (int64_t first = 0; first < depth; first += RUN / 2) {
-      const real *rows = packed + j / LINE * LINE * depth + j % LINE;
-      vector_bits bits = {0};
-#pragma GCC unroll 4
-      for (int64_t k = MIN(first + RUN / 2, depth); k-- > first;)
-        bits = (bits << 1) - (vector_bits)(vector_load(rows + k * LINE) != 0);
-      for (int i = 0; i < LANES; i++) {
-        uint64_t *word = &marks[first / RUN][j + i], half = (uint32_t)bits[i];
-        *word = first % RUN ? *word | half << RUN / 2 : half;
-      }
-    }
 }
 
 /* Zero times anything else than a finite number must still give NaN. A whole panel can be `copied` on the way. */
@@ -119,7 +83,7 @@ typedef enum { B_UNMARKED, B_MARKED, B_GROUPED } b_state;
 ALWAYS_INLINE void sweep(const pass s, const b_state state) {
   if (state == B_UNMARKED) s.marks[0] = mark_run(s.b, s.depth);
   for (int64_t j = 0; j < s.columns; j++) {
-    const real *b = s.b + (state == B_GROUPED ? (j & -LINE) * s.b_stride + (j & (LINE - 1)) : j * s.b_stride);
+    const real *b = s.b + (state == B_GROUPED ? grouped_at(j, s.b_stride) : j * s.b_stride);
     real *to = s.to.data + j * s.to.stride;
     vector sums[STRIP_VECTORS];
     UNROLLED
@@ -191,7 +155,10 @@ static __attribute__((noinline)) void multiply_strips(const product *p) {
   scratch room;
   memset(room.bias, 0, sizeof room.bias);
   memset(room.zeros, 0, sizeof room.zeros);
-  if (p->b.down != 1) pack_and_mark(p, p->packed, room.marks);
+  if (p->b.down != 1) {
+    pack_groups(p, p->packed);
+    mark_groups(p, p->packed, room.marks);
+  }
   for (int64_t i = 0; i < p->rows; i += STRIP_ROWS) multiply_strip(p, &room, i, MIN(STRIP_ROWS, p->rows - i));
   const int64_t rest = p->rows % STRIP_ROWS;
   for (int64_t j = 0; rest > 0 && j < p->columns; j++) {

@@ -59,6 +59,19 @@ static __attribute__((noinline)) void multiply_transposed(product slice) {
   multiply(slice);
 }
 
+static __attribute__((noinline)) void multiply_fixed(const kernel *kernel, product slice, block c, int64_t row,
+                                                     int64_t column) {
+  _Alignas(64) real packed[PACKED_B + TILE_COLUMNS * DEPTH];
+  const real *largest = block_data(kernel->in[2]);
+  slice.packed = packed;
+  INSTANCE(gemm_fixed)
+  (&(fixed_product){.product = slice,
+                    .c = block_part(c, row, slice.rows, column, slice.columns),
+                    .largest_of_a = largest + row,
+                    .largest_of_b = largest + c.rows + column,
+                    .unit = (real)kernel->gemm.unit});
+}
+
 /* A window of the product over `inner` terms from `first`, which goes to `c`. */
 static void multiply_window(const device *device, const kernel *kernel, block c, window share, int64_t first,
                             int64_t inner) {
@@ -83,7 +96,10 @@ static void multiply_window(const device *device, const kernel *kernel, block c,
                              .c_stride = c.stride,
                              .bias = k == 0 ? bias : NULL,
                              .add = k > 0 || kernel->accumulate};
-      (b.down == 1 ? multiply : multiply_transposed)(slice);
+      if (kernel->gemm.unit != 0)
+        multiply_fixed(kernel, slice, c, share.row, j);
+      else
+        (b.down == 1 ? multiply : multiply_transposed)(slice);
     }
     for (int64_t done = 0; kernel->epilogue && done < columns; done += batch)
       cpu_run_window(device, kernel->epilogue, (window){share.row, share.rows, j + done, MIN(batch, columns - done)});

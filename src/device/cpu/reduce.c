@@ -5,7 +5,7 @@
 
 CPU_VARIANTS(reduce_loop, cpu_reduce_real);
 
-enum { LINE_BATCH = 1024, COLUMN_BATCH = 64 };
+enum { COLUMN_BATCH = 64 };
 
 static inline int64_t integer_at(shale_dtype dtype, const reduce_lines *l, int operand, int64_t line, int64_t k) {
   int64_t at = line * l->line_steps[operand] + k * l->term_steps[operand];

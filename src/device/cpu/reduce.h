@@ -6,6 +6,8 @@
 
 #include <math.h>
 
+enum { LINE_BATCH = 1024 }; /* the most lines that a loop is given */
+
 /* `count` rows or columns of `length` terms, in two operands; the second is the first again unless it is a DOT. */
 typedef struct {
   const void *data[2];

@@ -55,27 +55,48 @@ ALWAYS_INLINE double reduce_column(reduction operation, const real *x, const rea
   return partials[0];
 }
 
-/* Without their signs, reals are in the order of their bits, and NaN is last. Every training step takes this of all its
- * gradients, so it is not done in double. */
-static double largest_magnitude(const real *x, int64_t length) {
+/* Without their signs, reals are in the order of their bits, and NaN is last. Training steps take the largest
+ * magnitudes of all their gradients, so that is not done in double. */
 #if REAL_BITS == 32
-  int32_t largest = 0, bits = 0, magnitude = INT32_MAX;
+typedef int32_t magnitude;
 #else
-  int64_t largest = 0, bits = 0, magnitude = INT64_MAX;
+typedef int64_t magnitude;
 #endif
-#pragma omp simd reduction(max : largest) private(bits)
-  for (int64_t i = 0; i < length; i++) {
-    memcpy(&bits, x + i, sizeof bits);
-    largest = MAX(largest, bits & magnitude);
-  }
+
+ALWAYS_INLINE magnitude magnitude_of(const real *x) {
+  real_bits bits = 0;
+  memcpy(&bits, x, sizeof bits);
+  return (magnitude)(bits << 1 >> 1);
+}
+
+ALWAYS_INLINE double real_of(magnitude bits) {
   real result = 0;
-  memcpy(&result, &largest, sizeof result);
+  memcpy(&result, &bits, sizeof result);
   return result;
+}
+
+static double largest_magnitude(const real *x, int64_t length) {
+  magnitude largest = 0;
+#pragma omp simd reduction(max : largest)
+  for (int64_t i = 0; i < length; i++) largest = MAX(largest, magnitude_of(x + i));
+  return real_of(largest);
+}
+
+static void largest_of_rows(reduce_lines l, double *totals) {
+  magnitude largest[LINE_BATCH] = {0};
+  const real *x = l.data[0];
+  for (int64_t k = 0; k < l.length; k++, x += l.term_steps[0]) {
+#pragma omp simd
+    for (int64_t i = 0; i < l.count; i++) largest[i] = MAX(largest[i], magnitude_of(x + i));
+  }
+  for (int64_t i = 0; i < l.count; i++) totals[i] = real_of(largest[i]);
 }
 
 ALWAYS_INLINE void reduce_all(reduction operation, bool each_row, reduce_lines l, double *totals) {
   for (int64_t i = 0; i < l.count; i++) totals[i] = reduce_neutral(operation);
-  if (each_row) {
+  if (each_row && operation == REDUCE_MAX_ABS) {
+    largest_of_rows(l, totals);
+  } else if (each_row) {
     l.line_steps[0] = l.line_steps[1] = 1;
     reduce_side_by_side(operation, l, totals);
   } else if (l.length < SHORT_COLUMN) {

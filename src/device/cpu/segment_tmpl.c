@@ -274,17 +274,25 @@ static void reduce_batch(batch *b, int64_t head_rows) {
   }
 }
 
+/* The terms are dealt out to as many sums for every width of vector, so that it changes no bit. */
 static real dot(const real *x, const real *y, int64_t count) {
-  vector sums = {0};
-  int64_t i = 0;
-  for (; i + LANES <= count; i += LANES) sums = vector_multiply_add(vector_load(x + i), vector_load(y + i), sums);
-  if (i < count)
-    sums =
-        vector_multiply_add(vector_load_part(x + i, (int)(count - i)), vector_load_part(y + i, (int)(count - i)), sums);
-  real sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (int lane = 0; lane < LANES; lane++) sum += sums[lane];
-  return sum;
+  vector sums[LINE / LANES] = {0};
+  for (int64_t first = 0; first < count; first += LINE) {
+    UNROLLED
+    for (int v = 0; v < LINE / LANES; v++) {
+      const int64_t i = first + (int64_t)v * LANES, rest = count - i;
+      if (rest >= LANES)
+        sums[v] = vector_multiply_add(vector_load(x + i), vector_load(y + i), sums[v]);
+      else if (rest > 0)
+        sums[v] = vector_multiply_add(vector_load_part(x + i, (int)rest), vector_load_part(y + i, (int)rest), sums[v]);
+    }
+  }
+  real lanes[LINE];
+  memcpy(lanes, sums, sizeof lanes);
+  UNROLLED
+  for (int half = LINE / 2; half > 0; half /= 2)
+    for (int i = 0; i < half; i++) lanes[i] += lanes[i + half];
+  return lanes[0];
 }
 
 static void dot_batch(batch *b) {

@@ -4,7 +4,7 @@
 
 typedef struct {
   const shale_graph *graph;
-  bool looped, maximum;
+  bool looped, maximum, reproducible;
   scale_kind source_scale, target_scale;
   lists_kind forward, backward;
 } passage;
@@ -52,6 +52,8 @@ static void lower_input_gradient(plan *plan, const node *node) {
   /* An undirected graph is its own transpose, which saves the memory and keeps the sums' order on any partition. */
   if (p->graph->undirected && p->forward == LISTS_IN_NEIGHBOURS && !p->maximum && !node->inputs[WEIGHTS])
     plan_pull(plan, p->graph, lists_of(plan, p, p->forward), work);
+  else if (reaches_halo(p) && p->reproducible)
+    plan_pull_back(plan, p->graph, p->looped, p->forward == LISTS_SOURCES, work);
   else if (reaches_halo(p))
     plan_push(plan, p->graph, lists_of(plan, p, p->backward), work, local_of(node->inputs[HALO]));
   else
@@ -121,6 +123,7 @@ static value *send(tape *tape, value *x, flow flow, lists_kind forward, lists_ki
   const passage how = {.graph = nodes->graph,
                        .looped = flow.looped,
                        .maximum = flow.maximum,
+                       .reproducible = tape->sums != SUMS_ORDINARY && !nodes->graph->sketch,
                        .source_scale = flow.source_scale,
                        .target_scale = flow.target_scale,
                        .forward = forward,
