@@ -11,7 +11,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-GROUPS = ["machine", "dense", "ranks", "reproducible", "cliffs", "crowded", "inference", "operators", "matrices", "graph"]
+GROUPS = [
+    "machine",
+    "dense",
+    "ranks",
+    "reproducible",
+    "cliffs",
+    "crowded",
+    "inference",
+    "operators",
+    "matrices",
+    "graph",
+]
 
 # Without these, glibc returns large tensors to the system, and the peers spend half their time on page faults.
 PEER_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "20000000000"}

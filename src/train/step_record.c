@@ -161,12 +161,18 @@ static void describe_gradients(const step_description *s) {
   if (is_open(s->recording)) describe_input_gradients(s);
 }
 
+static bool has_weights(const step_description *s) {
+  for (int i = 0; i < s->trainer->model->output_count; i++)
+    if (s->trainer->settings.losses[i].class_weights) return true;
+  return s->streams[stream_of_weights(s->trainer->model)] != NULL;
+}
+
 static void describe(step_description *s) {
   recording *r = s->recording;
   tape *tape = s->tape;
   tape->training = true;
   tape->sums = s->trainer->settings.sums;
-  tape->weighted = s->streams[stream_of_weights(s->trainer->model)] != NULL;
+  tape->weighted = has_weights(s);
   tape->step = ledger_block(s->trainer, offsetof(ledger, orders.draw), SHALE_I64, 1);
   tape_steps(tape, record_opening, s);
   if (r->purpose == FOR_MICRO_BATCH) describe_weighing(s);

@@ -77,8 +77,14 @@ static shale_status check_reproducible(const shale_model *model, const option *k
 /* `reproducible` is a flag, or the word precise. */
 static sums_kind read_sums(const shale_model *model, options *reader) {
   const bool precise = strcasecmp(options_text(reader, "reproducible", ""), "precise") == 0;
-  if (!precise && !options_flag(reader, "reproducible", false)) return SUMS_ORDINARY;
-  fault_keep(&reader->fault, check_reproducible(model, options_node(reader, "reproducible")));
+  const option *key = options_node(reader, "reproducible");
+  options flag;
+  options_open(&flag, reader->map);
+  const bool wanted = precise || options_flag(&flag, "reproducible", false);
+  if (flag.fault.status != SHALE_OK)
+    fault_keep(&reader->fault, OPTION_REFUSE(key, "reproducible must be true, false or precise"));
+  if (!wanted) return SUMS_ORDINARY;
+  fault_keep(&reader->fault, check_reproducible(model, key));
   return precise ? SUMS_PRECISE : SUMS_REPRODUCIBLE;
 }
 

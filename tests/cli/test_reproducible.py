@@ -64,5 +64,23 @@ def test_float64_follows_ordinary_training(shale, make):
         assert_allclose(got[name], want, atol=1e-11)
 
 
-def test_element_layout_is_refused_with_the_line(shale):
+def test_fill_values_that_get_no_gradient_set_no_scale(shale):
+    table = write_table("c.csv", None, [1, -1, -999999], [0, 1, 2])
+    loss = {"type": "cross_entropy", "class_weights": [1, 1, 0]}
+    by_class = {"data": {"train": {"table": table, "target": -1}}, "loss": loss}
+    Path("x.mtx").write_text("%%MatrixMarket matrix coordinate real general\n3 40 3\n1 1 1\n2 1 -1\n3 1 1e20\n")
+    files = {"edges": write_table("e.txt", None, [0, 1, 1], [1, 0, 1], separator=" "), "features": "x.mtx"}
+    split = write_table("s.txt", None, ["train", "train", "none"])
+    by_split = {"data": files | {"targets": write_table("y.txt", None, [0, 1, 2]), "split": split}, "batch": None}
+    for keys in by_class, by_split:
+        job = write_job(**keys, model=[dense(3, init="zeros", bias=False)], dtype="float32")
+        losses = []
+        for key in "false", "true":
+            shale("train", job, "--out", "run", "--force", "--set", f"reproducible={key}")
+            losses.append(read_metrics("run")[-1]["train_loss"])
+        assert losses[1] == pytest.approx(losses[0], rel=1e-4) and losses[0] < 0.95 * np.log(3)
+
+
+def test_element_layout_and_other_words_are_refused_with_the_line(shale):
+    shale.refuses("train", write_job(reproducible="exact"), saying=["job.yaml:8", "true, false or precise"])
     shale.refuses("train", write_job(reproducible=True, layout="element"), saying=["job.yaml:8", "element"], ranks=2)

@@ -210,6 +210,7 @@ TEST(reproducible_with_zeros_denormals_infinities_and_nan) {
   } cases[] = {{{0, 0, 0}, {1, 2, 3}, 0},
                {{0x1p-140, 0x1p-141, 0}, {0x1p50, 0x1p50, 5}, 0x3p-91},
                {{0x1p100, 0x1p100, 5}, {0x1p-140, 0x1p-141, 0}, 0x3p-41},
+               {{0x1p100, 0x1.4p99, 0}, {0x1p-147, 0x1p-147, 0}, 0xDp-50},
                {{1, INFINITY, 2}, {1, 1, 1}, NAN},
                {{0, 0, 0}, {1, NAN, 1}, NAN}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases && !on_gpu(); i++) {

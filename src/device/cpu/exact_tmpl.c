@@ -205,7 +205,7 @@ ALWAYS_INLINE void unfix_column(const kernel *k, int64_t j, const bool wide, con
 #pragma omp simd
   for (int64_t i = 0; i < rows; i++) {
     const real count = wide ? (real)((const int64_t *)whole)[i] : (real)((const int32_t *)whole)[i];
-    out[i] = count * unit * of_rows[i] * of_column + (adds ? out[i] : 0);
+    out[i] = count * unit * (of_rows[i] * of_column) + (adds ? out[i] : 0);
   }
 }
 

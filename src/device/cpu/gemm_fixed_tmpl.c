@@ -15,10 +15,10 @@ typedef int32_t whole;
 typedef int64_t whole;
 #endif
 
-/* 0 where the largest is 0, infinite or NaN; scaling back makes up for the last two. */
+/* 0 where the largest is 0, infinite or NaN, since NaN is below nothing; scaling back makes up for the last two. */
 ALWAYS_INLINE vector fraction_of(vector x, vector largest) {
   const vector fraction = x / largest;
-  return (vector)((vector_bits)fraction & (vector_bits)(fraction == fraction));
+  return (vector)((vector_bits)fraction & (vector_bits)(fraction < 2));
 }
 
 ALWAYS_INLINE vector made_odd(vector x) { return (vector)((vector_bits)x | ((vector_bits)(x != 0) & 1)); }
@@ -105,16 +105,19 @@ ALWAYS_INLINE void multiply_strip(const fixed_product *f, scratch *room, int64_t
 }
 
 ALWAYS_INLINE void store_strip(const fixed_product *f, const scratch *room, int64_t i, int64_t rows, const bool add) {
+  const bool narrow = f->c.dtype == SHALE_I32;
   for (int64_t j = 0; j < f->product.columns; j++) {
     const whole *sums = (const whole *)room->held[j];
     void *to = block_data(block_part(f->c, i, rows, j, 1));
-    if (f->c.dtype == SHALE_I32) {
+    // NOLINTBEGIN(clang-analyzer-core.*): the sweeps set the sums
+    if (narrow) {
 #pragma omp simd
       for (int64_t r = 0; r < rows; r++) ((int32_t *)to)[r] = (int32_t)sums[r] + (add ? ((int32_t *)to)[r] : 0);
-    } else {
-#pragma omp simd
-      for (int64_t r = 0; r < rows; r++) ((int64_t *)to)[r] = sums[r] + (add ? ((int64_t *)to)[r] : 0);
+      continue;
     }
+#pragma omp simd
+    for (int64_t r = 0; r < rows; r++) ((int64_t *)to)[r] = sums[r] + (add ? ((int64_t *)to)[r] : 0);
+    // NOLINTEND(clang-analyzer-core.*)
   }
 }
 

@@ -48,6 +48,16 @@ static fixed_sums multiply_dense(plan *plan, block a, block b, double terms) {
   return f;
 }
 
+/* A node that gets no gradient may hold fill values, which must not set the scale of the others' terms. */
+static block without_idle_nodes(plan *plan, block a, block entries, lists to_nodes) {
+  const block of_nodes = plan_buffer(plan, a.dtype, 1, a.columns),
+              kept = plan_buffer(plan, a.dtype, 1, entries.columns);
+  plan_reduce(plan, REDUCE_MAX_ABS, false, a, of_nodes, false);
+  plan_segment(plan, to_nodes, (segment){.operation = SEGMENT_SUM, .source = of_nodes, .output = kept});
+  PLAN_MAP(plan, "a * (b != 0)", READS(entries, kept), WRITES(kept));
+  return kept;
+}
+
 /* In float64, which holds the whole sums as they are. `entries` are b's, as one row. */
 static fixed_sums multiply_sparse(plan *plan, block a, block entries, const sparse_features *b, double terms) {
   const int64_t count = entries.columns;
@@ -62,6 +72,7 @@ static fixed_sums multiply_sparse(plan *plan, block a, block entries, const spar
               of_b = block_reshape(rows_of(f.largest, a.rows, b->width), 1, b->width);
   const block factors = plan_buffer(plan, SHALE_F64, 1, count);
   plan_reduce_rows(plan, REDUCE_MAX_ABS, a, of_a, false);
+  entries = without_idle_nodes(plan, a, entries, to_nodes);
   PLAN_MAP(plan, "abs(a)", READS(entries), WRITES(factors));
   plan_segment(plan, of_features, (segment){.operation = SEGMENT_MAX, .source = factors, .output = of_b});
   plan_allreduce(plan, OVER_ALL, REDUCE_MAX, f.largest);
