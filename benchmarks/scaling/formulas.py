@@ -13,7 +13,7 @@ SHARDED_ENTRIES = 16384  # of src/train/optimizer.c
 WINDOW_BYTES = 8 * MIB  # of src/train/dealer.c
 TOTALS_BYTES = {4: 5 * 144, 8: 5 * 448}  # by an entry's bytes: exact sums of the loss, its weight and three flags
 LARGEST_BYTES = 8  # the largest gradient among weights that no rank holds whole
-EPOCH_AGREEMENTS = 11
+EPOCH_AGREEMENTS = 13
 
 
 @dataclass(frozen=True)
