@@ -2,17 +2,18 @@
 #ifndef SHALE_MODEL_H
 #define SHALE_MODEL_H
 
-#include <shale/matrix.h>
+#include <shale/field.h>
 
 typedef struct shale_model shale_model;
 typedef struct shale_tensor shale_tensor; /* a layer's output; its model owns it */
 typedef struct shale_graph shale_graph;
 
-/* Options: dtype (float32, float64), seed, layout (column, element: the layers' default), device. Collective. */
+/* Options: dtype (float32, float64), seed, layout (column, element or domain: the layers' default), split (the parts
+ * along each axis of a grid in `domain` layout), device. Collective. */
 SHALE_API shale_status shale_model_create(shale_context *context, const char *options, shale_model **model);
 
 /* Opens a model that Shale saved, or a job file with the option `weights: FILE`, a PyTorch state_dict. The options
- * dtype, layout and device override the file's. Collective. */
+ * dtype, layout, split and device override the file's. Collective. */
 SHALE_API shale_status shale_model_load(shale_context *context, const char *path, const char *options,
                                         shale_model **model);
 
@@ -23,8 +24,12 @@ SHALE_API void shale_model_destroy(shale_model *model);
  * model's first use says what went wrong. On a model that is already built they do nothing but return one. */
 
 /* An input whose samples have this shape. Options: name (default: "input", or "edge_input"), kind (sample, or edge
- * for a column per edge of a graph), constant (true if a graph always comes with the same matrix, unchanged). Uniform.
- */
+ * for a column per edge of a graph), constant (true if a graph always comes with the same matrix, unchanged), field
+ * (channels_first, channels_last or scalar, for a shape that is channels on a grid). Uniform.
+ *
+ * Where a model takes or gives a field, a call may bring one from shale_field_create, of any size that the layers
+ * allow; all of a call's must have the same boxes, or those of shale_grid_resize. It may instead bring a plain matrix,
+ * in which each column is a whole sample of the size that the model was built for, in the field's order. */
 SHALE_API shale_tensor *shale_input(shale_model *model, int dimensions, const int64_t *extents, const char *options);
 
 /* A layer of any type that a job file can name, with that type's keys as options. Uniform. */
@@ -44,7 +49,8 @@ SHALE_API shale_tensor *shale_output(shale_tensor *tensor);
 /* Ends the building and makes the initial weights. Any other use of the model does so too. Collective. */
 SHALE_API shale_status shale_model_build(shale_model *model);
 
-/* What a built model takes and gives. An index out of range has width 0 and no name. Local. */
+/* What a built model takes and gives. A width counts the entries of a whole sample. An index out of range has width 0
+ * and no name. Local. */
 SHALE_API shale_dtype shale_model_dtype(const shale_model *model);
 SHALE_API int shale_model_input_count(const shale_model *model);
 SHALE_API int shale_model_output_count(const shale_model *model);
@@ -77,6 +83,11 @@ SHALE_API shale_status shale_model_set_normalization(shale_model *model, const c
  * `variances: true` for an output under gaussian_nll, which is twice as wide as its targets. Collective. */
 SHALE_API shale_status shale_model_fit_normalization(shale_model *model, const char *name, const shale_matrix *samples,
                                                      const char *options);
+
+/* Weighs the cells in later predictions, steps, evaluations and fits of a normalisation: a field of one channel, with
+ * the samples of those calls. It applies to every input and output on its grid. A cell of weight 0 may hold NaN: it is
+ * read as 0, after any normalisation, and needs no target. The field is borrowed; NULL removes it. Uniform. */
+SHALE_API void shale_model_set_mask(shale_model *model, const shale_matrix *mask);
 
 /* Fills the caller's output matrices from the inputs, in inference mode. They may have any layout, dtype and device;
  * columns that a rank holds whole, alike in all of them, do not move. An output may be an input. `graph` is NULL for a

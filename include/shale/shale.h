@@ -4,6 +4,7 @@
 
 #include <shale/base.h>
 #include <shale/context.h>
+#include <shale/field.h>
 #include <shale/graph.h>
 #include <shale/io.h>
 #include <shale/job.h>

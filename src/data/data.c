@@ -93,7 +93,26 @@ static uint64_t hash_bytes(const char *bytes, size_t count) {
   return hash;
 }
 
+/* A field has a column for each cell, for which a Philox draw would take longer than reading it. */
+static uint64_t hash_cells(const matrix *field) {
+  const size_t bytes = (size_t)field->local.rows * dtype_size(field->local.dtype);
+  const int64_t length = grid_own_box(field->grid).count[GRID_AXES - 1];
+  uint64_t sum = 0;
+  for (int64_t first = 0; first < field->local.columns; first += length)
+    for (int64_t j = 0, id = field_cell_id(field, first); j < length; j++) {
+      const uint64_t pair[] = {hash_bytes(block_data(block_columns(field->local, first + j, 1)), bytes),
+                               (uint64_t)(id + j)};
+      const uint64_t hash = hash_bytes((const char *)pair, sizeof pair);
+      sum += hash ^ hash >> 32;
+    }
+  return sum;
+}
+
 shale_status data_fingerprint(data *data, const char *name, const matrix *values, const int64_t *ids) {
+  if (values->grid)
+    return data_fingerprint_sum(data, name, matrix_rows(values) * grid_cells(values->grid->shape),
+                                field_samples(values), hash_cells(values));
+
   const rule *columns = &values->layout.columns;
   int part = comm_part(&data->context->comm, columns->over);
   size_t bytes = (size_t)values->local.rows * dtype_size(values->local.dtype);
@@ -132,6 +151,7 @@ shale_status data_move_to_device(data *data, matrix *matrices, int count, double
   for (matrix *host = matrices; fits && host < matrices + count; host++) {
     if (!host->context) continue;
     matrix moved = matrix_allocate(data->pool, data->context, device, host->local.dtype, host->layout);
+    moved.grid = host->grid;
     TRY(comm_agree(comm, data->pool->status));
     TRY(matrix_move(host, &moved, 0));
     pool_drop(data->pool, block_data(host->local));

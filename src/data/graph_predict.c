@@ -92,7 +92,8 @@ shale_status graph_predict(pool *pool, const prediction *request) {
       .dtype = dtype, .axes = 3, .shape = {snapshots, matrix_columns(&output), last->end.width}};
   sink *sink = NULL;
   TRY(stacked ? sink_open(pool, set.context, last->path, &stack, &sink)
-              : prediction_open_sink(pool, request, last, snapshots * matrix_columns(&output), (columns){0}, &sink));
+              : prediction_open_sink(pool, request, last, snapshots * matrix_columns(&output), (grid_shape){0},
+                                     (columns){0}, &sink));
   for (int64_t snapshot = 0; snapshot < snapshots; snapshot++) {
     if (set.series) TRY(graph_set_read_snapshot(file, snapshot, &features));
     if (!set.series && !set.sparse) TRY(source_read(file, 0, &set.features[0].file.chosen, &features, true));

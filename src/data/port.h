@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "io/source.h"
+#include "layers/weight.h"
 #include "model/ends.h"
 #include "train/loss.h"
 
@@ -32,10 +33,12 @@ typedef struct {
   role role;
   const char *name; /* NULL for an output that is just the last layer */
   bool has_peers;   /* other ports of its role */
+  bool is_field;    /* an input that the job declares as one */
   json_t *notes;    /* see port_notes_key */
 
   /* Set when the data are opened. */
-  int64_t width;         /* of an input; 0 if the data lack it */
+  int64_t width;         /* of an input, a whole sample's; 0 if the data lack it */
+  shape shape;           /* of a sample in a field's file, if that is an array */
   columns *files[PARTS]; /* of those whose columns can be chosen, or NULL */
   vocabulary classes;    /* see data_open_targets */
   bool targets_opened;

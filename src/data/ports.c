@@ -97,6 +97,8 @@ shale_status data_find_ports(data *data, const option *inputs, const option *out
 
   TRY(add_ports(data, ROLE_FEATURES, names[0], "input"));
   data->input_count = data->port_count;
+  for (port *p = data->ports; p < data->ports + data->input_count; p++)
+    p->is_field = option_find(option_find(inputs, p->name), "field") != NULL;
   TRY(add_ports(data, ROLE_TARGETS, names[1], NULL));
   data->output_count = data->port_count - data->input_count;
   TRY(add_ports(data, ROLE_EDGE_FEATURES, NULL, edge_name));

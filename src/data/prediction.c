@@ -119,7 +119,7 @@ static const char *const *column_names(pool *pool, const end_file *output) {
 }
 
 shale_status prediction_open_sink(pool *pool, const prediction *request, const end_file *output, int64_t rows,
-                                  columns ids, sink **result) {
+                                  grid_shape grid, columns ids, sink **result) {
   const int64_t width = output->end.width;
   const vocabulary classes = table_words_of(pool, json_object_get(output->notes, "classes"));
   sink_options wanted = {.dtype = end_dtype(output->end.layer),
@@ -132,6 +132,11 @@ shale_status prediction_open_sink(pool *pool, const prediction *request, const e
                          .verbatim = request->verbatim};
   if (classes.count == MAX(width, 2)) wanted.classes = pool_copy(pool, &classes, 1, sizeof classes);
   if (wanted.classes && width > 1) wanted.names = classes.words;
+  if (grid.axes > 0) {
+    wanted.axes = 1 + field_list_extents(output->end.order, width, grid, wanted.shape + 1);
+    wanted.names = NULL;
+    wanted.classes = NULL;
+  }
   const sink_options *kept = pool_copy(pool, &wanted, 1, sizeof wanted);
   TRY(comm_agree(&request->context->comm, pool->status));
   return sink_open(pool, request->context, output->path, kept, result);

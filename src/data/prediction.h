@@ -23,7 +23,7 @@ typedef struct {
   shale_model *model;
   end_file *inputs, *outputs; /* all of the model's, though edge features are read by way of the graph */
   int input_count, output_count;
-  const char *edges, *edge_features, *id;
+  const char *edges, *edge_features, *id, *mask;
   source_options text;
   bool verbatim;
 } prediction;
@@ -41,9 +41,10 @@ shale_status graph_predict(pool *pool, const prediction *request);
 
 /* ---- For those two; both are collective ---- */
 
-/* The sink for `rows` predictions, with the model's column and class names. Without ids, their source is NULL. */
+/* The sink for `rows` predictions, on a grid or on {0}, with the model's column and class names. Without ids, their
+ * source is NULL. */
 shale_status prediction_open_sink(pool *pool, const prediction *request, const end_file *output, int64_t rows,
-                                  columns ids, sink **result);
+                                  grid_shape grid, columns ids, sink **result);
 
 /* Makes an output's values what is to be written, and warns of any that are not finite. */
 shale_status prediction_finish(const end_file *output, matrix *values);

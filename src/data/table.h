@@ -44,11 +44,14 @@ void table_note_places(pool *pool, port *port, const char *key, const selection 
  * are one-hot. Local. */
 shale_status table_generate(pool *pool, generation wanted, part part, const matrix *features, const matrix *targets);
 
-/* A host matrix for samples, in `column` layout. */
-static inline matrix table_allocate(pool *pool, shale_context *context, shale_dtype dtype, int64_t rows,
-                                    int64_t samples) {
-  distribution layout = {.rows = rule_whole(rows), .columns = rule_even(&context->comm, OVER_ALL, samples)};
-  return matrix_allocate(pool, context, &context->cpu, dtype, layout);
+/* A host matrix, with no memory yet, for samples on the leaders of a grid; or a field of them, if the shape has axes.
+ */
+static inline matrix table_describe(pool *pool, const grid *g, grid_shape shape, shale_dtype dtype, int64_t rows,
+                                    const rule *samples) {
+  const grid own = grid_resized(g, shape);
+  if (shape.axes > 0) return field_describe(pool, &own, &g->context->cpu, dtype, rows, samples);
+  return matrix_describe(g->context, &g->context->cpu, dtype,
+                         (distribution){.rows = rule_whole(rows), .columns = *samples});
 }
 
 #endif

@@ -1,4 +1,5 @@
 /* Data whose samples stand alone: a rank holds its share of each part, and trains in mini-batches. */
+#include "data/fields.h"
 #include "data/table.h"
 
 #include <inttypes.h>
@@ -7,27 +8,45 @@
 
 enum { SHUFFLE_BYTES = 64 }; /* about what an epoch keeps for each sample: its id, key and places */
 
-/* A part has a matrix for each *stream*: the inputs and the outputs, in the ports' order, and then the weights. */
+/* A part has a matrix for each *stream*: the inputs and the outputs, in the ports' order, then the weights, and then
+ * the mask. */
 typedef struct {
   generation generated; /* its size is 0 for files */
   columns weights[PARTS];
+  source *mask;
   int streams;
-  matrix *matrices, **handles; /* part after part */
+  matrix *matrices, **handles; /* part after part, */
+  grid_shape *shapes;          /* as these are */
 
-  uint8_t *fates;         /* if parts are held out: that of each of this rank's rows of the training files */
+  const grid *grid;
+  int64_t *ranges[PARTS]; /* over the ranks, of the rows of a part's files */
+  uint8_t *fates;         /* if parts are held out: that of each of this group's rows of the training files */
   int64_t *starts[PARTS]; /* and the ranges over the ranks of those that go to each part */
 
   matrix **predicted; /* by `infer` */
 } tables;
+
+static int stream_of_weights(const data *data) { return data->input_count + data->output_count; }
+static int stream_of_mask(const data *data) { return stream_of_weights(data) + 1; }
 
 static matrix *matrices_of(const data *data, part part) {
   const tables *self = data->state;
   return self->matrices + (ptrdiff_t)part * self->streams;
 }
 
+static const matrix *optional_stream(const data *data, part part, int stream) {
+  const matrix *m = &matrices_of(data, part)[stream];
+  return m->context ? m : NULL;
+}
+
 static const matrix *weights_of(const data *data, part part) {
-  const matrix *weights = matrices_of(data, part) + data->input_count + data->output_count;
-  return weights->context ? weights : NULL;
+  return optional_stream(data, part, stream_of_weights(data));
+}
+static const matrix *mask_of(const data *data, part part) { return optional_stream(data, part, stream_of_mask(data)); }
+
+static grid_shape *shapes_of(const data *data, part origin) {
+  const tables *self = data->state;
+  return self->shapes + (ptrdiff_t)origin * self->streams;
 }
 
 /* The part whose files have a part's samples. */
@@ -44,10 +63,11 @@ static shale_status open_generated(data *data, options *reader) {
 }
 
 static shale_status open_tables(data *data, options *reader) {
-  const int streams = data->input_count + data->output_count + 1;
+  const int streams = stream_of_mask(data) + 1;
   const tables empty = {.streams = streams,
                         .matrices = POOL_NEW(data->pool, matrix, (int64_t)PARTS * streams),
-                        .handles = POOL_NEW(data->pool, matrix *, (int64_t)PARTS * streams)};
+                        .handles = POOL_NEW(data->pool, matrix *, (int64_t)PARTS * streams),
+                        .shapes = POOL_NEW(data->pool, grid_shape, (int64_t)PARTS * streams)};
   tables *self = data->state = pool_copy(data->pool, &empty, 1, sizeof empty);
   TRY(comm_agree(&data->context->comm, self ? data->pool->status : SHALE_ERROR_MEMORY));
   for (int i = 0; i < PARTS * streams; i++) self->handles[i] = &self->matrices[i];
@@ -56,12 +76,17 @@ static shale_status open_tables(data *data, options *reader) {
   options_require(reader, "train");
   const option *nodes[PARTS];
   for (part part = 0; part < PARTS; part++) nodes[part] = options_node(reader, part_name(part));
+  const option *mask = options_node(reader, "mask");
   options_node(reader, "generate"); /* so that these are suggested */
   options_node(reader, "edges");
   TRY(options_close(reader));
   for (part part = 0; part < PARTS; part++)
     if (nodes[part] && origin_of(data, part) == part)
       TRY(table_open_files(data, part, nodes[part], &self->weights[part]));
+  if (mask) {
+    json_put(data->pool, data->notes, "masked", json_true());
+    TRY(data_open_source(data, mask, NULL, &self->mask));
+  }
   return hold_out_count(data, "samples", data->samples);
 }
 
@@ -75,33 +100,62 @@ static shale_status check_generated_targets(const data *data) {
                        width);
 }
 
-static shale_status check_target_counts(const data *data, part origin) {
-  if (((const tables *)data->state)->generated.size) return check_generated_targets(data);
-  for (const port *output = data->outputs; output < data->outputs + data->output_count; output++)
-    TRY(data_check_target_count(output, output->files[origin]));
-  return SHALE_OK;
+/* Checks a part's files against the model, and finds the grid of each stream. */
+static shale_status suit_model(const data *data, part origin) {
+  const tables *self = data->state;
+  grid_shape *shapes = shapes_of(data, origin);
+  if (self->generated.size && model_facts_of(data->model).has_fields)
+    return OPTION_REFUSE(data->node, "the model has fields, but generated tables are plain samples; give it files");
+  if (self->generated.size) return check_generated_targets(data);
+
+  for (int i = 0; i < data->input_count; i++)
+    if (end_is_field(&data->inputs[i].end))
+      TRY(field_find_grid(&data->inputs[i].end, data->inputs[i].files[origin], &shapes[i]));
+  if (model_find_output_grids(data->model, data->pool, shapes) != SHALE_OK)
+    return FAIL(data->pool->status != SHALE_OK ? data->pool->status : SHALE_ERROR_INPUT, "%s: %s",
+                data->inputs->files[origin]->source->name, shale_error_message());
+
+  for (const port *output = data->outputs; output < data->outputs + data->output_count; output++) {
+    const grid_shape shape = shapes[output - data->ports];
+    TRY(shape.axes > 0 ? field_check_targets(&output->end, output->files[origin], output->loss->target_rows, shape)
+                       : data_check_target_count(output, output->files[origin]));
+  }
+  if (!self->mask) return SHALE_OK;
+  return field_find_mask_grid(self->mask, shapes, stream_of_weights(data), &shapes[stream_of_mask(data)]);
 }
 
-/* 0 for weights that the part lacks. */
+/* 0 for weights or a mask that the part lacks. */
 static int64_t rows_of(const data *data, part origin, int stream) {
   const tables *self = data->state;
-  if (stream == self->streams - 1) return self->weights[origin].source != NULL;
-  return stream < data->input_count ? data->ports[stream].width : data->ports[stream].loss->target_rows;
+  if (stream == stream_of_weights(data)) return self->weights[origin].source != NULL;
+  if (stream == stream_of_mask(data)) return self->mask != NULL;
+  return stream < data->input_count ? data->ports[stream].end.width : data->ports[stream].loss->target_rows;
+}
+
+/* What the first rank holds of a sample. */
+static double entries_of(const data *data, part origin) {
+  double entries = 0;
+  for (int stream = 0; stream <= stream_of_mask(data); stream++) {
+    const grid own = grid_resized(model_facts_of(data->model).grid, shapes_of(data, origin)[stream]);
+    entries += (double)rows_of(data, origin, stream) * (own.shape.axes > 0 ? (double)box_cells(grid_own_box(&own)) : 1);
+  }
+  return entries;
 }
 
 static shale_status measure(data *data, footprint *training, double *data_bytes) {
-  const tables *self = data->state;
+  const model_facts model = model_facts_of(data->model);
+  const int64_t batch = MIN(trainer_settings_of(data->trainer)->batch, data->samples[PART_TRAIN]),
+                groups = model.grid->groups;
   *data_bytes = 0;
   for (part part = 0; part < PARTS; part++) {
     if (data->samples[part] == 0) continue;
-    TRY(check_target_counts(data, origin_of(data, part)));
-    int64_t rows = 0, share = (data->samples[part] - 1) / data->ranks + 1;
-    for (int stream = 0; stream < self->streams; stream++) rows += rows_of(data, origin_of(data, part), stream);
-    if (origin_of(data, part) != part) rows *= 2; /* the room that they were read into stays */
-    double sample_bytes = (double)rows * (double)dtype_size(data->dtype);
+    TRY(comm_agree(&data->context->comm, suit_model(data, origin_of(data, part))));
+    int64_t share = (data->samples[part] - 1) / groups + 1;
+    if (part == PART_TRAIN && model.has_fields && groups > 1) share += (batch - 1) / groups + 1; /* as it arrives */
+    double sample_bytes = entries_of(data, origin_of(data, part)) * (double)dtype_size(data->dtype);
+    if (origin_of(data, part) != part) sample_bytes *= 2; /* the room that they were read into stays */
     *data_bytes += (double)share * (sample_bytes + (part == PART_TRAIN ? SHUFFLE_BYTES : 0));
   }
-  int64_t batch = MIN(trainer_settings_of(data->trainer)->batch, data->samples[PART_TRAIN]);
   return comm_agree(&data->context->comm, trainer_footprint(data->trainer, NULL, batch, training));
 }
 
@@ -110,29 +164,54 @@ static void drop(data *data, matrix *m) {
   *m = (matrix){0};
 }
 
+/* The groups share the rows of a part's files evenly. */
+static shale_status share_rows(data *data, part origin) {
+  tables *self = data->state;
+  const columns *file = data->inputs->files[origin];
+  self->grid = model_facts_of(data->model).grid;
+  self->ranges[origin] = POOL_NEW(data->pool, int64_t, data->context->comm.ranks + 1);
+  const rule by_group = rule_by_group(self->grid, file ? file->source->rows : data->samples[origin]);
+  if (self->ranges[origin]) (void)rule_on_leaders(self->grid, &by_group, self->ranges[origin]);
+  return comm_agree(&data->context->comm, data->pool->status);
+}
+
+static rule rows_in(const data *data, const int64_t *starts) {
+  return rule_ranges(&data->context->comm, OVER_ALL, starts);
+}
+
 /* A stream of all the rows of a part's files. */
 static shale_status read_stream(data *data, part origin, int stream, shale_dtype dtype) {
   const tables *self = data->state;
-  const columns *file = stream == self->streams - 1 ? &self->weights[origin] : data->ports[stream].files[origin];
+  const rule rows = rows_in(data, self->ranges[origin]);
   matrix *to = &matrices_of(data, origin)[stream];
   drop(data, to);
-  *to = table_allocate(data->pool, data->context, dtype, rows_of(data, origin, stream),
-                       file ? file->source->rows : data->samples[origin]);
+  *to = matrix_with_memory(data->pool, table_describe(data->pool, self->grid, shapes_of(data, origin)[stream], dtype,
+                                                      rows_of(data, origin, stream), &rows));
   TRY(comm_agree(&data->context->comm, data->pool->status));
+  if (stream == stream_of_mask(data)) return field_read_mask(self->mask, to);
+
+  const columns *file = stream == stream_of_weights(data) ? &self->weights[origin] : data->ports[stream].files[origin];
+  if (to->grid) return source_read_field(file->source, 0, &file->chosen, data->ports[stream].end.order, to);
   return file ? source_read(file->source, 0, &file->chosen, to, true) : SHALE_OK;
 }
 
+/* The parts of a group must agree on its samples, so there every rank chooses for all. */
 static shale_status choose_fates(data *data) {
   tables *self = data->state;
   comm *comm = &data->context->comm;
-  const matrix *all = matrices_of(data, PART_TRAIN);
-  const int64_t count = all->local.columns;
-  self->fates = POOL_NEW(data->pool, uint8_t, count);
+  const rule rows = rows_in(data, self->ranges[PART_TRAIN]);
+  const bool replicated = self->grid->parts > 1;
+  const sample_range own = group_samples(self->grid, &rows, self->grid->group);
+  const sample_range chosen = replicated ? (sample_range){.count = rows.length} : own;
+  uint8_t *fates = POOL_NEW(data->pool, uint8_t, chosen.count);
   for (part part = 0; part < PARTS; part++) self->starts[part] = POOL_NEW(data->pool, int64_t, comm->ranks + 1);
   TRY(comm_agree(comm, data->pool->status));
-  TRY(hold_out_choose(data, data->samples,
-                      (held_items){.fates = self->fates, .first_id = comm_sum_before(comm, count), .count = count}));
-  for (int64_t j = 0; j < count; j++) self->starts[self->fates[j]][comm->rank + 1]++;
+  TRY(hold_out_choose(
+      data, data->samples,
+      (held_items){.fates = fates, .first_id = chosen.first, .count = chosen.count, .replicated = replicated}));
+
+  self->fates = fates + own.first - chosen.first;
+  for (int64_t j = 0; self->grid->part == 0 && j < own.count; j++) self->starts[self->fates[j]][comm->rank + 1]++;
   for (part part = 0; part < PARTS; part++) {
     comm_allreduce(comm, OVER_ALL, self->starts[part], comm->ranks + 1, SHALE_I64, REDUCE_SUM);
     for (int rank = 0; rank < comm->ranks; rank++) self->starts[part][rank + 1] += self->starts[part][rank];
@@ -140,32 +219,37 @@ static shale_status choose_fates(data *data) {
   return SHALE_OK;
 }
 
+static block by_sample(const data *data, const matrix *m, const int64_t *starts) {
+  const grid *g = ((const tables *)data->state)->grid;
+  const rule rows = rows_in(data, starts);
+  return block_by_sample(g, m, group_samples(g, &rows, g->group).count);
+}
+
 /* Moves the held-out samples of a stream to their parts, on the same rank, and closes up the rest. */
 static shale_status hold_out_stream(data *data, int stream) {
   const tables *self = data->state;
-  shale_context *context = data->context;
   const matrix all = matrices_of(data, PART_TRAIN)[stream];
+  block parts[PARTS] = {0};
   for (part part = 0; part < PARTS; part++) {
     if (origin_of(data, part) != PART_TRAIN) continue;
     matrix *own = &matrices_of(data, part)[stream];
-    const distribution layout = {.rows = all.layout.rows,
-                                 .columns = rule_ranges(&context->comm, OVER_ALL, self->starts[part])};
-    if (part == PART_TRAIN) {
-      own->layout = layout;
-      own->local.columns = rule_count(&layout.columns, context->comm.rank);
-    } else {
-      drop(data, own);
-      *own = matrix_allocate(data->pool, context, all.device, all.local.dtype, layout);
-    }
+    const rule rows = rows_in(data, self->starts[part]);
+    if (part != PART_TRAIN) drop(data, own);
+    *own = table_describe(data->pool, self->grid, shapes_of(data, PART_TRAIN)[stream], all.local.dtype, all.local.rows,
+                          &rows);
+    if (part == PART_TRAIN)
+      own->local.address = all.local.address;
+    else
+      *own = matrix_with_memory(data->pool, *own);
+    parts[part] = by_sample(data, own, self->starts[part]);
   }
-  TRY(comm_agree(&context->comm, data->pool->status));
+  TRY(comm_agree(&data->context->comm, data->pool->status));
 
+  const block samples = by_sample(data, &all, self->ranges[PART_TRAIN]);
   int64_t filled[PARTS] = {0};
-  for (int64_t j = 0; j < all.local.columns; j++) {
-    const part fate = self->fates[j];
-    memmove(block_data(block_columns(matrices_of(data, fate)[stream].local, filled[fate]++, 1)),
-            block_data(block_columns(all.local, j, 1)), (size_t)all.local.rows * dtype_size(all.local.dtype));
-  }
+  for (int64_t j = 0; j < samples.columns && samples.rows > 0; j++)
+    memmove(block_data(block_columns(parts[self->fates[j]], filled[self->fates[j]]++, 1)),
+            block_data(block_columns(samples, j, 1)), (size_t)samples.rows * dtype_size(samples.dtype));
   return SHALE_OK;
 }
 
@@ -181,10 +265,39 @@ static shale_status hold_out(data *data) {
   return SHALE_OK;
 }
 
+/* A port's values, with the weights of their columns. Those of cells are made in the pool. */
+static shale_status find_samples(const data *data, pool *pool, part part, const port *port, port_samples *samples) {
+  const columns *file = port->files[part];
+  *samples = (port_samples){.values = &matrices_of(data, part)[port - data->ports],
+                            .weights = weights_of(data, part),
+                            .file = file ? file->source : NULL};
+  if (!samples->values->grid) return SHALE_OK;
+
+  matrix *of_cells = POOL_NEW(pool, matrix, 1);
+  TRY(comm_agree(&data->context->comm, of_cells ? SHALE_OK : SHALE_ERROR_MEMORY));
+  TRY(field_weigh_cells(pool, samples->values, samples->weights, mask_of(data, part), of_cells));
+  samples->weights = of_cells->context ? of_cells : NULL;
+  return SHALE_OK;
+}
+
+static shale_status check_values(const data *data, part origin, const port *port) {
+  const matrix *values = &matrices_of(data, origin)[port - data->ports];
+  if (port->role == ROLE_FEATURES)
+    return values->grid ? field_check_finite(port->files[origin]->source, 0, values, mask_of(data, origin)) : SHALE_OK;
+
+  pool scratch = {0};
+  port_samples samples;
+  shale_status status = find_samples(data, &scratch, origin, port, &samples);
+  if (status == SHALE_OK) status = data_check_targets(port, port->files[origin], values, samples.weights);
+  pool_release(&scratch);
+  return status;
+}
+
 static shale_status load_origin(data *data, part origin) {
   const tables *self = data->state;
   const matrix *streams = matrices_of(data, origin);
-  TRY(check_target_counts(data, origin));
+  TRY(comm_agree(&data->context->comm, suit_model(data, origin)));
+  TRY(share_rows(data, origin));
   for (int stream = 0; stream < self->streams; stream++)
     if (rows_of(data, origin, stream) > 0) TRY(read_stream(data, origin, stream, data->dtype));
   if (self->generated.size)
@@ -193,8 +306,7 @@ static shale_status load_origin(data *data, part origin) {
 
   const matrix *weights = weights_of(data, origin);
   if (weights) TRY(data_check_weights(&self->weights[origin], weights));
-  for (const port *output = data->outputs; output < data->outputs + data->output_count; output++)
-    TRY(data_check_targets(output, output->files[origin], &streams[output - data->ports], weights));
+  for (const port *p = data->ports; p < data->edges; p++) TRY(check_values(data, origin, p));
   return origin == PART_TRAIN && data_holds_out(data) ? hold_out(data) : SHALE_OK;
 }
 
@@ -207,6 +319,7 @@ static shale_status fingerprint(data *data, part part) {
         pool_format(data->pool, "%s_%s", part_name(part), p->role == ROLE_TARGETS ? "targets" : "features");
     TRY(data_fingerprint(data, port_key(data->pool, p, key), &streams[p - data->ports], NULL));
   }
+  if (part == PART_TRAIN && mask_of(data, part)) TRY(data_fingerprint(data, "mask", mask_of(data, part), NULL));
   return weights ? data_fingerprint(data, pool_format(data->pool, "%s_weights", part_name(part)), weights, NULL)
                  : SHALE_OK;
 }
@@ -225,12 +338,15 @@ static shale_status reread(data *data, const port *port, shale_dtype dtype) {
 static shale_status normalize(data *data) {
   part first = PART_TRAIN;
   while (!is_loaded(data, first)) first++;
-  for (const port *p = data->ports; p < data->edges; p++)
-    TRY(data_normalize(data, p,
-                       (port_samples){.values = &matrices_of(data, first)[p - data->ports],
-                                      .weights = weights_of(data, first),
-                                      .file = p->files[first] ? p->files[first]->source : NULL}));
-  return SHALE_OK;
+  shale_status status = SHALE_OK;
+  for (const port *p = data->ports; p < data->edges && status == SHALE_OK; p++) {
+    pool scratch = {0};
+    port_samples samples;
+    status = find_samples(data, &scratch, first, p, &samples);
+    if (status == SHALE_OK) status = data_normalize(data, p, samples);
+    pool_release(&scratch);
+  }
+  return status;
 }
 
 static shale_status load(data *data) {
@@ -252,16 +368,20 @@ static shale_status load(data *data) {
 static dataset samples_of(data *data, part part) {
   const tables *self = data->state;
   matrix **handles = self->handles + (ptrdiff_t)part * self->streams;
-  return (dataset){.inputs = handles, .targets = handles + data->input_count, .weights = weights_of(data, part)};
+  return (dataset){.inputs = handles,
+                   .targets = handles + data->input_count,
+                   .weights = weights_of(data, part),
+                   .mask = mask_of(data, part)};
 }
 
 static shale_status allocate_outputs(data *data, tables *self) {
-  const matrix *features = matrices_of(data, PART_TRAIN);
+  const matrix *targets = matrices_of(data, PART_TRAIN) + data->input_count;
   matrix *outputs = POOL_NEW(data->pool, matrix, data->output_count),
          **handles = POOL_NEW(data->pool, matrix *, data->output_count);
   for (int i = 0; outputs && handles && i < data->output_count; i++) {
-    const distribution layout = {.rows = rule_whole(data->outputs[i].end.width), .columns = features->layout.columns};
-    outputs[i] = matrix_allocate(data->pool, data->context, features->device, data->dtype, layout);
+    const distribution layout = {.rows = rule_whole(data->outputs[i].end.width), .columns = targets[i].layout.columns};
+    outputs[i] = matrix_allocate(data->pool, data->context, targets[i].device, data->dtype, layout);
+    outputs[i].grid = targets[i].grid;
     handles[i] = &outputs[i];
   }
   TRY(comm_agree(&data->context->comm, data->pool->status));
@@ -272,7 +392,11 @@ static shale_status allocate_outputs(data *data, tables *self) {
 static shale_status infer(data *data, double *norm) {
   tables *self = data->state;
   if (!self->predicted) TRY(allocate_outputs(data, self));
-  TRY(shale_model_predict(data->model, NULL, samples_of(data, PART_TRAIN).inputs, self->predicted));
+  shale_model_set_mask(data->model, mask_of(data, PART_TRAIN));
+  const shale_status status =
+      shale_model_predict(data->model, NULL, samples_of(data, PART_TRAIN).inputs, self->predicted);
+  shale_model_set_mask(data->model, NULL);
+  TRY(status);
   *norm = 0;
   for (int i = 0; i < data->output_count; i++) {
     double own = 0;

@@ -1,4 +1,5 @@
 /* Finds which columns of which files are a part's features, targets and weights. */
+#include "data/fields.h"
 #include "data/table.h"
 
 #include <inttypes.h>
@@ -164,11 +165,28 @@ static shale_status choose_training_features(const opening *o, port *input, cons
   return pool->status;
 }
 
+/* A field takes all of an array, whose cells may be far too many to list. */
+static bool takes_all(const opening *o, const port *input) {
+  return input->is_field && source_is_array(input->files[o->part]->source) && !o->table && !o->id && !o->ignore &&
+         !port_value(input, option_find(option_find(o->data->node, "train"), "columns"));
+}
+
+static void note_shape(port *input, const source *file) {
+  input->width = file->columns;
+  input->shape.dimensions = MAX(file->axes - 1, 0);
+  memcpy(input->shape.extents, file->shape + 1, (size_t)input->shape.dimensions * sizeof *file->shape);
+}
+
 static shale_status choose_features(const opening *o, port *input) {
+  if (takes_all(o, input)) {
+    if (o->part == PART_TRAIN) note_shape(input, input->files[PART_TRAIN]->source);
+    return SHALE_OK;
+  }
+
   pool *pool = o->data->pool;
   columns *features = input->files[o->part];
   const bool in_table = features->source == table_of(o);
-  bool *taken = in_table ? o->taken : POOL_NEW(pool, bool, features->source->columns);
+  bool *taken = in_table && o->taken ? o->taken : POOL_NEW(pool, bool, features->source->columns);
   if (!taken) return SHALE_ERROR_MEMORY;
   if (in_table || option_names_ports(o->ignore))
     TRY(table_mark_columns(pool, features->source, port_value(input, o->ignore), taken, NULL));
@@ -189,8 +207,8 @@ static void note_targets(const opening *o, port *output) {
 static shale_status choose_columns(opening *o, columns *weights) {
   data *data = o->data;
   const source *table = table_of(o);
-  o->taken = POOL_NEW(data->pool, bool, table->columns);
-  if (!o->taken) return SHALE_ERROR_MEMORY;
+  if (!takes_all(o, data->inputs)) o->taken = POOL_NEW(data->pool, bool, table->columns);
+  TRY(data->pool->status);
   for (int i = 0; i < data->output_count; i++) TRY(choose_targets(o, &data->outputs[i]));
   TRY(table_mark_columns(data->pool, table, o->id, o->taken, NULL));
   if (weights->source == table) TRY(table_mark_columns(data->pool, table, o->weights, o->taken, &weights->chosen));

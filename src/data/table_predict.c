@@ -1,4 +1,5 @@
 /* Runs a model on the rows of tables, a bounded number at a time. */
+#include "data/fields.h"
 #include "data/prediction.h"
 #include "data/table.h"
 
@@ -12,7 +13,8 @@ static shale_status find_id(pool *pool, const prediction *request, const source 
   const end_file *first = request->inputs;
   if (request->id) return table_mark_columns(pool, file, &(option){.text = request->id}, taken, id);
   if (file->has_index) *id = (selection){.columns = &index_column, .count = 1};
-  if (file->columns > first->end.width) (void)table_mark_columns(pool, file, option_find(first->keys, "id"), taken, id);
+  if (file->columns > end_entries(&first->end))
+    (void)table_mark_columns(pool, file, option_find(first->keys, "id"), taken, id);
   return pool->status;
 }
 
@@ -40,7 +42,10 @@ static shale_status choose_listed(pool *pool, const option *listed, int64_t widt
 static shale_status choose_columns(pool *pool, const prediction *request, const end_file *input, columns *features,
                                    selection *id) {
   const source *file = features->source;
-  const int64_t width = input->end.width;
+  const int64_t width = end_entries(&input->end);
+  if (end_is_field(&input->end) && source_is_array(file) && !json_object_get(input->notes, "feature_columns"))
+    return SHALE_OK;
+
   bool *taken = POOL_NEW(pool, bool, file->columns);
   if (!taken) return SHALE_ERROR_MEMORY;
   if (input == request->inputs) TRY(find_id(pool, request, file, taken, id));
@@ -61,7 +66,11 @@ typedef struct {
   int ends;
   columns *files, ids; /* one for each input; and, unless its source is NULL, the column to carry along */
   sink **sinks;        /* by output, or NULL */
-  matrix *chunks, **handles;
+  source *mask;        /* or NULL */
+
+  grid grid;
+  grid_shape *shapes;        /* of the ends, and then of the mask */
+  matrix *chunks, **handles; /* likewise */
   int64_t rows, chunk;
 } work;
 
@@ -94,42 +103,94 @@ static shale_status open_inputs(pool *pool, work *w) {
   return SHALE_OK;
 }
 
-static shale_status allocate_chunks(pool *pool, work *w) {
-  shale_context *context = w->request->context;
-  int64_t sample_bytes = 0;
-  for (int i = 0; i < w->ends; i++) {
-    const end_facts *end = &end_at(w->request, i)->end;
-    sample_bytes += end->width * (int64_t)dtype_size(end_dtype(end->layer));
+/* The grids are the files' own, and the split is the one that suits the first. */
+static shale_status find_grids(pool *pool, work *w) {
+  const prediction *request = w->request;
+  const grid_shape *first = NULL;
+  for (int i = request->input_count - 1; i >= 0; i--) {
+    if (!end_is_field(&request->inputs[i].end)) continue;
+    w->shapes[i] = request->inputs[i].end.grid;
+    if (w->files[i].source->columns > 0) TRY(field_find_grid(&request->inputs[i].end, &w->files[i], &w->shapes[i]));
+    first = &w->shapes[i];
   }
-  w->chunk = MIN(w->rows, MAX(1, CHUNK_BYTES / MAX(sample_bytes, 1)) * context->comm.ranks);
+
+  const shale_status status = model_find_output_grids(request->model, pool, w->shapes);
+  if (status != SHALE_OK) return FAIL(status, "%s: %s", w->files[0].source->name, shale_error_message());
+  if (w->mask) TRY(field_find_mask_grid(w->mask, w->shapes, w->ends, &w->shapes[w->ends]));
+  w->grid = *model_facts_of(request->model).grid;
+  return first ? model_split_grid(request->model, pool, *first, &w->grid) : SHALE_OK;
+}
+
+static shale_status open_mask(pool *pool, work *w) {
+  const prediction *request = w->request;
+  if (request->mask) return source_open(pool, request->context, request->mask, NULL, &w->mask);
+  if (option_find(model_facts_of(request->model).notes, "masked"))
+    WARN(&request->context->comm,
+         "the model was trained with a mask, whose cells of weight 0 it read as 0; give --mask");
+  return SHALE_OK;
+}
+
+static int64_t choose_chunk(const work *w) {
+  double sample_bytes = 1;
   for (int i = 0; i < w->ends; i++) {
     const end_facts *end = &end_at(w->request, i)->end;
-    w->chunks[i] = table_allocate(pool, context, end_dtype(end->layer), end->width, w->chunk);
+    const double cells = end_is_field(end) ? (double)grid_cells(w->shapes[i]) / w->grid.parts : 1;
+    sample_bytes += cells * (double)end->width * (double)dtype_size(end_dtype(end->layer));
+  }
+  return MAX((int64_t)(CHUNK_BYTES / sample_bytes), 1) * w->grid.groups;
+}
+
+/* The pool is rewound for each chunk, so all have the same memory. */
+static shale_status allocate_chunks(pool *pool, work *w, int64_t count) {
+  comm *comm = &w->request->context->comm;
+  pool_rewind(pool);
+  int64_t *starts = POOL_NEW(pool, int64_t, comm->ranks + 1);
+  TRY(comm_agree(comm, starts ? SHALE_OK : SHALE_ERROR_MEMORY));
+
+  const rule by_group = rule_by_group(&w->grid, count), samples = rule_on_leaders(&w->grid, &by_group, starts);
+  for (int i = 0; i < w->ends + (w->mask != NULL); i++) {
+    const end_facts *end = i < w->ends ? &end_at(w->request, i)->end : NULL;
+    const shale_dtype dtype = end ? end_dtype(end->layer) : shale_model_dtype(w->request->model);
+    w->chunks[i] =
+        matrix_with_memory(pool, table_describe(pool, &w->grid, w->shapes[i], dtype, end ? end->width : 1, &samples));
     w->handles[i] = &w->chunks[i];
   }
-  return comm_agree(&context->comm, pool->status);
+  return comm_agree(comm, pool->status);
 }
 
-/* Leaves the first `count` samples' worth of a chunk's memory, spread evenly. */
-static void shorten(matrix *chunk, int64_t count) {
-  const comm *comm = &chunk->context->comm;
-  chunk->layout.columns = rule_even(comm, OVER_ALL, count);
-  chunk->local.columns = rule_count(&chunk->layout.columns, comm->rank);
+static shale_status read_input(const work *w, int input, int64_t first) {
+  const columns *file = &w->files[input];
+  const matrix *to = &w->chunks[input];
+  if (!to->grid) return source_read(file->source, first, &file->chosen, to, true);
+  TRY(source_read_field(file->source, first, &file->chosen, w->request->inputs[input].end.order, to));
+  return field_check_finite(file->source, first, to, w->handles[w->ends]);
 }
 
-static shale_status predict_chunk(const work *w, int64_t first) {
+static shale_status predict_chunk(pool *pool, work *w, int64_t first) {
   const prediction *request = w->request;
-  matrix **outputs = w->handles + request->input_count;
-  for (int i = 0; i < w->ends; i++) shorten(&w->chunks[i], MIN(w->chunk, w->rows - first));
-  for (int i = 0; i < request->input_count; i++)
-    TRY(source_read(w->files[i].source, first, &w->files[i].chosen, &w->chunks[i], true));
+  matrix **outputs = w->handles + request->input_count, *mask = &w->chunks[w->ends];
+  TRY(allocate_chunks(pool, w, MIN(w->chunk, w->rows - first)));
+  if (w->mask) TRY(field_read_mask(w->mask, mask));
+  for (int i = 0; i < request->input_count; i++) TRY(read_input(w, i, first));
+
+  shale_model_set_mask(request->model, w->mask ? mask : NULL);
   TRY(shale_model_predict(request->model, NULL, w->handles, outputs));
   for (int i = 0; i < request->output_count; i++) {
     if (!w->sinks[i]) continue;
     TRY(prediction_finish(&request->outputs[i], outputs[i]));
-    TRY(sink_append(w->sinks[i], outputs[i], true));
+    TRY(outputs[i]->grid ? sink_append_field(w->sinks[i], outputs[i], request->outputs[i].end.order)
+                         : sink_append(w->sinks[i], outputs[i], true));
   }
   return SHALE_OK;
+}
+
+static shale_status predict_chunks(work *w) {
+  pool room = {0};
+  shale_status status = SHALE_OK;
+  for (int64_t first = 0; first < w->rows && status == SHALE_OK; first += w->chunk)
+    status = predict_chunk(&room, w, first);
+  pool_release(&room);
+  return status;
 }
 
 shale_status table_predict(pool *pool, const prediction *request) {
@@ -138,16 +199,21 @@ shale_status table_predict(pool *pool, const prediction *request) {
             .ends = ends,
             .files = POOL_NEW(pool, columns, request->input_count),
             .sinks = POOL_NEW(pool, sink *, request->output_count),
-            .chunks = POOL_NEW(pool, matrix, ends),
-            .handles = POOL_NEW(pool, matrix *, ends)};
-  TRY(comm_agree(&request->context->comm, w.files && w.sinks && w.chunks && w.handles ? SHALE_OK : SHALE_ERROR_MEMORY));
+            .shapes = POOL_NEW(pool, grid_shape, ends + 1),
+            .chunks = POOL_NEW(pool, matrix, ends + 1),
+            .handles = POOL_NEW(pool, matrix *, ends + 1)};
+  comm *comm = &request->context->comm;
+  TRY(comm_agree(comm, w.files && w.sinks && w.shapes && w.chunks && w.handles ? SHALE_OK : SHALE_ERROR_MEMORY));
   TRY(open_inputs(pool, &w));
-  TRY(allocate_chunks(pool, &w));
+  TRY(open_mask(pool, &w));
+  TRY(comm_agree(comm, find_grids(pool, &w)));
+  w.chunk = choose_chunk(&w);
   for (int i = 0; i < request->output_count; i++)
     if (request->outputs[i].path)
-      TRY(prediction_open_sink(pool, request, &request->outputs[i], w.rows, w.ids, &w.sinks[i]));
+      TRY(prediction_open_sink(pool, request, &request->outputs[i], w.rows, w.shapes[request->input_count + i], w.ids,
+                               &w.sinks[i]));
 
-  for (int64_t first = 0; first < w.rows; first += w.chunk) TRY(predict_chunk(&w, first));
+  TRY(predict_chunks(&w));
   for (int i = 0; i < request->output_count; i++)
     if (w.sinks[i]) TRY(sink_finish(w.sinks[i]));
   return SHALE_OK;

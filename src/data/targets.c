@@ -1,6 +1,7 @@
 /* Targets: class names, and the checks that they suit the loss and the model. */
 #include "data/data.h"
 
+#include "io/field_file.h"
 #include "io/format.h"
 #include "io/graph_file.h"
 #include "io/text/number.h"
@@ -183,6 +184,7 @@ static int64_t find_outlier(const matrix *values, const matrix *weights, double 
 }
 
 static const char *place_of(const columns *file, const matrix *values, int64_t local) {
+  if (values->grid) return field_place(file->source, 0, values, local);
   const rule *rule = &values->layout.columns;
   return source_place(file->source, rule_global(rule, comm_part(&values->context->comm, rule->over), local));
 }

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/philox.h"
+#include "device/stencils.h"
 #include "ops/program.h"
 #include "ops/update.h"
 
@@ -141,10 +142,11 @@ static inline double fixed_unit_limit(shale_dtype dtype) {
 
 /* EXACT, on the CPU only. A *tally* holds sums with no rounding, so in any order: it is int64, with a row for each sum
  * and tally_columns of digits. It starts as zeros, and two are added entry by entry.
- *   ADD, ADD_SQUARES  adds each row of in[0], or its squares, to the tally out[0]. With several `pieces` the columns
- * are cut into as many even runs, whose tallies lie side by side. READ              out[0], a real column, = the tally
- * in[0], to within a unit in the last place. UNFIX             out[0](i, j) = in[0](i, j) in[1](i) in[2](j) / `unit`: a
- * fixed-point product as reals. */
+ *   ADD, ADD_SQUARES  adds each row of in[0], or its squares, to the tally out[0].
+ *   READ              out[0], a real column, = the tally in[0], to within a unit in the last place.
+ *   UNFIX             out[0](i, j) = in[0](i, j) in[1](i) in[2](j) / `unit`: a fixed-point product as reals.
+ * Adding in several `pieces` cuts the columns into as many even runs, whose tallies lie side by side. Such tallies are
+ * read into as many columns. */
 typedef enum { EXACT_ADD, EXACT_ADD_SQUARES, EXACT_READ, EXACT_UNFIX } exact_operation;
 
 typedef struct {
@@ -220,6 +222,10 @@ typedef enum {
   KERNEL_GEMM,
   KERNEL_SEGMENT,
   KERNEL_EXACT,
+  KERNEL_REGION,
+  KERNEL_WINDOW,
+  KERNEL_CONV,
+  KERNEL_CONV_GRADIENT,
   KERNEL_KINDS
 } kernel_kind;
 
@@ -237,6 +243,9 @@ typedef struct kernel {
     segment_work segment;
     exact_work exact;
     update_rule update;
+    region_work region;
+    window_work window;
+    conv_work conv;
   };
   /* An entrywise kernel of this one's output shape, to run after it. A device may do so tile by tile, in cache. */
   const struct kernel *epilogue;
@@ -250,7 +259,7 @@ static inline bool kernel_is_entrywise(const kernel *k) {
 /* Whether it writes all of out[0], and can be given an epilogue. */
 static inline bool kernel_takes_epilogue(const kernel *k) {
   if (k->kind == KERNEL_SEGMENT) return k->segment.operation != SEGMENT_DOT && !block_is_given(k->in[SEGMENT_COLUMNS]);
-  return kernel_is_entrywise(k) ||
+  return kernel_is_entrywise(k) || k->kind == KERNEL_CONV ||
          (k->kind == KERNEL_GEMM && !k->gemm.blas && k->gemm.unit == 0 && k->gemm.pieces <= 1);
 }
 
@@ -264,6 +273,10 @@ static inline double kernel_cost(const kernel *k) {
   if (k->kind == KERNEL_REDUCE || k->kind == KERNEL_EXACT) return (double)block_entries(k->in[0]);
   if (k->kind == KERNEL_SEGMENT)
     return (double)(k->segment.lists + k->segment.entries) * (double)k->in[SEGMENT_SOURCE].rows;
+  if (k->kind == KERNEL_REGION) return (double)region_entries(&k->region);
+  if (k->kind == KERNEL_WINDOW) return written + (double)block_entries(k->in[0]);
+  if (k->kind == KERNEL_CONV) return written + (double)k->out[0].columns * (double)block_entries(k->in[0]) / 16;
+  if (k->kind == KERNEL_CONV_GRADIENT) return written * (1 + (double)k->in[0].columns / MAX(k->conv.pieces, 1) / 16);
   if (k->kind != KERNEL_GEMM) return written;
   const double inner = (double)(k->gemm.transpose_a ? k->in[0].rows : k->in[0].columns);
   return written * (1 + inner / MAX(k->gemm.pieces, 1) / 16);

@@ -1,4 +1,5 @@
 /* The one writer: a format's header, then rows from all ranks, as they lie in memory or as text. */
+#include "io/field_file.h"
 #include "io/file.h"
 #include "io/format.h"
 
@@ -10,6 +11,7 @@ struct sink {
   const char *suffix;
   bool gzip;
   comm *comm;
+  device *cpu;
   output *file;
   int64_t rows, columns; /* written so far; of each row */
   int64_t end;           /* of the header and all text so far */
@@ -67,9 +69,17 @@ static shale_status put_slab(void *argument, const slab *piece) {
 
 shale_status sink_open(pool *pool, shale_context *context, const char *path, const sink_options *options,
                        sink **result) {
-  sink made = {*options, .comm = &context->comm, .columns = shape_count(options->axes - 1, options->shape + 1),
-               .text = {pool}, .packed = {pool}};
+  sink made = {*options,
+               .comm = &context->comm,
+               .cpu = &context->cpu,
+               .columns = shape_count(options->axes - 1, options->shape + 1),
+               .text = {pool},
+               .packed = {pool}};
   TRY(format_for_path(path, &made.format, &made.suffix, &made.gzip));
+  if (made.format->write_text && options->axes > 2) {
+    made.options.axes = 2;
+    made.options.shape[1] = made.columns;
+  }
   /* Going back for the ids of rows that were just read would start a decoder afresh each time. */
   const source *ids = made.format == &table_format ? options->ids : NULL;
   if (ids && ids->input->decoded) TRY(source_open(pool, context, ids->name, &ids->options, &made.options.ids));
@@ -104,6 +114,66 @@ shale_status sink_append(sink *sink, const matrix *from, bool transposed) {
   TRY(slabs_drain(from, &walk));
   sink->rows += rows;
   return SHALE_OK;
+}
+
+/* A field's runs are gathered in a buffer, for as long as they follow one another in the file. */
+typedef struct {
+  sink *sink;
+  shale_dtype dtype; /* the field's */
+  block gathered;
+  int64_t position, count;
+} field_writer;
+
+static shale_status write_gathered(field_writer *w) {
+  const int64_t size = (int64_t)dtype_size(w->gathered.dtype), before = w->sink->rows * w->sink->columns;
+  output_write(w->sink->file, w->sink->end + (before + w->position) * size, block_data(w->gathered), w->count * size);
+  w->count = 0;
+  return fault_report(&w->sink->file->fault);
+}
+
+static shale_status put_run(void *argument, field_run run) {
+  field_writer *w = argument;
+  for (int64_t done = 0, count = 0; done < run.count; done += count) {
+    if (w->count == w->gathered.columns || w->position + w->count != run.position + done) TRY(write_gathered(w));
+    if (w->count == 0) w->position = run.position + done;
+    count = MIN(run.count - done, w->gathered.columns - w->count);
+    const block from = block_columns(block_of(run.values, w->dtype, 1, run.count, run.step), done, count);
+    w->sink->cpu->run(w->sink->cpu, &COPY_KERNEL(from, block_columns(w->gathered, w->count, count), false), 0, 1);
+    w->count += count;
+  }
+  return SHALE_OK;
+}
+
+static shale_status write_box(pool *pool, sink *sink, const matrix *field, field_order order) {
+  field_writer w = {.sink = sink,
+                    .dtype = field->local.dtype,
+                    .gathered = device_block(sink->cpu, pool, sink->options.dtype, 1,
+                                             MIN(block_entries(field->local), SLAB_BYTES / 8))};
+  TRY(pool->status);
+  TRY(field_visit_runs(field, order, put_run, &w));
+  return write_gathered(&w);
+}
+
+static shale_status append_field(pool *pool, sink *sink, const matrix *field, field_order order) {
+  if (!sink->format->write_text) {
+    TRY(comm_agree(sink->comm, write_box(pool, sink, field, order)));
+    sink->rows += field_samples(field);
+    return SHALE_OK;
+  }
+
+  const distribution layout = {.rows = rule_whole(sink->columns),
+                               .columns = rule_even(sink->comm, OVER_ALL, field_samples(field))};
+  const matrix samples = matrix_allocate(pool, field->context, sink->cpu, field->local.dtype, layout);
+  TRY(comm_agree(sink->comm, pool->status));
+  TRY(field_move(pool, field, &samples, order));
+  return sink_append(sink, &samples, true);
+}
+
+shale_status sink_append_field(sink *sink, const matrix *field, field_order order) {
+  pool scratch = {0};
+  const shale_status status = append_field(&scratch, sink, field, order);
+  pool_release(&scratch);
+  return status;
 }
 
 shale_status sink_finish(sink *sink) {

@@ -2,13 +2,14 @@
 #ifndef IO_SINK_H
 #define IO_SINK_H
 
+#include "field/field.h"
 #include "io/source.h"
 
 /* What it points to must last until sink_finish. */
 typedef struct {
   shale_dtype dtype;
   int axes;
-  int64_t shape[SOURCE_AXIS_LIMIT]; /* of the whole file: rows, then a sample's shape */
+  int64_t shape[SOURCE_AXIS_LIMIT]; /* of the whole file: rows, then a sample's shape, which text flattens */
   const char *tensor;               /* its name in a safetensors file, or NULL */
 
   /* Only for tables; other formats leave these out. A table with any of them has a header, in which columns without
@@ -31,6 +32,9 @@ shale_status sink_open(pool *pool, shale_context *context, const char *path, con
 
 /* Adds the rows of `from`, or with `transposed` its columns, from any layout, dtype and device. Collective. */
 shale_status sink_append(sink *sink, const matrix *from, bool transposed);
+
+/* Adds the samples of a field on the host, in an order. Collective. */
+shale_status sink_append_field(sink *sink, const matrix *field, field_order order);
 
 /* Gives the file its name, once it has all its rows. Collective. */
 shale_status sink_finish(sink *sink);

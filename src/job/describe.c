@@ -95,7 +95,7 @@ static shale_status print_model(buffer *text, shale_job *job, shale_context *lau
   const bool has_width = inputs && inputs->count > (option_find(inputs, "edge_input") != NULL);
   job_close(job);
   TRY(job_check(job));
-  shale_status status = job_open_model(job, launch, NULL, NULL, (int64_t[DOMAIN_KINDS]){!has_width});
+  shale_status status = job_open_model(job, launch, NULL, NULL, &(input_hints){.widths = {!has_width}});
   if (status == SHALE_ERROR_INPUT && !has_width)
     return REFUSE("%s; the input's width is unknown, and inputs: {input: WIDTH} would give it", shale_error_message());
   TRY(status);

@@ -43,8 +43,11 @@ static shale_status take_stored_keys(pool *pool, option *root, const json_t *rec
   size_t index = 0;
   json_array_foreach(json_object_get(description, "inputs"), index, input) {
     json_t *shape = json_object_get(input, "shape");
+    json_t *field = json_object_get(input, "field");
     json_put(pool, shapes, or_empty(json_string_value(json_object_get(input, "name"))),
-             json_array_size(shape) ? json_incref(shape) : json_integer(1));
+             field                    ? json_pack("{sOsO*}", "field", field, "shape", shape)
+             : json_array_size(shape) ? json_incref(shape)
+                                      : json_integer(1));
   }
   TRY(pool->status);
   replace_key(root, "inputs", json_to_option(pool, shapes));

@@ -76,16 +76,21 @@ shale_status job_check(shale_job *job);
 /* Makes and seals job->model on `context`, with an input for each of the data's. Collective. */
 shale_status job_build_model(shale_job *job, shale_context *context);
 
+/* What the files to predict from say of a model's inputs. Zeros say nothing. */
+typedef struct {
+  int64_t widths[DOMAIN_KINDS];
+  shape sample;
+} input_hints;
+
 /* The first stage for a job that has been checked, and whose data are not wanted. The width of its input comes from
- * `inputs`, or else from the weights and their record, which may be NULL, or else from the `known` widths. Collective.
+ * `inputs`, or else from the weights and their record, which may be NULL, or else from the hints. Collective.
  */
 shale_status job_open_model(shale_job *job, shale_context *context, const archive *weights, const json_t *record,
-                            const int64_t known[DOMAIN_KINDS]);
+                            const input_hints *hints);
 
-/* shale_model_load from a reader, which it closes. `widths` are those of the files to predict from, or 0. After a
- * failure the caller destroys any model. Collective. */
-shale_status model_open(pool *pool, shale_context *context, const char *path, options *reader,
-                        const int64_t widths[DOMAIN_KINDS], shale_model **model);
+/* shale_model_load from a reader, which it closes. After a failure the caller destroys any model. Collective. */
+shale_status model_open(pool *pool, shale_context *context, const char *path, options *reader, const input_hints *hints,
+                        shale_model **model);
 
 /* Starts job->data from the keys that all kinds share, and leaves `reader` open on the rest. Collective. */
 shale_status job_begin_data(shale_job *job, int ranks, options *reader);

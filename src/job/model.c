@@ -1,9 +1,11 @@
 /* Builds a job's model: for training, or on its own, from a job file and a PyTorch state_dict. */
+#include "io/format.h"
 #include "job/job.h"
 #include "model/store.h"
 
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
 static bool mentions(const option *node, const char *name) {
   for (const option *child = node ? node->first : NULL; child; child = child->next)
@@ -28,22 +30,52 @@ static shale_status read_shape(const option *node, shape *result, int64_t *width
   return SHALE_OK;
 }
 
+/* The key `inputs` gives an input a shape, or a mapping with that and its kind of field. */
+static shale_status read_declaration(const option *node, const option **shape, const option **field) {
+  *shape = node;
+  *field = NULL;
+  if (!node || node->kind != OPTION_MAP) return SHALE_OK;
+  options reader;
+  options_open(&reader, node);
+  *shape = options_node(&reader, "shape");
+  *field = options_node(&reader, "field");
+  return options_close(&reader);
+}
+
+/* Flat rows make only a scalar field of one axis. */
+static shale_status check_field_shape(const port *input, const option *field, shape sample) {
+  const bool scalar = strcasecmp(or_empty(field->text), "scalar") == 0;
+  if (input->width > 0 && (sample.dimensions > 1 || scalar)) return SHALE_OK;
+  return OPTION_REFUSE(field,
+                       "the shape of the field '%s' is unknown%s; add it, as in inputs: {%s: {field: channels_first, "
+                       "shape: [3, 64, 64]}}",
+                       input->name, input->width > 0 ? ", since its file has flat rows" : "", input->name);
+}
+
 static shale_status add_input(shale_job *job, const port *input) {
-  const option *given = option_find(option_find(job->root, "inputs"), input->name);
+  const option *given = NULL, *field = NULL;
+  TRY(read_declaration(option_find(option_find(job->root, "inputs"), input->name), &given, &field));
   const bool of_edges = input->role == ROLE_EDGE_FEATURES;
   shape sample = {.dimensions = 1, .extents = {input->width}};
   int64_t width = input->width;
+  if (field && input->shape.dimensions > 0) sample = input->shape;
+  if (field && !given) TRY(check_field_shape(input, field, sample));
   if (given) TRY(read_shape(given, &sample, &width));
   const columns *file = input->files[PART_TRAIN];
-  if (input->width && width != input->width)
-    return OPTION_REFUSE(given, "the model's %s has %" PRId64 " features, but %" PRId64 " in %s", given->key, width,
+  if (input->width && width != input->width &&
+      input->shape.dimensions == 0) /* an array may have a grid of another size */
+
+    return OPTION_REFUSE(given, "the model's %s has %" PRId64 " features, but %" PRId64 " in %s", input->name, width,
                          input->width, file && file->source ? file->source->name : "the data");
   if (width == 0 && of_edges) return SHALE_OK;
   if (width == 0)
     return OPTION_REFUSE(job->root, "the width of the input is unknown; add inputs: {%s: WIDTH}", input->name);
-  option kind = {.kind = OPTION_SCALAR, .key = "kind", .text = of_edges ? "edge" : "sample"};
+  option order = field ? *field : (option){0};
+  order.next = NULL;
+  option kind = {
+      .kind = OPTION_SCALAR, .key = "kind", .text = of_edges ? "edge" : "sample", .next = field ? &order : NULL};
   option name = {.kind = OPTION_SCALAR, .key = "name", .text = input->name, .quoted = true, .next = &kind};
-  model_add_input(job->model, sample, &(option){.kind = OPTION_MAP, .count = 2, .first = &name});
+  model_add_input(job->model, sample, &(option){.kind = OPTION_MAP, .count = field ? 3 : 2, .first = &name});
   return SHALE_OK;
 }
 
@@ -129,31 +161,42 @@ static int64_t width_from_weights(pool *pool, const char *prefix, const option *
   return 0;
 }
 
-/* That of an input of a model that Shale saved, or 0. */
-static int64_t width_from_record(const json_t *record, int index) {
+/* That of an input of a model that Shale saved; without one it has no dimension. */
+static shape shape_from_record(const json_t *record, int index) {
   const json_t *inputs = json_object_get(json_object_get(record, "model"), "inputs");
   const json_t *extents = json_object_get(json_array_get(inputs, (size_t)index), "shape");
-  int64_t width = extents != NULL;
-  for (size_t i = 0; i < json_array_size(extents); i++)
-    if (__builtin_mul_overflow(width, json_integer_value(json_array_get(extents, i)), &width)) return 0;
-  return MAX(width, 0);
+  shape result = {.dimensions = extents ? (int)MIN(MAX(json_array_size(extents), 1), SHAPE_LIMIT) : 0, .extents = {1}};
+  for (size_t i = 0; i < MIN(json_array_size(extents), SHAPE_LIMIT); i++)
+    result.extents[i] = json_integer_value(json_array_get(extents, i));
+  return result;
+}
+
+static int64_t width_of(shape sample) {
+  return sample.dimensions > 0 ? MAX(shape_count(sample.dimensions, sample.extents), 0) : 0;
 }
 
 /* Where `inputs` is silent, the weights speak first, since a table may have more columns than the features. Of several
  * inputs, only a record tells the widths. */
 static shale_status find_widths(shale_job *job, const archive *weights, const json_t *record,
-                                const int64_t known[DOMAIN_KINDS]) {
+                                const input_hints *hints) {
   data *data = &job->data;
   for (int i = 0; i < data->input_count; i++) {
     port *input = &data->inputs[i];
+    const shape stored = shape_from_record(record, i);
+    if (input->is_field) {
+      input->shape = stored.dimensions > 0 || input->has_peers ? stored : hints->sample;
+      input->width = width_of(input->shape);
+      continue;
+    }
+
     if (weights && !input->has_peers)
       input->width = MAX(width_from_weights(&job->stage, "", option_find(job->root, "model"), weights), 0);
-    if (input->width == 0) input->width = width_from_record(record, i);
-    if (input->width == 0 && !input->has_peers) input->width = known[DOMAIN_SAMPLES];
+    if (input->width == 0) input->width = width_of(stored);
+    if (input->width == 0 && !input->has_peers) input->width = hints->widths[DOMAIN_SAMPLES];
   }
-  data->edges->width = known[DOMAIN_EDGES];
+  data->edges->width = hints->widths[DOMAIN_EDGES];
   for (port *p = data->ports; p < data->ports + data->port_count; p++)
-    if (p->role != ROLE_TARGETS && option_find(option_find(job->root, "inputs"), p->name)) p->width = 0;
+    if (p->role != ROLE_TARGETS && !p->is_field && option_find(option_find(job->root, "inputs"), p->name)) p->width = 0;
   return comm_agree(&job->context->comm, job->stage.status);
 }
 
@@ -176,11 +219,11 @@ static shale_status bind_without_trainer(shale_job *job) {
 }
 
 shale_status job_open_model(shale_job *job, shale_context *context, const archive *weights, const json_t *record,
-                            const int64_t known[DOMAIN_KINDS]) {
+                            const input_hints *hints) {
   options unread;
   TRY(job_begin_data(job, context->comm.ranks, &unread));
   data_note_keys(&job->data, (const char *[]){"target", "columns", "ignore", "weights"}, 4); /* no table is opened */
-  TRY(find_widths(job, weights, record, known));
+  TRY(find_widths(job, weights, record, hints));
   TRY(job_build_model(job, context));
   return comm_agree(&job->context->comm, bind_without_trainer(job));
 }
@@ -188,21 +231,21 @@ shale_status job_open_model(shale_job *job, shale_context *context, const archiv
 /* A job's own figures are in the order of its table, which may not be that of the stored columns. Only the table can
  * tell; once it is gone, they are taken to be in the stored order. */
 static shale_status open_without_samples(shale_job *job, const archive *weights, const json_t *record,
-                                         const int64_t widths[DOMAIN_KINDS]) {
+                                         const input_hints *hints) {
   const bool order_matters = json_object_get(record, "data") && data_gives_figures(option_find(job->root, "data"));
   if (order_matters && job_open(job, job->context) == SHALE_OK) return SHALE_OK;
   job_close(job);
-  return job_open_model(job, job->context, weights, record, widths);
+  return job_open_model(job, job->context, weights, record, hints);
 }
 
-static shale_status build_alone(shale_job *job, pool *pool, const char *weights, const int64_t widths[DOMAIN_KINDS]) {
+static shale_status build_alone(shale_job *job, pool *pool, const char *weights, const input_hints *hints) {
   archive *file = NULL;
   json_t *record = NULL;
   TRY(job_check(job));
   if (weights) TRY(store_open_state_dict(pool, job->context, weights, &file));
   if (weights) TRY(store_read_any_record(pool, file, &record));
   const bool needs_data = data_needs_samples(option_find(job->root, "data"), record != NULL);
-  TRY(needs_data ? job_open(job, job->context) : open_without_samples(job, file, record, widths));
+  TRY(needs_data ? job_open(job, job->context) : open_without_samples(job, file, record, hints));
   if (!weights) TRY(check_weighted(job));
   TRY(needs_data ? job_load_data(job, weights, NULL) : job_take_weights(job, weights));
   /* The job's own inputs stayed the same from call to call, but the caller's need not. */
@@ -213,7 +256,7 @@ static shale_status build_alone(shale_job *job, pool *pool, const char *weights,
   return job_annotate_model(job);
 }
 
-static shale_status load_from_job(shale_job *job, pool *pool, options *reader, const int64_t widths[DOMAIN_KINDS],
+static shale_status load_from_job(shale_job *job, pool *pool, options *reader, const input_hints *hints,
                                   shale_model **model) {
   static const char *const overrides[] = {"dtype", "seed", "layout", "device"};
   const char *weights = options_text(reader, "weights", NULL);
@@ -221,15 +264,19 @@ static shale_status load_from_job(shale_job *job, pool *pool, options *reader, c
     const char *value = options_text(reader, overrides[i], NULL);
     if (value) TRY(shale_job_set(job, overrides[i], value));
   }
+  const option *split = options_node(reader, "split");
+  const char *parts = split ? json_format(pool, json_own(pool, option_to_json(split)), JSON_ENCODE_ANY) : NULL;
+  TRY(comm_agree(&job->context->comm, pool->status));
+  if (parts) TRY(shale_job_set(job, "split", parts));
   TRY(options_close(reader));
-  TRY(build_alone(job, pool, weights, widths));
+  TRY(build_alone(job, pool, weights, hints));
   *model = job->model;
   job->model = NULL;
   return SHALE_OK;
 }
 
-shale_status model_open(pool *pool, shale_context *context, const char *path, options *reader,
-                        const int64_t widths[DOMAIN_KINDS], shale_model **model) {
+shale_status model_open(pool *pool, shale_context *context, const char *path, options *reader, const input_hints *hints,
+                        shale_model **model) {
   if (!job_is_named(path)) {
     const char *weights = options_text(reader, "weights", NULL);
     TRY(store_load_model(pool, context, path, reader, model));
@@ -237,7 +284,7 @@ shale_status model_open(pool *pool, shale_context *context, const char *path, op
   }
   shale_job *job = NULL;
   TRY(shale_job_load(context, path, NULL, &job));
-  shale_status status = load_from_job(job, pool, reader, widths, model);
+  shale_status status = load_from_job(job, pool, reader, hints, model);
   shale_job_destroy(job);
   return status;
 }
@@ -249,7 +296,7 @@ shale_status shale_model_load(shale_context *context, const char *path, const ch
   pool pool = {0};
   options reader;
   shale_status status = comm_agree(&context->comm, options_open_text(&reader, &pool, text));
-  if (status == SHALE_OK) status = model_open(&pool, context, path, &reader, (int64_t[DOMAIN_KINDS]){0}, model);
+  if (status == SHALE_OK) status = model_open(&pool, context, path, &reader, &(input_hints){0}, model);
   if (status != SHALE_OK) {
     shale_model_destroy(*model);
     *model = NULL;

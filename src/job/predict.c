@@ -31,7 +31,7 @@ static shale_status read_width_of_edges(shale_context *context, const char *path
 
 /* A job file may leave the widths of its inputs to the files. */
 static shale_status read_widths(shale_context *context, const char *path, const char *features,
-                                const prediction *request, int64_t widths[DOMAIN_KINDS]) {
+                                const prediction *request, input_hints *hints) {
   const char *paths[DOMAIN_KINDS] = {features, request->edge_features};
   shale_status status = SHALE_OK;
   for (int kind = 0; kind < DOMAIN_KINDS && status == SHALE_OK; kind++) {
@@ -40,17 +40,21 @@ static shale_status read_widths(shale_context *context, const char *path, const 
     if (paths[kind])
       status = source_open(&pool, context, paths[kind], kind == DOMAIN_SAMPLES ? &request->text : NULL, &file);
     if (file && status == SHALE_OK)
-      widths[kind] = file->columns - (kind == DOMAIN_SAMPLES && request->id && file->columns > 1);
+      hints->widths[kind] = file->columns - (kind == DOMAIN_SAMPLES && request->id && file->columns > 1);
+    for (int axis = 1; file && status == SHALE_OK && kind == DOMAIN_SAMPLES && axis < file->axes; axis++)
+      hints->sample.extents[hints->sample.dimensions++] = file->shape[axis];
     pool_release(&pool);
   }
   if (status != SHALE_OK || !request->edges || request->edge_features) return status;
-  return read_width_of_edges(context, path, request->edges, &widths[DOMAIN_EDGES]);
+  return read_width_of_edges(context, path, request->edges, &hints->widths[DOMAIN_EDGES]);
 }
 
 static shale_status check_graph(const char *path, const prediction *request) {
   const bool uses_graph = model_facts_of(request->model).uses_graph;
   if (uses_graph && !request->edges) return REFUSE("%s: the model has graph layers, and so needs edges", path);
   if (request->edge_features && !request->edges) return REFUSE("%s: edge features need edges", request->edge_features);
+  if (request->edges && (request->mask || model_facts_of(request->model).has_fields))
+    return REFUSE("%s: a graph goes with neither fields nor a mask", request->edges);
   if (request->edges && !uses_graph)
     WARN(&request->context->comm, "%s: the edges have no effect, since %s has no graph layers", request->edges, path);
   if (model_input_on(request->model, DOMAIN_SAMPLES).layer) return SHALE_OK;
@@ -151,15 +155,16 @@ static shale_status predict(pool *pool, const char *path, file_choice inputs, fi
   request->edges = options_text(&reader, "edges", NULL);
   request->edge_features = options_text(&reader, "edge_features", NULL);
   request->id = options_text(&reader, "id", NULL);
+  request->mask = options_text(&reader, "mask", NULL);
   request->verbatim = options_flag(&reader, "verbatim", false);
   request->text = source_options_from(&reader);
   const bool probabilities = read_probabilities(&reader, &function);
   TRY(fault_report(&reader.fault));
   TRY(check_writable(&context->comm, &outputs));
 
-  int64_t widths[DOMAIN_KINDS] = {0};
-  if (job_is_named(path)) TRY(read_widths(context, path, inputs.usual, request, widths));
-  TRY(model_open(pool, context, path, &reader, widths, &request->model));
+  input_hints hints = {0};
+  if (job_is_named(path)) TRY(read_widths(context, path, inputs.usual, request, &hints));
+  TRY(model_open(pool, context, path, &reader, &hints, &request->model));
   TRY(comm_agree(&context->comm, prediction_list_ends(pool, request)));
   TRY(give_input_files(path, &inputs, request));
   TRY(check_graph(path, request));

@@ -59,12 +59,13 @@ static shale_status append(layer *layer, weight fresh, weight **result) {
   return SHALE_OK;
 }
 
-weight *layer_add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, initializer usual) {
+static weight *add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, int64_t taps,
+                          initializer usual) {
   const weight_list *list = layer->weights;
   options *reader = layer->reader;
   const option *init = options_node(reader, "init");
   if (init && (columns > 0 || strcmp(key, "weight") == 0))
-    fault_keep(&reader->fault, initializer_read(init, MAX(columns, 1), rows, &usual));
+    fault_keep(&reader->fault, initializer_read(init, MAX(columns, 1), rows * taps, &usual));
   if (options_text(reader, "weights", NULL) && !layer->borrows) layer->module->file = options_node(reader, "weights");
 
   distribution layout = matrix_weight_layout(&list->context->comm, rows, MAX(columns, 1), layer->layout);
@@ -80,6 +81,16 @@ weight *layer_add_weight(layer *layer, const char *key, int64_t rows, int64_t co
   fault_keep(&reader->fault, layer->borrows ? check_borrowed(layer, &wanted) : append(layer, wanted, &made));
   layer->weights_taken++;
   return made;
+}
+
+weight *layer_add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, initializer usual) {
+  return add_weight(layer, key, rows, columns, 1, usual);
+}
+
+void layer_add_kernel(layer *layer, int64_t rows, int64_t channels, grid_shape kernel, initializer usual) {
+  weight *made = add_weight(layer, "weight", rows, channels * grid_cells(kernel), grid_cells(kernel), usual);
+  if (made)
+    made->shape.dimensions = 1 + field_list_extents(ORDER_CHANNELS_FIRST, channels, kernel, made->shape.extents + 1);
 }
 
 value *call_weight(const layer_call *call, const char *key) {

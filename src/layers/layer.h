@@ -18,6 +18,7 @@ typedef struct {
   const layer *layer;
   value *const *inputs;
   value *const *weights; /* its module's, in order; see call_weight */
+  const domain *cells;   /* of its result, if that is a field */
 } layer_call;
 
 typedef struct {
@@ -27,6 +28,7 @@ typedef struct {
   bool uses_graph;      /* and so runs in `column` layout */
   bool calls_host;      /* the caller's own code, and so likewise */
   bool takes_sparse;    /* or else a sparse input is made dense for it */
+  bool needs_field;     /* as its input */
   bool mixes_kinds;     /* or else all its inputs must be on one kind of domain */
   bool mixes_samples;   /* in training, as batch_norm does */
   int format_version;   /* of the first model files that could hold it; 0 stands for 1 */
@@ -35,7 +37,9 @@ typedef struct {
    * weights. A bad key's failure can be left in the reader. May be NULL. */
   shale_status (*configure)(layer *layer, options *reader);
 
-  /* Its result, in terms of the tape's operations. */
+  /* Turns the shape of its input's grid into its result's, or says why it cannot. NULL leaves it as it is. */
+  shale_status (*regrid)(const layer *layer, grid_shape *shape);
+  /* Its result, in terms of the tape's operations. Beside a field, a plain input comes repeated over the cells. */
   value *(*describe)(tape *tape, const layer_call *call);
 } layer_type;
 
@@ -68,9 +72,13 @@ struct shale_layer {
   bool constant; /* an input that always comes with the same matrix */
   bool needed;   /* by an output; set by sealing */
 
-  shape shape; /* of one sample of its output */
+  int position; /* among all, the inputs too */
+
+  shape shape; /* of one sample of its output, or of one cell */
   int64_t width;
   domain_kind kind;
+  grid_shape grid; /* of a field, as the model was built; a call may bring another size */
+  field_order order;
   const char *activation; /* an expression in a, or NULL */
   void *settings;         /* the type's own */
 
@@ -85,6 +93,18 @@ struct shale_layer {
   normalization normalization; /* of an input or an output */
   layer *next;
 };
+
+static inline bool layer_is_field(const layer *l) { return l->grid.axes > 0; }
+
+/* The first of its inputs that is a field, or NULL. */
+const layer *layer_field_input(const layer *l);
+
+/* The shape of its result's grid. `known` has those of earlier layers by position, or is NULL for the model's own. */
+shale_status layer_find_grid(const layer *l, const grid_shape *known, grid_shape *result);
+
+/* One sample of its output on such a grid, as a file has it; and that shape's entries. */
+shape layer_sample_shape(const layer *l, grid_shape grid);
+int64_t layer_sample_entries(const layer *l);
 
 /* The built-in or registered type that a name stands for, or a refusal that suggests one. */
 shale_status layer_type_find(const shale_context *context, const char *name, const layer_type **type);
@@ -115,6 +135,9 @@ int64_t layer_read_units(layer *layer, options *reader);
  * which keeps its usual start, unless its key is "weight". Returns the weight if it is new, so that its shape and the
  * like can be adjusted; NULL if it is an earlier layer's, and after a failure, which the reader keeps. */
 weight *layer_add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, initializer usual);
+
+/* The same for the "weight" of a convolution, whose columns are channels times the taps of a kernel. */
+void layer_add_kernel(layer *layer, int64_t rows, int64_t channels, grid_shape kernel, initializer usual);
 
 /* Refuses a first input on another kind of domain. */
 shale_status layer_require_kind(const layer *layer, domain_kind kind);

@@ -28,6 +28,9 @@ static shale_status configure_reshape(layer *layer, options *reader) {
   options_require(reader, "shape");
   const option *node = options_node(reader, "shape");
   if (!node) return SHALE_OK;
+  if (layer_is_field(layer))
+    return OPTION_REFUSE(node, "layer '%s': its input is a field of %s cells; flatten it first", layer->name,
+                         grid_phrase(layer->grid).text);
   shape shape = {.dimensions = node->kind == OPTION_SCALAR ? 1 : node->count};
   if (node->kind == OPTION_MAP || shape.dimensions > SHAPE_LIMIT)
     return OPTION_REFUSE(node, "shape must be a list of at most %d extents", SHAPE_LIMIT);

@@ -1,6 +1,6 @@
 /* Handles: matrices that a caller creates, wraps around its own memory, views and destroys. */
 #include "base/options.h"
-#include "matrix/matrix.h"
+#include "matrix/grid.h"
 
 typedef struct {
   pool pool;
@@ -106,6 +106,11 @@ shale_status shale_matrix_create_like(const shale_matrix *like, const char *opti
   handle *made = NULL;
   shale_status status =
       make_named(like->context, options, (settings){NULL, like->local.dtype, like->device}, like->layout, &made);
+  if (status == SHALE_OK && like->grid &&
+      distribution_equal(&like->context->comm, &like->layout, &made->matrix.layout)) {
+    made->matrix.grid = grid_copy(&made->pool, like->grid);
+    status = comm_agree(&like->context->comm, made->pool.status);
+  }
   return handle_close(made, status, matrix);
 }
 

@@ -2,6 +2,7 @@
 #include "matrix/matrix.h"
 
 #include "base/options.h"
+#include "matrix/grid.h"
 
 #include <stdio.h>
 
@@ -15,10 +16,14 @@ matrix matrix_describe(shale_context *context, device *device, shale_dtype dtype
   return (matrix){context, device, layout, block_of(NULL, dtype, rows, columns, rows), NULL};
 }
 
+matrix matrix_with_memory(pool *pool, matrix described) {
+  const block local = described.local;
+  if (described.context) described.local = device_block(described.device, pool, local.dtype, local.rows, local.columns);
+  return described;
+}
+
 matrix matrix_allocate(pool *pool, shale_context *context, device *device, shale_dtype dtype, distribution layout) {
-  matrix m = matrix_describe(context, device, dtype, layout);
-  m.local = device_block(device, pool, dtype, m.local.rows, m.local.columns);
-  return m;
+  return matrix_with_memory(pool, matrix_describe(context, device, dtype, layout));
 }
 
 matrix matrix_buffer(plan *plan, shale_context *context, shale_dtype dtype, distribution layout) {
@@ -127,8 +132,15 @@ shale_status matrix_require_same_kind(const matrix *a, const char *a_name, const
                 matrix_phrase(b).text);
 }
 
+shale_status matrix_require_same_grid(const matrix *a, const char *a_name, const matrix *b, const char *b_name) {
+  if (!a->grid || !b->grid || grids_equal(a->grid, b->grid)) return SHALE_OK;
+  return REFUSE("%s is a field of %s cells, and %s one of %s; expected one grid, with the same boxes", a_name,
+                grid_phrase(a->grid->shape).text, b_name, grid_phrase(b->grid->shape).text);
+}
+
 shale_status matrix_require_aligned(const matrix *a, const char *a_name, const matrix *b, const char *b_name) {
   TRY(matrix_require_same_kind(a, a_name, b, b_name));
+  TRY(matrix_require_same_grid(a, a_name, b, b_name));
   if (matrix_rows(a) != matrix_rows(b) || matrix_columns(a) != matrix_columns(b))
     return REFUSE("%s is %s, but %s is %s; expected one shape", a_name, matrix_phrase(a).text, b_name,
                   matrix_phrase(b).text);

@@ -15,6 +15,7 @@ struct shale_matrix {
   distribution layout;
   block local;
   pool *owned;
+  const struct shale_grid *grid; /* of a field, or NULL; see field/field.h */
 };
 typedef struct shale_matrix matrix;
 
@@ -29,6 +30,9 @@ matrix matrix_describe(shale_context *context, device *device, shale_dtype dtype
 /* The same with uninitialised, contiguous memory: from a pool, whose status tells of failure, or a plan's buffer. */
 matrix matrix_allocate(pool *pool, shale_context *context, device *device, shale_dtype dtype, distribution layout);
 matrix matrix_buffer(plan *plan, shale_context *context, shale_dtype dtype, distribution layout);
+
+/* Gives a matrix that is only described such memory from a pool. {0} stays so. */
+matrix matrix_with_memory(pool *pool, matrix described);
 
 /* A handle for shale_matrix_destroy, with uninitialised memory and its own copy of any ranges. Local: agree on it. */
 shale_status matrix_create(shale_context *context, device *device, shale_dtype dtype, distribution layout,
@@ -65,6 +69,9 @@ shale_status matrix_require_real(const matrix *m, const char *action);
 /* Refuses two matrices that differ in context, dtype or device; or also in shape or layout. Uniform. */
 shale_status matrix_require_same_kind(const matrix *a, const char *a_name, const matrix *b, const char *b_name);
 shale_status matrix_require_aligned(const matrix *a, const char *a_name, const matrix *b, const char *b_name);
+
+/* Refuses two fields whose columns are not the same cells. Uniform. */
+shale_status matrix_require_same_grid(const matrix *a, const char *a_name, const matrix *b, const char *b_name);
 
 /* The global indices of this rank's part of an axis. */
 selector plan_global_indices(plan *plan, const comm *comm, const rule *axis);

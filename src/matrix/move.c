@@ -102,6 +102,7 @@ static shale_status check_move(const matrix *from, const matrix *to, unsigned fl
       matrix_columns(from) != (transposed ? matrix_rows(to) : matrix_columns(to)))
     return REFUSE("the source is %s, but the destination is %s; expected %s", matrix_phrase(from).text,
                   matrix_phrase(to).text, transposed ? "the transposed shape" : "one shape");
+  TRY(matrix_require_same_grid(from, "the source", to, "the destination"));
   return flags & MOVE_ACCUMULATE ? matrix_require_real(to, "add to") : SHALE_OK;
 }
 

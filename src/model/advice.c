@@ -20,6 +20,10 @@ static void advise_on_keys(comm *comm, const layer *l) {
   const option *layout = option_find(l->options, "layout");
   if (layout && strcasecmp(layout->text, "element") == 0 && (l->type->uses_graph || l->type->calls_host))
     WARN(comm, "layer '%s': layout element has no effect, since %s runs in column layout", l->name, l->type_name);
+  const bool as_the_model =
+      layout && strcasecmp(layout->text, l->tensor.model->splits_grids ? "domain" : "column") == 0;
+  if (layout && !as_the_model && l->type != &block_layer && layer_field_input(l))
+    WARN(comm, "layer '%s': layout %s has no effect, since all of a model's fields lie alike", l->name, layout->text);
   if (option_find(l->options, "init") && l->module->weights && l->module->weights->file)
     WARN(comm, "layer '%s': init has no effect, since its weights come from a file", l->name);
   if (option_find(l->options, "weight_decay") && module_parameters(l->module) == 0)
@@ -58,6 +62,9 @@ void model_advise(const shale_model *model) {
     last_unneeded = l;
     unneeded++;
   }
+  if (model->splits_grids && !model->has_fields)
+    WARN(comm, "layout domain has no effect, since the model has no field");
+  if (model->split.axes > 0 && !model->splits_grids) WARN(comm, "split has no effect without layout: domain");
   if (unneeded == 1) WARN(comm, "layer '%s' has no effect, since no output depends on it", last_unneeded->name);
   if (unneeded > 1)
     WARN(comm, "layer '%s' and %d before it have no effect, since no output depends on them", last_unneeded->name,

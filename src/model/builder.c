@@ -63,6 +63,12 @@ static shale_status check_inputs(const layer *layer) {
     return OPTION_REFUSE(layer->options, "layer '%s' has %d inputs, but %s takes at %s %d", layer->name,
                          layer->input_count, layer->type_name, few ? "least" : "most",
                          few ? type->least_inputs : type->most_inputs);
+  if (type->needs_field && !layer_is_field(layer->inputs[0]))
+    return OPTION_REFUSE(layer->options,
+                         "layer '%s': %s needs a field, but '%s' is a plain sample of shape %s; an input becomes one "
+                         "with `inputs: {input: {field: channels_first}}`, and any other with a layer of type field",
+                         layer->name, layer->type_name, layer->inputs[0]->name,
+                         shape_phrase(layer->inputs[0]->shape.dimensions, layer->inputs[0]->shape.extents).text);
   for (int i = 1; i < layer->input_count && !type->mixes_kinds; i++)
     if (layer->inputs[i]->kind != layer->inputs[0]->kind)
       return OPTION_REFUSE(layer->options,
@@ -114,9 +120,13 @@ static shale_status choose_module(draft *d) {
 
 static layout_kind choose_layout(draft *d) {
   const layer_type *type = d->layer->type;
-  const layout_kind wanted = (layout_kind)options_choice(&d->reader, "layout", (int)d->scope->layout, "column|element");
+  layout_kind wanted = (layout_kind)options_choice(&d->reader, "layout", (int)d->scope->layout, LAYOUT_NAMES);
+  d->model->splits_grids |= wanted == LAYOUT_DOMAIN;
+  if (wanted == LAYOUT_DOMAIN) wanted = LAYOUT_COLUMN;
   if (type == &block_layer) return wanted; /* for its layers */
-  d->layer->asks_for_element = wanted == LAYOUT_ELEMENT && !type->uses_graph && !type->calls_host;
+
+  const bool on_cells = type->regrid || layer_field_input(d->layer);
+  d->layer->asks_for_element = wanted == LAYOUT_ELEMENT && !type->uses_graph && !type->calls_host && !on_cells;
   /* On one rank the two layouts are the same thing. */
   return d->layer->asks_for_element && d->model->context->comm.ranks > 1 ? LAYOUT_ELEMENT : LAYOUT_COLUMN;
 }
@@ -125,6 +135,10 @@ static void follow_input(layer *layer) {
   layer->shape = layer->inputs[0]->shape;
   layer->width = layer->inputs[0]->width;
   layer->kind = layer->inputs[0]->kind;
+  const struct shale_layer *field = layer_field_input(layer);
+  if (!field) return;
+  layer->grid = field->grid;
+  layer->order = field->order;
 }
 
 static shale_status configure(draft *d, bool has_tensors) {
@@ -137,6 +151,7 @@ static shale_status configure(draft *d, bool has_tensors) {
   layer->reader = NULL;
   TRY(status);
   TRY(options_close(&d->reader));
+  TRY(option_locate(layer->options, layer_find_grid(layer, NULL, &layer->grid)));
   if (!layer->borrows || layer->type == &block_layer || layer->weights_taken == layer->module->weight_count)
     return SHALE_OK;
   return OPTION_REFUSE(layer->options, "layer '%s' lacks '%s', so it cannot share the weights of '%s'", layer->name,
@@ -158,12 +173,17 @@ static shale_status append(const draft *d) {
   if (width < 1 || width > WIDTH_LIMIT)
     return OPTION_REFUSE(layer->options, "'%s' has %.0f features; expected 1 to %d", layer->name, width, WIDTH_LIMIT);
   layer->width = (int64_t)width;
+  if (layer_is_field(layer)) {
+    layer_set_width(layer, layer->width);
+    model->has_fields = true;
+    model->format_version = MAX(model->format_version, STORE_VERSION_BLOCKS);
+  }
   if (!names_add(&model->pool, &d->scope->names, d->local_name, layer)) return SHALE_ERROR_MEMORY;
 
   layer->index = layer->type ? model->layer_count - model->input_count : model->input_count++;
   *(model->last ? &model->last->next : &model->first) = layer;
   model->last = layer;
-  model->layer_count++;
+  layer->position = model->layer_count++;
   if (!layer->type) return SHALE_OK;
   model->uses_graph |= layer->type->uses_graph;
   model->calls_host |= layer->type->calls_host;
@@ -231,6 +251,17 @@ shale_status builder_add_alias(shale_model *model, scope *scope, const char *loc
   return append(&d);
 }
 
+/* The shape is a whole sample's, as a file has it. */
+static shale_status make_field(layer *input, const option *key) {
+  const shape given = input->shape;
+  int64_t channels = 0;
+  if (field_read_extents(input->order, given.dimensions, given.extents, &channels, &input->grid) != SHALE_OK)
+    return OPTION_REFUSE(key, "the input '%s' has samples of the shape %s, but %s", input->name,
+                         shape_phrase(given.dimensions, given.extents).text, shale_error_message());
+  layer_set_width(input, channels);
+  return SHALE_OK;
+}
+
 static shale_status add_input(shale_model *model, shape shape, const option *keys, layer **result) {
   draft d = {.model = model, .scope = &model->top};
   TRY(begin(&d, keys));
@@ -239,7 +270,9 @@ static shale_status add_input(shale_model *model, shape shape, const option *key
   input->kind = (domain_kind)options_choice(&d.reader, "kind", DOMAIN_SAMPLES, "sample|edge");
   input->constant = options_flag(&d.reader, "constant", false);
   TRY(give_name(&d, options_text(&d.reader, "name", input->kind == DOMAIN_EDGES ? "edge_input" : "input")));
+  input->order = (field_order)options_choice(&d.reader, "field", ORDER_SCALAR, FIELD_ORDERS);
   TRY(options_close(&d.reader));
+  if (option_find(keys, "field")) TRY(make_field(input, option_find(keys, "field")));
   TRY(append(&d));
   model->uses_graph |= input->kind == DOMAIN_EDGES;
   if (!model->top.previous) model->top.previous = input;

@@ -11,9 +11,10 @@ void model_begin_tape(tape *tape, const shale_model *model, plan *plan, struct p
 /* A leaf for each weight, by index; NULL after a failure. */
 value **model_describe_weights(tape *tape, const shale_model *model);
 
-/* How the inputs of samples with the weight 0 are kept from spoiling a gradient. */
+/* How the inputs of samples and cells with the weight 0 are kept from spoiling a gradient. */
 typedef struct {
   value *weights;     /* one channel; NULL if nothing need be done */
+  value *mask;        /* likewise, on cells */
   bool shows_outputs; /* of every sample, whatever its weight */
 } silencing;
 
@@ -22,7 +23,12 @@ typedef struct {
 value **model_describe(tape *tape, const shale_model *model, value *const *inputs, value *const *weights,
                        silencing silencing);
 
-/* Records a prediction in the tape's plan: the outputs are scaled back and held, and `results` says where they are. */
-void model_record_prediction(tape *tape, const shale_model *model, value *const *inputs, matrix *results);
+/* Records a prediction in the tape's plan: the outputs are scaled back and held, and `results` says where they are. If
+ * the inputs are all plain, `whole` gives and takes fields as whole samples. The mask may be NULL. */
+void model_record_prediction(tape *tape, const shale_model *model, value **inputs, value *mask, bool whole,
+                             matrix *results);
+
+/* The weight of each of a value's columns, from those of the samples and of the cells; NULL if neither applies. */
+value *describe_weights_of(tape *tape, const value *x, value *of_samples, value *mask);
 
 #endif

@@ -10,6 +10,8 @@ static end_facts facts_of(layer *end) {
                      .name = end->name,
                      .kind = end->kind,
                      .width = end->width,
+                     .grid = end->grid,
+                     .order = end->order,
                      .options = end->options,
                      .normalization = &end->normalization};
 }

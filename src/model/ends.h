@@ -11,7 +11,9 @@ typedef struct {
   shale_layer *layer; /* for the functions of normalization.h */
   const char *name;
   domain_kind kind;
-  int64_t width;
+  int64_t width;   /* of a field, its channels */
+  grid_shape grid; /* of a field, as the model was built */
+  field_order order;
   const option *options;
   const normalization *normalization; /* as it is at any time */
 } end_facts;

@@ -8,21 +8,36 @@ model_facts model_facts_of(const shale_model *model) {
                        .device = model->device,
                        .dtype = model->dtype,
                        .seed = model->seed,
-                       .layout = model->top.layout,
+                       .layout = model->splits_grids ? LAYOUT_DOMAIN : model->top.layout,
                        .uses_graph = model->uses_graph,
+                       .has_fields = model->has_fields,
+                       .grid = &model->grid,
                        .parameters = module_parameters(&all),
                        .weights = model->weights.first,
                        .weight_count = model->weights.count,
                        .notes = model->metadata};
 }
 
-const char *layout_name(layout_kind layout) { return layout == LAYOUT_ELEMENT ? "element" : "column"; }
+const char *layout_name(layout_kind layout) {
+  static const char *const names[] = {
+      [LAYOUT_COLUMN] = "column", [LAYOUT_ELEMENT] = "element", [LAYOUT_DOMAIN] = "domain"};
+  return names[layout];
+}
+
+shale_status model_find_output_grids(const shale_model *model, pool *pool, grid_shape *ends) {
+  grid_shape *shapes = POOL_NEW(pool, grid_shape, model->layer_count);
+  if (!shapes) return SHALE_ERROR_MEMORY;
+  for (int i = 0; i < model->input_count; i++) shapes[model->inputs[i]->position] = ends[i];
+  TRY(model_find_grids(model, shapes));
+  for (int i = model->input_count; i < model_end_count(model); i++) ends[i] = shapes[model_end(model, i)->position];
+  return SHALE_OK;
+}
 
 static layer_facts facts_of(const layer *l) {
   return (layer_facts){.name = l->name,
                        .type = l->type ? l->type_name : "",
-                       .shape = l->shape,
-                       .layout = l->layout,
+                       .shape = layer_sample_shape(l, l->grid),
+                       .layout = layer_is_field(l) && l->tensor.model->splits_grids ? LAYOUT_DOMAIN : l->layout,
                        .depth = l->place.depth,
                        .parameters = l->module && !l->borrows ? module_parameters(l->module) : 0};
 }

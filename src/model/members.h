@@ -40,7 +40,12 @@ struct shale_model {
   module *modules, *last_module; /* a block's before those within it */
   name_table module_names;
 
-  bool sealed, built, uses_graph, calls_host, mixes_samples;
+  bool splits_grids; /* `layout: domain` */
+  grid_split split;
+  grid grid;          /* on which samples lie that do not come as fields; set by sealing */
+  const matrix *mask; /* the caller's, or NULL */
+
+  bool sealed, built, uses_graph, has_fields, calls_host, mixes_samples;
   bool unfused;       /* for tests: every kernel a step of its own */
   int format_version; /* that its layers need */
   int version;        /* recordings of an earlier one are out of date */
@@ -60,6 +65,9 @@ static inline layer *model_end(const shale_model *m, int i) {
 /* NULL if there is none of that name. A block's inner layers have no name outside it. */
 layer *model_find_layer(const shale_model *model, const char *name);
 weight *model_find_weight(const shale_model *model, const char *name);
+
+/* Fills in the shape of every layer's grid, by position, from those of the inputs. Local. */
+shale_status model_find_grids(const shale_model *model, grid_shape *shapes);
 
 /* Loads the weights of every module that names a file of its own; building calls it. Collective. */
 shale_status model_load_module_files(shale_model *model);

@@ -8,9 +8,10 @@ shale_status model_create(shale_context *context, options *reader, shale_model *
   *model = NULL;
   settings.dtype = (shale_dtype)options_choice(reader, "dtype", SHALE_F32, "float32|float64");
   settings.seed = (uint64_t)options_integer(reader, "seed", 0, INT64_MIN, INT64_MAX);
-  settings.top = (scope){.prefix = "",
-                         .module_prefix = "",
-                         .layout = (layout_kind)options_choice(reader, "layout", LAYOUT_COLUMN, "column|element")};
+  const layout_kind layout = (layout_kind)options_choice(reader, "layout", LAYOUT_COLUMN, LAYOUT_NAMES);
+  settings.splits_grids = layout == LAYOUT_DOMAIN;
+  settings.top = (scope){.prefix = "", .module_prefix = "", .layout = settings.splits_grids ? LAYOUT_COLUMN : layout};
+  fault_keep(&reader->fault, grid_read_split(options_node(reader, "split"), &settings.split));
   TRY(context_device(context, options_device(reader, context->device), &settings.device));
   shale_model *made = pool_create_owner(sizeof *made);
   if (!made) return SHALE_ERROR_MEMORY;
@@ -61,6 +62,27 @@ static void mark_needed(shale_model *model) {
   pool_release(&scratch);
 }
 
+shale_status model_split_grid(const shale_model *model, pool *pool, grid_shape shape, grid *result) {
+  const comm *comm = &model->context->comm;
+  *result = grid_unsplit(model->context, comm->ranks, comm->rank);
+  return model->splits_grids ? grid_split_evenly(pool, model->context, shape, model->split, result) : SHALE_OK;
+}
+
+static shale_status choose_grid(shale_model *model) {
+  const layer *first = model->first;
+  while (first && !layer_is_field(first)) first = first->next;
+  model->grid = grid_unsplit(model->context, model->context->comm.ranks, model->context->comm.rank);
+  if (!first) return SHALE_OK;
+  if (model->uses_graph) return REFUSE("'%s' is a field, which cannot be in one model with graph layers", first->name);
+  return model_split_grid(model, &model->pool, first->grid, &model->grid);
+}
+
+shale_status model_find_grids(const shale_model *model, grid_shape *shapes) {
+  for (const layer *l = model->first; l; l = l->next)
+    if (l->type) TRY(layer_find_grid(l, shapes, &shapes[l->position]));
+  return SHALE_OK;
+}
+
 static shale_status seal(shale_model *model) {
   TRY(model->pool.status);
   if (model->layer_count == model->input_count) return REFUSE("the model has no layers");
@@ -70,6 +92,7 @@ static shale_status seal(shale_model *model) {
   for (layer *l = model->first; l; l = l->next)
     if (!l->type) model->inputs[l->index] = l;
   mark_needed(model);
+  TRY(choose_grid(model));
   return model->pool.status;
 }
 
@@ -131,6 +154,10 @@ shale_status shale_model_build(shale_model *model) {
   return status;
 }
 
+void shale_model_set_mask(shale_model *model, const shale_matrix *mask) {
+  if (model) model->mask = mask;
+}
+
 shale_dtype shale_model_dtype(const shale_model *model) { return model ? model->dtype : SHALE_F32; }
 
 int shale_model_input_count(const shale_model *model) { return model ? model->input_count : 0; }
@@ -141,12 +168,12 @@ int shale_model_weight_count(const shale_model *model) { return model ? model->w
 
 int64_t shale_model_input_width(const shale_model *model, int index) {
   if (!model) return 0;
-  return model->inputs && index >= 0 && index < model->input_count ? model->inputs[index]->width : 0;
+  return model->inputs && index >= 0 && index < model->input_count ? layer_sample_entries(model->inputs[index]) : 0;
 }
 
 int64_t shale_model_output_width(const shale_model *model, int index) {
   if (!model) return 0;
-  return index >= 0 && index < model->output_count ? model->outputs[index]->width : 0;
+  return index >= 0 && index < model->output_count ? layer_sample_entries(model->outputs[index]) : 0;
 }
 
 const char *shale_model_weight_name(const shale_model *model, int index) {

@@ -41,7 +41,8 @@ typedef struct {
   shale_dtype dtype;
   uint64_t seed;
   layout_kind layout; /* the layers' default */
-  bool uses_graph;
+  bool uses_graph, has_fields;
+  const grid *grid;   /* on which samples lie that do not come as fields */
   int64_t parameters; /* the trained entries */
   const weight *weights;
   int weight_count;
@@ -51,6 +52,12 @@ typedef struct {
 model_facts model_facts_of(const shale_model *model);
 
 const char *layout_name(layout_kind layout);
+
+/* How the model's layout and split share out a grid of this shape. Local, and every rank fails alike but for memory. */
+shale_status model_split_grid(const shale_model *model, pool *pool, grid_shape shape, grid *result);
+
+/* Fills in the grids of the outputs, after those of the inputs; a plain sample's is {0}. Local, likewise. */
+shale_status model_find_output_grids(const shale_model *model, pool *pool, grid_shape *ends);
 
 /* One line of a table of the layers, inputs first. A block is followed by the layers of its first round. */
 typedef struct {
@@ -81,7 +88,9 @@ typedef struct {
   const shale_graph *graph;
   shale_matrix *const *inputs, *const *targets;
   const shale_matrix *weights, *ids;
-  int64_t snapshots; /* 0 stands for 1 */
+  const shale_matrix *mask;     /* in place of the model's */
+  shale_matrix *const *outputs; /* only for their grid, which no input may have */
+  int64_t snapshots;            /* 0 stands for 1 */
 } dataset;
 
 #endif

@@ -158,6 +158,32 @@ shale_status shale_model_set_normalization(shale_model *model, const char *name,
       end, &(scaling){.chooser = CHOSEN_BY_CALLER, .kind = NORMALIZE_AFFINE, .mean = mean, .deviation = deviation});
 }
 
+/* A field's figures are by channel, so whole samples are unfolded first. */
+static shale_status fit_to_field(pool *pool, layer *end, normalization_method method, const matrix *samples,
+                                 bool variances) {
+  const shale_model *model = end->tensor.model;
+  comm *comm = &model->context->comm;
+  matrix field = *samples, weights;
+  if (!samples->grid) {
+    const int64_t channels = end->width / (variances ? 2 : 1);
+    if (matrix_rows(samples) != layer_sample_entries(end) / (variances ? 2 : 1))
+      return REFUSE("the samples have %" PRId64 " entries, but '%s' has %" PRId64 " channels on %s cells",
+                    matrix_rows(samples), end->name, channels, grid_phrase(end->grid).text);
+    const grid own = grid_resized(&model->grid, end->grid);
+    field = matrix_with_memory(pool, field_describe_evenly(pool, &own, samples->device, samples->local.dtype, channels,
+                                                           matrix_columns(samples)));
+    TRY(comm_agree(comm, pool->status));
+    TRY(field_move(pool, samples, &field, end->order));
+  }
+
+  const matrix *mask = model->mask;
+  if (mask && !(mask->grid && matrix_rows(mask) == 1 && field_samples(mask) == field_samples(&field)))
+    return REFUSE("the mask is %s; expected a field of one channel and %" PRId64 " samples", matrix_phrase(mask).text,
+                  field_samples(&field));
+  TRY(field_weigh_cells(pool, &field, NULL, mask, &weights));
+  return normalization_fit(end, method, &field, weights.context ? &weights : NULL, variances);
+}
+
 static shale_status read_method(pool *pool, const char *text, normalization_method *method, bool *variances) {
   options reader;
   TRY(options_open_text(&reader, pool, text));
@@ -180,6 +206,9 @@ shale_status shale_model_fit_normalization(shale_model *model, const char *name,
   normalization_method method = METHOD_NONE;
   bool variances = false;
   shale_status status = comm_agree(comm, read_method(&pool, options, &method, &variances));
+  if (status == SHALE_OK)
+    status = samples && layer_is_field(end) ? fit_to_field(&pool, end, method, samples, variances)
+                                            : normalization_fit(end, method, samples, NULL, variances);
   pool_release(&pool);
-  return status == SHALE_OK ? normalization_fit(end, method, samples, NULL, variances) : status;
+  return status;
 }

@@ -16,8 +16,11 @@ typedef struct predictor {
 } predictor;
 
 static void record(void *owner, recording *recording, tape *tape, value **streams) {
-  model_record_prediction(tape, owner, streams, recording->outputs);
+  model_record_prediction(tape, owner, streams, streams[stream_of_mask(owner)], false, recording->outputs);
 }
+
+/* The cells of a field give the threads enough to share. */
+static bool suits_threads(const shale_model *model) { return workspace_suits(model) && !model->has_fields; }
 
 static void release_workspace(void *owner, void *workspace) { shale_workspace_destroy(workspace); }
 
@@ -33,7 +36,7 @@ static shale_status set_up(predictor *p, shale_model *model) {
   p->faults = POOL_NEW(&p->pool, fault, threads);
   for (const weight *w = model->weights.first; w; w = w->next) p->weight_entries += block_entries(w->value.local);
   TRY(runner_init(&p->runner, &p->pool, model));
-  for (int i = 0; workspace_suits(model) && i < threads; i++) {
+  for (int i = 0; suits_threads(model) && i < threads; i++) {
     TRY(shale_workspace_create(model, NULL, &p->workspaces[i]));
     if (!pool_defer(&p->pool, release_workspace, NULL, p->workspaces[i])) return SHALE_ERROR_MEMORY;
   }
@@ -91,7 +94,7 @@ static shale_status predict_in_chunks(predictor *p, const shale_model *model) {
     plan_run(&r->plan);
     for (int i = 0; i < model->output_count; i++) {
       matrix from = recording_resolve(r, r->outputs[i]);
-      matrix to = runner_chunk_of(runner, p->outputs[i]);
+      matrix to = runner_chunk_of(runner, p->outputs[i], stream_of_target(model, i));
       TRY(runner_transfer(&from, &to));
     }
   }
@@ -109,24 +112,42 @@ static shale_status check_apart(const runner *runner, shale_matrix *const *outpu
   return SHALE_OK;
 }
 
+static bool is_aligned(const batch *all, const layer *end, const matrix *output) {
+  if (!batch_is_divisible(all)) return true;
+  const distribution layout = batch_layout(all, end->kind, end->width);
+  return output->device == all->streams[0].device &&
+         (layer_is_field(end) ? output->grid != NULL
+                              : distribution_equal(&output->context->comm, &output->layout, &layout));
+}
+
+/* Where a rank's failure can be only its own, the ranks must vote. A solver's fields are spared that, so that in its
+ * time loop a rank hears only from its neighbours: they are no views, and so cannot overlap in part. */
+static bool needs_vote(const predictor *p, const shale_model *model) {
+  for (int i = 0; i < model_end_count(model); i++)
+    if (!(i < model->input_count ? p->runner.all.streams[i] : p->outputs[i - model->input_count]).grid) return true;
+  return model->calls_host || !model->has_fields;
+}
+
 /* Chooses where each output is computed: in the caller's matrix if that holds the samples as the inputs do. */
 static shale_status take_outputs(predictor *p, shale_model *model, shale_matrix *const *outputs, bool *direct) {
   runner *runner = &p->runner;
   comm *comm = &model->context->comm;
-  device *device = runner->all.streams[0].device;
   *direct = true;
   for (int i = 0; i < model->output_count; i++) {
     const layer *l = model->outputs[i];
-    TRY(runner_check(runner, outputs ? outputs[i] : NULL, "output", i, l->width, l->kind));
+    TRY(runner_check(runner, outputs ? outputs[i] : NULL, "output", i, l->width, l));
     p->outputs[i] = *outputs[i];
-    distribution layout = batch_layout(&runner->all, l->kind, l->width);
-    *direct = *direct && (!batch_is_divisible(&runner->all) ||
-                          (outputs[i]->device == device && distribution_equal(comm, &outputs[i]->layout, &layout)));
+    if (!model->has_fields) p->outputs[i].grid = NULL;
+    *direct = *direct && is_aligned(&runner->all, l, outputs[i]);
   }
-  if (*direct) return comm_agree(comm, check_apart(runner, outputs));
-  for (int i = 0; i < model->output_count; i++)
-    p->outputs[i] = matrix_allocate(&runner->call, model->context, device, end_dtype(model->outputs[i]),
-                                    batch_layout(&runner->all, DOMAIN_SAMPLES, model->outputs[i]->width));
+  if (*direct) return needs_vote(p, model) ? comm_agree(comm, check_apart(runner, outputs)) : SHALE_OK;
+
+  device *device = runner->all.streams[0].device;
+  for (int i = 0; i < model->output_count; i++) {
+    const layer *l = model->outputs[i];
+    p->outputs[i] = matrix_with_memory(
+        &runner->call, batch_describe_end(&runner->all, &runner->call, l, device, end_dtype(l), l->width));
+  }
   return comm_agree(comm, runner->call.status);
 }
 
@@ -140,11 +161,12 @@ shale_status shale_model_predict(shale_model *model, const shale_graph *graph, s
   TRY(find_predictor(model));
   predictor *p = model->predictor;
   bool direct = false;
-  TRY(runner_take(&p->runner, &(dataset){.graph = graph, .inputs = inputs}, NULL));
+  TRY(runner_take(&p->runner, &(dataset){.graph = graph, .inputs = inputs, .outputs = outputs}, NULL));
   TRY(take_outputs(p, model, outputs, &direct));
   TRY(runner_align(&p->runner));
-  bool alone = batch_is_divisible(&p->runner.all) && workspace_suits(model) && p->runner.all.streams[0].device->host;
+  bool alone = batch_is_divisible(&p->runner.all) && suits_threads(model) && p->runner.all.streams[0].device->host;
   TRY(alone ? predict_in_threads(p, model) : predict_in_chunks(p, model));
-  for (int i = 0; !direct && i < model->output_count; i++) TRY(matrix_move(&p->outputs[i], outputs[i], 0));
-  return comm_agree(comm, SHALE_OK);
+  for (int i = 0; !direct && i < model->output_count; i++)
+    TRY(runner_transfer_end(&p->runner, model->outputs[i], &p->outputs[i], outputs[i]));
+  return needs_vote(p, model) ? comm_agree(comm, SHALE_OK) : SHALE_OK;
 }

@@ -16,13 +16,17 @@ static void release(void *owner, void *unused) {
 
 static batch blank_batch(pool *pool, const shale_model *model) {
   return (batch){.streams = POOL_NEW(pool, matrix, stream_count(model)),
-                 .starts = POOL_NEW(pool, int64_t, model->context->comm.ranks + 1)};
+                 .starts = POOL_NEW(pool, int64_t, model->context->comm.ranks + 1),
+                 .grid = grid_resized(&model->grid, (grid_shape){0}),
+                 .shapes = POOL_NEW(pool, grid_shape, model->has_fields ? model->layer_count : 0)};
 }
 
 shale_status runner_init(runner *runner, pool *pool, shale_model *model) {
   runner->model = model;
   runner->all = blank_batch(pool, model);
   runner->chunk = blank_batch(pool, model);
+  const int64_t streams = model->has_fields ? stream_count(model) : 0;
+  runner->cell_starts = POOL_NEW(pool, int64_t, streams * (model->context->comm.ranks + 1));
   pool_defer(pool, release, runner, NULL);
   return pool->status;
 }
@@ -31,7 +35,7 @@ shale_status runner_init(runner *runner, pool *pool, shale_model *model) {
 static shale_dtype dtype_of_stream(const shale_model *model, recording_purpose purpose, int stream) {
   if (stream < model->input_count) return end_dtype(model->inputs[stream]);
   if (stream == stream_of_ids(model)) return SHALE_I64;
-  if (stream == stream_of_weights(model)) return model->dtype;
+  if (stream == stream_of_weights(model) || stream == stream_of_mask(model)) return model->dtype;
   return purpose == FOR_EVALUATION ? SHALE_F64 : end_dtype(model->outputs[stream - model->input_count]);
 }
 
@@ -50,13 +54,15 @@ static value **record_feeds(tape *tape, const shale_model *model, recording *r, 
   for (int i = 0; leaves && i < stream_count(model); i++) {
     const matrix *given = &batch->streams[i];
     if (!given->context) continue;
-    const domain *domain = tape->given_domains[stream_kind(model, i)];
-    const distribution layout = {rule_whole(matrix_rows(given)), domain->columns};
+    const domain *domain =
+        given->grid ? tape_cells(tape, given->grid->shape) : tape->given_domains[stream_kind(model, i)];
+    const distribution layout = {rule_whole(matrix_rows(given)), domain->given};
     const shale_dtype dtype = dtype_of_stream(model, r->purpose, i);
     const bool constant = batch_is_constant(batch, model, i);
     if (constant) r->constants[i] = given->local.address;
     r->feeds[i] = constant ? constant_feed(model, r, given, dtype, layout)
                            : matrix_buffer(&r->plan, model->context, dtype, layout);
+    if (given->grid) r->feeds[i].grid = domain->grid;
     plan_hold(&r->plan, r->feeds[i].local);
     leaves[i] = tape_leaf(tape, r->feeds[i], domain);
     leaves[i]->constant = constant;
@@ -78,6 +84,7 @@ static shale_status begin_recording(runner *runner, recording_purpose purpose, c
   r->version = model->version;
   r->identity = batch->domains[DOMAIN_SAMPLES].identity;
   r->starts = pool_copy(pool, batch->starts, context->comm.ranks + 1, sizeof(int64_t));
+  r->grid = grid_copy(pool, &batch->grid);
   r->feeds = POOL_NEW(pool, matrix, stream_count(model));
   r->outputs = POOL_NEW(pool, matrix, 2 * (int64_t)model->output_count);
   r->output_gradients = r->outputs ? r->outputs + model->output_count : NULL;
@@ -86,19 +93,27 @@ static shale_status begin_recording(runner *runner, recording_purpose purpose, c
   return pool->status;
 }
 
+/* The batch's own ranges will change. On the tape, all of a group's ranks share the work on its plain samples. */
+static domain samples_of(recording *r) {
+  const comm *comm = &r->grid->context->comm;
+  domain samples = domain_of_samples(rule_ranges(comm, OVER_ALL, r->starts));
+  int64_t *spread = r->grid->parts > 1 ? POOL_NEW(&r->plan.pool, int64_t, comm->ranks + 1) : NULL;
+  if (spread) samples.columns = rule_within_groups(r->grid, &samples.given, spread);
+  samples.grid = r->grid;
+  return samples;
+}
+
 static shale_status record(runner *runner, recording_purpose purpose, const batch *batch, recording *r) {
   const shale_model *model = runner->model;
   TRY(begin_recording(runner, purpose, batch, r));
   domain domains[DOMAIN_KINDS];
   memcpy(domains, batch->domains, sizeof domains);
-  /* The batch's own ranges will change. */
-  if (batch_is_divisible(batch))
-    domains[DOMAIN_SAMPLES] = domain_of_samples(rule_ranges(&model->context->comm, OVER_ALL, r->starts));
+  if (batch_is_divisible(batch)) domains[DOMAIN_SAMPLES] = samples_of(r);
 
   tape tape;
   model_begin_tape(&tape, model, &r->plan, r->identity ? &r->once : NULL, domains);
   value **streams = record_feeds(&tape, model, r, batch);
-  domains[DOMAIN_SAMPLES].ids = r->feeds[stream_of_ids(model)].local;
+  if (streams) tape.sample_ids = streams[stream_of_ids(model)];
   if (tape_is_sound(&tape)) runner->record(runner->owner, r, &tape, streams);
   return SHALE_OK;
 }
@@ -111,12 +126,13 @@ shale_status runner_draft(runner *runner, recording_purpose purpose, const batch
 static bool fits(const runner *runner, const recording *r, recording_purpose purpose, const batch *batch) {
   const shale_model *model = runner->model;
   if (r->last_use == 0 || r->purpose != purpose || r->version != model->version ||
-      r->identity != batch->domains[DOMAIN_SAMPLES].identity ||
+      r->identity != batch->domains[DOMAIN_SAMPLES].identity || !grids_are_alike(r->grid, &batch->grid) ||
       memcmp(r->starts, batch->starts, (size_t)(model->context->comm.ranks + 1) * sizeof(int64_t)) != 0)
     return false;
   for (int i = 0; i < stream_count(model); i++) {
     const matrix *given = &batch->streams[i], *feed = &r->feeds[i];
     if (!given->context != !feed->context) return false;
+    if (given->grid && !grid_shapes_equal(given->grid->shape, feed->grid->shape)) return false;
     if (given->context && batch_is_constant(batch, model, i) != (feed->local.buffer == 0)) return false;
   }
   return true;
@@ -161,6 +177,11 @@ shale_status runner_transfer(const matrix *from, const matrix *to) {
   if (block_entries(to->local) > 0 && !block_is_same(from->local, to->local))
     device_launch(to->device, &COPY_KERNEL(from->local, to->local, false));
   return SHALE_OK;
+}
+
+shale_status runner_transfer_end(runner *runner, const layer *end, const matrix *from, const matrix *to) {
+  const bool unfolds = layer_is_field(end) && !(from->grid && to->grid);
+  return unfolds ? field_move(&runner->call, from, to, end->order) : runner_transfer(from, to);
 }
 
 shale_status runner_feed(runner *runner, recording_purpose purpose, const batch *batch, int first_stream,

@@ -4,20 +4,23 @@
 
 #include "model/describe.h"
 
-/* A stream is a matrix with a column for each of a domain's. A model with I inputs and O outputs has, in order, these,
- * of which any may be absent. */
+/* A stream is a field, or a matrix with a column for each of a domain's. A model with I inputs and O outputs has, in
+ * order, these, of which any may be absent. */
 static inline int stream_of_target(const shale_model *m, int output) { return m->input_count + output; }
 static inline int stream_of_weights(const shale_model *m) { return m->input_count + m->output_count; }
 static inline int stream_of_ids(const shale_model *m) { return stream_of_weights(m) + 1; }
-static inline int stream_count(const shale_model *m) { return stream_of_ids(m) + 1; }
+static inline int stream_of_mask(const shale_model *m) { return stream_of_ids(m) + 1; }
+static inline int stream_count(const shale_model *m) { return stream_of_mask(m) + 1; }
 
 domain_kind stream_kind(const shale_model *model, int stream);
 
 /* Streams, and the domains that they are on. */
 typedef struct {
   domain domains[DOMAIN_KINDS];
-  matrix *streams; /* an absent one has no context */
-  int64_t *starts; /* the ranges of the samples over the ranks, as they are given */
+  matrix *streams;    /* an absent one has no context */
+  int64_t *starts;    /* the ranges of the samples over the ranks, as they are given */
+  grid grid;          /* whose groups have the samples, and whose leaders the plain streams */
+  grid_shape *shapes; /* of the layers' grids, by position, in a model with fields */
 } batch;
 
 static inline bool batch_is_divisible(const batch *b) { return b->domains[DOMAIN_SAMPLES].type->divisible; }
@@ -28,8 +31,18 @@ static inline distribution batch_layout(const batch *b, domain_kind kind, int64_
   return (distribution){rule_whole(rows), b->domains[kind].given};
 }
 
-/* Sets the domains: a graph's, or for NULL samples that each rank has as many of as under `split`. */
-void batch_set_domains(batch *batch, const comm *comm, const shale_graph *graph, rule split);
+/* Sets the domains: a graph's, or for NULL samples that each of its grid's groups has as many of as under `split`. */
+void batch_set_domains(batch *batch, const shale_graph *graph, rule split);
+
+/* Those of this rank's group. */
+static inline sample_range batch_own_samples(const batch *b) {
+  return group_samples(&b->grid, &b->domains[DOMAIN_SAMPLES].given, b->grid.group);
+}
+
+/* A matrix for one of the model's ends, as the batch's streams lie, with no memory yet. A failure is left in the pool.
+ */
+matrix batch_describe_end(const batch *batch, pool *pool, const layer *end, device *device, shale_dtype dtype,
+                          int64_t rows);
 
 /* Whether sparse features come with it that can serve as this input. */
 bool batch_has_sparse(const batch *batch, const layer *input);
@@ -58,6 +71,7 @@ typedef struct {
   recording_purpose purpose;
   int version;
   uint64_t identity, last_use;
+  const grid *grid;
   int64_t *starts;
   matrix *feeds;        /* by stream: buffers that are filled before a run */
   uintptr_t *constants; /* by input: where the caller's matrix lay, if it is constant */
@@ -80,7 +94,8 @@ typedef struct runner {
   batch all;                   /* the samples of the present call, or one snapshot of them */
   int64_t snapshots, snapshot; /* how many it has, and which */
   batch chunk;                 /* some of `all` */
-  int64_t chunk_first;         /* this rank's first column of that */
+  int64_t chunk_first;         /* the first of that among this rank's group's */
+  int64_t *cell_starts;        /* the ranges of each of its streams that is a field */
 
   /* Describes and lowers the rest; the tape is begun, and `streams` has a leaf for each feed. */
   void (*record)(void *owner, recording *recording, tape *tape, value **streams);
@@ -96,15 +111,18 @@ shale_status runner_init(runner *runner, pool *pool, shale_model *model);
  * target must have. Uniform. */
 shale_status runner_take(runner *runner, const dataset *given, const int64_t *target_rows);
 
-/* Checks a matrix that is to have `rows` for each column of one of the call's domains. */
+/* Checks a matrix that is to have `rows` for each column of one of the model's ends. */
 shale_status runner_check(const runner *runner, const matrix *given, const char *role, int index, int64_t rows,
-                          domain_kind kind);
+                          const layer *end);
 
-/* Replaces any stream of divisible samples that lies elsewhere than the domain says by a copy. Collective. */
+/* Replaces any stream of divisible samples that lies elsewhere than the domain says by a copy, and whole samples by a
+ * field where the model has one. Collective. */
 shale_status runner_align(runner *runner);
 
 /* Makes runner->all another snapshot. */
 void runner_select_snapshot(runner *runner, int64_t snapshot);
+
+/* ---- chunks.c ---- */
 
 /* How samples are cut into chunks: one of the two is 0. */
 typedef struct {
@@ -121,8 +139,8 @@ int64_t runner_count_chunks(const runner *runner, chunking chunking);
 /* Sets runner->chunk. The streams must be aligned. */
 void runner_select_chunk(runner *runner, chunking chunking, int64_t index);
 
-/* The present chunk of a matrix that is aligned with the samples. */
-matrix runner_chunk_of(const runner *runner, matrix aligned);
+/* The present chunk of a matrix that is aligned with the samples, as that stream would be. */
+matrix runner_chunk_of(const runner *runner, matrix aligned, int stream);
 
 /* ---- runner.c ---- */
 
@@ -137,6 +155,9 @@ matrix recording_resolve(const recording *recording, matrix buffer);
 
 /* Copies between a caller's matrix and a resolved buffer: locally if the layouts agree, else collectively. */
 shale_status runner_transfer(const matrix *from, const matrix *to);
+
+/* The same for one of the model's ends, whose field the caller may hold as whole samples. */
+shale_status runner_transfer_end(runner *runner, const layer *end, const matrix *from, const matrix *to);
 
 /* Prepares a recording, transfers the streams from `first_stream` on to their feeds, and computes the recording's
  * constants if it has not yet. Collective. */

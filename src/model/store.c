@@ -11,8 +11,9 @@ static json_t *describe_input(pool *pool, json_t *list, const layer *input) {
   json_t *entry = json_put(pool, list, NULL, json_object());
   json_put(pool, entry, "name", json_from_text(input->name));
   json_t *extents = json_put(pool, entry, "shape", json_array());
-  for (int i = 0; i < input->shape.dimensions; i++)
-    json_put(pool, extents, NULL, json_integer(input->shape.extents[i]));
+  const shape sample = layer_sample_shape(input, input->grid);
+  for (int i = 0; i < sample.dimensions; i++) json_put(pool, extents, NULL, json_integer(sample.extents[i]));
+  if (layer_is_field(input)) json_put(pool, entry, "field", json_string(field_order_name(input->order)));
   json_put(pool, entry, "kind", json_string(input->kind == DOMAIN_EDGES ? "edge" : "sample"));
   return entry;
 }
@@ -212,7 +213,7 @@ static shale_status add_layers(pool *pool, shale_model *model, const json_t *rec
 
 /* The keys of model_create: the caller's, or else the file's. */
 static shale_status merge_settings(pool *pool, const json_t *description, options *given, option **result) {
-  static const char *const keys[] = {"dtype", "seed", "layout", "device"};
+  static const char *const keys[] = {"dtype", "seed", "layout", "split", "device"};
   json_t *settings = json_own(pool, json_object());
   for (int i = 0; i < COUNT(keys); i++) {
     const option *node = options_node(given, keys[i]);

@@ -14,6 +14,7 @@ struct shale_workspace {
   const shale_model *model;
   shale_dtype dtype;
   int64_t tile;
+  grid unsplit;
   arena arena;
   tiling whole, rest;
   block *blocks;
@@ -32,7 +33,8 @@ static shale_status record(shale_workspace *workspace, tiling *t, int64_t count)
   plan *plan = &t->plan;
   t->count = 0;
   plan_begin(plan, NULL, model->device, &model->context->registry, &workspace->arena);
-  const domain domains[DOMAIN_KINDS] = {[DOMAIN_SAMPLES] = domain_of_samples(rule_whole(count))};
+  domain domains[DOMAIN_KINDS] = {[DOMAIN_SAMPLES] = domain_of_samples(rule_whole(count))};
+  domains[DOMAIN_SAMPLES].grid = &workspace->unsplit;
   tape tape;
   model_begin_tape(&tape, model, plan, NULL, domains);
   value **inputs = POOL_NEW(&plan->pool, value *, model->input_count);
@@ -40,13 +42,13 @@ static shale_status record(shale_workspace *workspace, tiling *t, int64_t count)
   if (!inputs || !t->ends) return SHALE_ERROR_MEMORY;
   for (int i = 0; i < model->input_count; i++) {
     const layer *input = model->inputs[i];
-    form given = form_on(&tape, &domains[DOMAIN_SAMPLES], input->width);
+    form given = form_on(&tape, &domains[DOMAIN_SAMPLES], layer_sample_entries(input));
     given.dtype = end_dtype(input);
     inputs[i] = tape_buffer(&tape, given);
     t->ends[i] = value_matrix(&tape, inputs[i]);
     plan_hold(plan, t->ends[i].local);
   }
-  model_record_prediction(&tape, model, inputs, t->ends + model->input_count);
+  model_record_prediction(&tape, model, inputs, NULL, true, t->ends + model->input_count);
   TRY(plan_finish(plan));
   t->count = count;
   t->version = model->version;
@@ -75,11 +77,15 @@ shale_status workspace_run(shale_workspace *workspace, const block *blocks, int6
   return SHALE_OK;
 }
 
-/* A small model's tile stays near the level 1 cache. A large one's is wider, so that its weights are fetched seldom. */
+/* A small model's tile stays near the level 1 cache. A large one's is wider, so that its weights are fetched seldom.
+ * A field's cells do that already. */
 static int64_t choose_tile(const shale_model *model) {
   int64_t entries = 0;
   for (const weight *w = model->weights.first; w; w = w->next) entries += block_entries(w->value.local);
-  return entries * (int64_t)dtype_size(model->dtype) <= 128 << 10 ? 96 : 264;
+  int64_t tile = entries * (int64_t)dtype_size(model->dtype) <= 128 << 10 ? 96 : 264;
+  for (const layer *l = model->first; l; l = l->next)
+    if (layer_is_field(l)) tile = MIN(tile, MAX((1 << 17) / layer_sample_entries(l), 1));
+  return tile;
 }
 
 static shale_status set_up(shale_workspace *workspace, const shale_model *model, const char *text) {
@@ -89,6 +95,7 @@ static shale_status set_up(shale_workspace *workspace, const shale_model *model,
   TRY(options_close(&reader));
   workspace->model = model;
   workspace->tile = choose_tile(model);
+  workspace->unsplit = grid_unsplit(model->context, 1, 0);
   workspace->blocks = POOL_NEW(&workspace->pool, block, model->input_count + model->output_count);
   TRY(workspace->pool.status);
   /* Both are recorded now, at the largest size, so that no later call allocates. */
@@ -135,7 +142,7 @@ shale_status shale_workspace_predict(shale_workspace *workspace, int64_t count, 
   for (int i = 0; i < model->input_count + model->output_count; i++) {
     int output = i - model->input_count;
     const void *data = output < 0 ? inputs[i] : outputs[output];
-    int64_t width = (output < 0 ? model->inputs[i] : model->outputs[output])->width;
+    int64_t width = layer_sample_entries(model_end(model, i));
     if (!data) return REFUSE("%s %d is NULL", output < 0 ? "input" : "output", output < 0 ? i : output);
     workspace->blocks[i] = block_of(data, workspace->dtype, width, count, width);
   }

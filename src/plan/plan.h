@@ -100,6 +100,9 @@ void plan_fill(plan *plan, block to, double value);
 void plan_reduce(plan *plan, reduction operation, bool each_row, block from, block to, bool accumulate);
 void plan_allreduce(plan *plan, grid_axes over, reduction operation, block data);
 
+/* The block itself if it has the dtype, or else a copy in a buffer. */
+block plan_in_dtype(plan *plan, block x, shale_dtype dtype);
+
 /* Fuses kernels and lays out the buffers, which sets `bytes`. Allocates no device memory. Local. */
 shale_status plan_compile(plan *plan);
 

@@ -141,6 +141,13 @@ void plan_copy(plan *plan, block from, block to, bool accumulate) {
   plan_kernel(plan, COPY_KERNEL(from, to, accumulate));
 }
 
+block plan_in_dtype(plan *plan, block x, shale_dtype dtype) {
+  if (x.dtype == dtype) return x;
+  const block copy = plan_buffer(plan, dtype, x.rows, x.columns);
+  plan_copy(plan, x, copy, false);
+  return copy;
+}
+
 void plan_fill(plan *plan, block to, double value) { PLAN_MAP(plan, "$0", WRITES(to), .map.scalars = {value}); }
 
 void plan_reduce(plan *plan, reduction operation, bool each_row, block from, block to, bool accumulate) {

@@ -1,10 +1,8 @@
-/* The types of domain: samples, and the nodes and edges of a graph. */
+/* The types of domain: samples, their cells, and the nodes and edges of a graph. */
 #include "tape/domain.h"
 
-static block sample_ids(plan *plan, const domain *domain) { return domain->ids; }
-
 domain domain_of_samples(rule columns) {
-  static const domain_type samples = {.noun = "sample", .divisible = true, .ids = sample_ids};
+  static const domain_type samples = {.noun = "sample", .divisible = true};
   return (domain){.type = &samples, .columns = columns, .given = columns};
 }
 
@@ -47,4 +45,27 @@ domain domain_of_looped_edges(plan *plan, const shale_graph *graph) {
   static const domain_type looped_edges = {.noun = "edge", .ids = looped_edge_ids};
   const rule own = rule_whole(graph_lists(plan, graph, true, LISTS_TARGETS).count);
   return (domain){.type = &looped_edges, .columns = own, .given = own, .graph = graph};
+}
+
+domain *domain_of_cells(pool *pool, const domain *samples, grid_shape shape) {
+  static const domain_type cells = {.noun = "cell"};
+  const grid resized = grid_resized(samples->grid, shape), *g = pool_copy(pool, &resized, 1, sizeof resized);
+  int64_t *starts = POOL_NEW(pool, int64_t, samples->given.parts + 1);
+  if (!g || !starts) return NULL;
+
+  const rule columns = rule_of_cells(g, &samples->given, starts);
+  const domain made = {.type = &cells,
+                       .columns = columns,
+                       .given = columns,
+                       .grid = g,
+                       .box = grid_own_box(g),
+                       .samples = group_samples(g, &samples->given, g->group).count};
+  return pool_copy(pool, &made, 1, sizeof made);
+}
+
+domain *domain_of_box(pool *pool, const domain *cells, box box) {
+  domain made = *cells;
+  made.box = box;
+  made.columns = made.given = rule_whole(box_cells(box) * cells->samples);
+  return pool_copy(pool, &made, 1, sizeof made);
 }

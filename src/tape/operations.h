@@ -34,6 +34,9 @@ value *tape_linear(tape *tape, value *weights, value *x, value *bias);
 
 /* ---- sum.c: every sum over columns, and so over ranks ---- */
 
+/* Whether a sum that is described now must have the same bits in any order. */
+bool tape_sums_exactly(const tape *tape);
+
 /* Each channel's REDUCE_SUM or REDUCE_SUM_SQUARES, in x's dtype or in float64. The second has no gradient. */
 value *tape_sum_columns(tape *tape, value *x, reduction operation, shale_dtype dtype);
 
@@ -89,6 +92,70 @@ value *tape_gather(tape *tape, value *x, bool looped, bool targets);
 
 /* The aggregate of `weights` x, with the two in whichever order costs less. A maximum is taken before the product. */
 value *tape_aggregate_product(tape *tape, value *weights, value *x, flow flow);
+
+/* ---- cells.c: between fields and their plain samples, in `column` layout, as are all operations on fields ---- */
+
+/* A plain sample repeated over its cells. */
+value *tape_spread(tape *tape, value *x, const domain *cells);
+
+/* Each channel's REDUCE_SUM, REDUCE_SUM_SQUARES or REDUCE_MAX over a sample's cells, in x's dtype or in float64. */
+value *tape_reduce_cells(tape *tape, value *x, reduction operation, shale_dtype dtype);
+
+/* Each channel becomes the sum of its group, one of so many equal runs. */
+value *tape_sum_groups(tape *tape, value *x, int64_t groups);
+
+/* A sample's entries as a field, and a field's as a sample. */
+value *tape_unfold(tape *tape, value *x, const domain *cells, field_order order);
+value *tape_flatten(tape *tape, value *x, field_order order);
+
+/* One int64 row: the id of each cell's sample, plus a large multiple of the cell's number in C order. */
+value *tape_cell_ids(tape *tape, const domain *cells);
+
+/* ---- halo.c ---- */
+
+/* A field on a box that includes this rank's of the `wanted`, which has one for each part and lasts as long as the
+ * plan. It is the field itself if every part has what it wants. No gradient passes through it. */
+value *tape_halo(tape *tape, value *x, const box *wanted, const bool wraps[GRID_AXES]);
+
+/* ---- conv.c ---- */
+
+/* A convolution leads from a *fine* grid to a *coarse* one, and its transpose back. Tap t of the coarse cell j is at
+ * the fine cell j stride + t dilation - before. Outside the grid are zeros, unless the axis `wraps`, for which the
+ * fine size must be the coarse one times the stride. */
+typedef struct {
+  int64_t taps, stride, dilation, before;
+  bool wraps;
+} stencil_axis;
+
+typedef struct {
+  stencil_axis axes[GRID_AXES];
+  int64_t groups;
+  bool transposed;
+} stencil;
+
+/* The weights have a row for each coarse channel. The bias may be NULL. */
+value *tape_convolve(tape *tape, stencil how, value *weights, value *x, value *bias, const domain *to);
+
+/* ---- window.c ---- */
+
+/* Which inputs along one axis each output combines, and with what weights. */
+typedef struct window_rule {
+  /* Lists an output's taps, at most `most_taps`, and returns their count. NULL stands for the identity. */
+  int64_t (*list)(const struct window_rule *rule, int64_t output, window_tap *taps);
+  int64_t inputs, outputs, most_taps;
+  /* But for so many at each end, every output has taps, which rise and never fall behind the last output's. */
+  int64_t irregular[2];
+  bool wraps; /* the two ends are neighbours */
+
+  /* For `list`. */
+  int64_t stride, before, after;
+  double scale;
+  int mode;
+} window_rule;
+
+/* WINDOW_SUM or WINDOW_MAX, as device/stencils.h has them. */
+value *tape_window(tape *tape, window_operation operation, const window_rule rules[GRID_AXES], value *x,
+                   const domain *to);
 
 /* ---- sparse.c ---- */
 

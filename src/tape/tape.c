@@ -14,6 +14,20 @@ void tape_begin(tape *tape, const domain domains[DOMAIN_KINDS]) {
   tape->failed = (value){.form = form_on(tape, &domains[DOMAIN_SAMPLES], 1)};
 }
 
+const domain *tape_cells(tape *tape, grid_shape shape) {
+  for (const domain *known = tape->cells; known; known = known->next)
+    if (grid_shapes_equal(known->grid->shape, shape)) return known;
+
+  const domain *samples = tape->domains[DOMAIN_SAMPLES];
+  if ((double)grid_cells(shape) * (double)samples->given.length > (double)MATRIX_EXTENT_LIMIT)
+    plan_check(tape->plan, FAIL(SHALE_ERROR_MEMORY, "out of memory: %lld samples of %s cells are needed at once",
+                                (long long)samples->given.length, grid_phrase(shape).text));
+  domain *made = tape_is_sound(tape) ? domain_of_cells(&tape->plan->pool, samples, shape) : NULL;
+  if (!made) return samples;
+  made->next = tape->cells;
+  return tape->cells = made;
+}
+
 form form_on(const tape *tape, const domain *domain, int64_t channels) {
   return (form){.channels = channels, .columns = domain->columns.length, .domain = domain, .dtype = tape->dtype};
 }
@@ -75,7 +89,11 @@ value *tape_stop_gradient(value *x) {
 }
 
 matrix value_matrix(const tape *tape, const value *x) {
-  return (matrix){.context = tape->context, .device = tape->plan->device, .layout = x->layout, .local = x->local};
+  return (matrix){.context = tape->context,
+                  .device = tape->plan->device,
+                  .layout = x->layout,
+                  .local = x->local,
+                  .grid = domain_has_cells(x->form.domain) ? x->form.domain->grid : NULL};
 }
 
 /* A node, its outputs, its two lists and its attributes are one allocation. */

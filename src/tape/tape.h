@@ -13,7 +13,9 @@ typedef struct tape tape;
 typedef struct node node;
 typedef struct value value;
 
-typedef enum { LAYOUT_COLUMN, LAYOUT_ELEMENT } layout_kind;
+/* `domain` is a matter of the grid that the cells lie on, so on the tape it is `column`. */
+typedef enum { LAYOUT_COLUMN, LAYOUT_ELEMENT, LAYOUT_DOMAIN } layout_kind;
+#define LAYOUT_NAMES "column|element|domain"
 
 /* Whether gradients are summed in an order that depends on the ranks, or in fixed point: in the model's dtype, or in
  * float64. */
@@ -107,7 +109,8 @@ struct tape {
 
   /* Each kind of columns in its own order, and in that of the caller's matrices; often the very same. */
   const domain *domains[DOMAIN_KINDS], *given_domains[DOMAIN_KINDS];
-  const domain *looped_edges; /* made on first use */
+  const domain *looped_edges, *cells; /* made on first use; the second is a list */
+  value *sample_ids;                  /* one int64 row, or NULL where positions serve */
 
   setting setting; /* of the next node, */
   node *cursor;    /* which goes before this one, or at the end */
@@ -121,6 +124,9 @@ void tape_begin(tape *tape, const domain domains[DOMAIN_KINDS]);
 static inline bool tape_is_sound(tape *tape) { return plan_check(tape->plan, SHALE_OK); }
 
 /* ---- Values ---- */
+
+/* The cells of the tape's samples on a grid of this shape. After a failure it is the samples' own domain. */
+const domain *tape_cells(tape *tape, grid_shape shape);
 
 /* A form with these channels, in the model's dtype. */
 form form_on(const tape *tape, const domain *domain, int64_t channels);

@@ -24,6 +24,16 @@ static shale_status fetch_ids(runner *runner, const int64_t **result) {
   return comm_agree(&context->comm, runner->call.status);
 }
 
+/* The parts of a group must all know its samples' places, and samples that are worth splitting are few. */
+static shale_status fetch_all_ids(runner *runner, const int64_t **result) {
+  shale_context *context = runner->model->context;
+  const distribution whole = {.rows = rule_whole(1), .columns = rule_whole(batch_size(&runner->all))};
+  const matrix host = matrix_allocate(&runner->call, context, &context->cpu, SHALE_I64, whole);
+  TRY(comm_agree(&context->comm, runner->call.status));
+  *result = block_data(host.local);
+  return matrix_move(&runner->all.streams[stream_of_ids(runner->model)], &host, 0);
+}
+
 static chunking micro_chunking(const batch_source *source) {
   return (chunking){.all_ranks = source->trainer->settings.micro_batch};
 }
@@ -37,6 +47,7 @@ static shale_status open_samples(batch_source *source, int64_t batch) {
   if (source->steps == 0) return SHALE_OK;
   TRY(runner_align(&trainer->runner));
   TRY(fetch_ids(&trainer->runner, &ids));
+  if (trainer->runner.all.grid.parts > 1) TRY(fetch_all_ids(&trainer->runner, &ids));
   return dealer_open(trainer, ids, source->batch, micro_batch ? MIN(micro_batch, source->batch) : source->batch,
                      &source->dealer);
 }

@@ -35,7 +35,8 @@ shale_status trainer_run_step(batch_source *source);
 
 /* ---- dealer.c ---- */
 
-/* `ids` has those of this rank's samples, on the host. A step takes `batch` samples, `micro_batch` at a time. */
+/* `ids` has those of this rank's samples on the host, or of all if the grid has several parts. A step takes `batch`
+ * samples, `micro_batch` at a time. */
 shale_status dealer_open(shale_trainer *trainer, const int64_t *ids, int64_t batch, int64_t micro_batch,
                          struct dealer **result);
 shale_status dealer_advance(struct dealer *dealer, int64_t step);

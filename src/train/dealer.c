@@ -2,7 +2,8 @@
  *
  * Every sample has a position in the epoch. A *hand* is a run of positions that is split evenly over the ranks: a
  * batch, or a micro-batch. Samples travel to the rank that needs them a window of many batches at a time, so a step
- * itself sends none. */
+ * itself sends none. Where a group of ranks shares each sample, it is the groups that are dealt to, and each part of
+ * one exchanges only with the same part of the others. */
 #include "train/batches.h"
 #include "train/shuffle.h"
 
@@ -18,7 +19,9 @@ typedef struct dealer {
   runner *runner;
   comm *comm;
   pool *pool;
-  const matrix *streams;
+  const grid *grid;
+  block *sources; /* by stream, with a column for each of this rank's samples */
+  int64_t held;   /* the count of those */
   device *device; /* theirs */
   int64_t total, batch, hand;
   int64_t hands; /* in a batch */
@@ -34,7 +37,7 @@ typedef struct dealer {
 
 static rule split_of(const dealer *d, int64_t batch, int64_t hand) {
   const int64_t in_batch = MIN(d->batch, d->total - batch * d->batch);
-  return rule_even(d->comm, OVER_ALL, MIN(d->hand, in_batch - hand * d->hand));
+  return rule_by_group(d->grid, MIN(d->hand, in_batch - hand * d->hand));
 }
 
 /* Where a hand's places start in the window's list of columns. */
@@ -44,25 +47,39 @@ static int64_t first_place(const dealer *d, int64_t batch, int64_t hand) {
 
 static int owner_of(const dealer *d, int64_t position) {
   const rule split = split_of(d, position / d->batch, position % d->batch / d->hand);
-  return rule_owner(&split, position % d->batch % d->hand);
+  return grid_rank(d->grid, rule_owner(&split, position % d->batch % d->hand), d->grid->part);
 }
 
 /* Of a position that is this rank's. */
 static int64_t place_of(const dealer *d, int64_t position) {
   const int64_t batch = position / d->batch, hand = position % d->batch / d->hand;
   const rule split = split_of(d, batch, hand);
-  return first_place(d, batch, hand) + rule_before(&split, d->comm->rank, position % d->batch % d->hand);
+  return first_place(d, batch, hand) + rule_before(&split, d->grid->group, position % d->batch % d->hand);
 }
 
-static shale_status order_samples(dealer *d, shuffle order, const int64_t *ids, int64_t count, keyed **ordered) {
-  keyed *items = *ordered = pool_reserve(d->pool, count, sizeof(keyed));
+/* Orders all the samples on this rank alone, and keeps those of its group. */
+static void keep_own(const dealer *d, keyed *items) {
+  const sample_range own = batch_own_samples(&d->runner->all);
+  shuffle_sort(items, items + d->total, d->total);
+  for (int64_t position = 0, kept = 0; position < d->total; position++) {
+    const int64_t index = items[position].index - own.first;
+    if (index >= 0 && index < own.count) items[kept++] = (keyed){.key = position, .index = index};
+  }
+}
+
+static shale_status order_samples(dealer *d, shuffle order, const int64_t *ids, keyed **ordered) {
+  const bool has_all = d->grid->parts > 1;
+  const int64_t count = has_all ? d->total : d->held;
+  keyed *items = *ordered = pool_reserve(d->pool, count, (has_all ? 2 : 1) * sizeof(keyed));
   shale_status status = d->pool->status;
   for (int64_t i = 0; status == SHALE_OK && i < count; i++) {
     if (ids[i] < 0) status = REFUSE("a sample's id is %lld; expected 0 or more", (long long)ids[i]);
     items[i] = (keyed){.key = shuffle_key(order, ids[i]), .index = i};
   }
   TRY(comm_agree(d->comm, status));
-  return shuffle_positions(d->comm, d->pool, items, count);
+  if (!has_all) return shuffle_positions(d->comm, d->pool, items, count);
+  keep_own(d, items);
+  return SHALE_OK;
 }
 
 /* Queues of the given lengths, as yet empty. */
@@ -112,7 +129,7 @@ static int64_t dequeue(queues *q, int rank, int64_t first, int64_t end, const ke
 static void record_delivery(dealer *d, plan *plan, int stream, const int64_t *leaving, const int64_t *sent,
                             const int64_t *heard) {
   const int ranks = d->comm->ranks, me = d->comm->rank;
-  const block source = d->streams[stream].local, window = d->window[stream];
+  const block source = d->sources[stream], window = d->window[stream];
   block *in = POOL_NEW(&plan->pool, block, ranks), *out = POOL_NEW(&plan->pool, block, ranks);
   int *to = POOL_NEW(&plan->pool, int, ranks), *from = POOL_NEW(&plan->pool, int, ranks);
   if (!plan_check(plan, SHALE_OK)) return;
@@ -159,35 +176,45 @@ static shale_status fill_window(dealer *d, int64_t first_batch) {
   d->first_batch = first_batch;
   d->end_batch = first_batch + d->window_batches;
   int64_t *sent = POOL_NEW(&plan->pool, int64_t, ranks + 1), *heard = POOL_NEW(&plan->pool, int64_t, ranks + 1);
-  int64_t *leaving = pool_reserve(&plan->pool, MIN(end - first, d->streams[0].local.columns), sizeof(int64_t));
+  int64_t *leaving = pool_reserve(&plan->pool, MIN(end - first, d->held), sizeof(int64_t));
   if (sent && heard && leaving) {
     list_window(d, first, end, leaving, sent, heard);
     const int64_t *listed = device_mirror(d->device, &plan->pool, leaving, sent[ranks], sizeof(int64_t));
     for (int i = 0; listed && i < stream_count(d->runner->model); i++)
-      if (d->streams[i].context) record_delivery(d, plan, i, listed, sent, heard);
+      if (d->sources[i].rows > 0) record_delivery(d, plan, i, listed, sent, heard);
     upload_columns(d);
   }
   return context_run(context, true);
 }
 
-/* On one rank nothing travels: the samples themselves are the one window. */
+/* A rank's share of one sample: the same on all ranks, or this one's own. */
+static int64_t bytes_of_sample(const dealer *d, bool own) {
+  int64_t bytes = 0;
+  for (int i = 0; i < stream_count(d->runner->model); i++) {
+    const matrix *stream = &d->runner->all.streams[i];
+    const int64_t cells = stream->grid ? grid_cells(stream->grid->shape) / d->grid->parts : 1;
+    bytes += (own ? d->sources[i].rows : stream->local.rows * cells) * (int64_t)dtype_size(stream->local.dtype);
+  }
+  return bytes;
+}
+
+/* In one group nothing travels: the samples themselves are the one window. */
 static shale_status make_window(dealer *d, const keyed *ordered) {
   const shale_model *model = d->runner->model;
-  const bool alone = d->comm->ranks == 1;
+  const bool alone = d->grid->groups == 1;
   const int64_t batches = (d->total - 1) / d->batch + 1;
-  int64_t sample_bytes = 0;
-  for (int i = 0; i < stream_count(model); i++)
-    sample_bytes += d->streams[i].local.rows * (int64_t)dtype_size(d->streams[i].local.dtype);
-  const int64_t fitting = WINDOW_BYTES / MAX(sample_bytes, 1) / (d->hands * (d->hand / d->comm->ranks + 1));
+  const int64_t fitting =
+      WINDOW_BYTES / MAX(bytes_of_sample(d, false), 1) / (d->hands * (d->hand / d->grid->groups + 1));
   d->window_batches = alone ? batches : MIN(MAX(fitting, 1), batches);
 
   const int64_t places = d->window_batches * d->hands * d->share;
   d->columns = POOL_NEW(d->pool, int64_t, places);
   d->device_columns = d->device->host ? d->columns : device_allocate(d->device, d->pool, places, sizeof(int64_t));
   d->window = POOL_NEW(d->pool, block, stream_count(model));
-  if (d->device != model->device) d->staging = device_allocate(d->device, d->pool, d->share, 2 * (size_t)sample_bytes);
+  if (d->device != model->device)
+    d->staging = device_allocate(d->device, d->pool, d->share, 2 * (size_t)MAX(bytes_of_sample(d, true), 1));
   for (int i = 0; d->window && i < stream_count(model); i++) {
-    const block own = d->streams[i].local;
+    const block own = d->sources[i];
     d->window[i] = alone ? own : device_block(d->device, d->pool, own.dtype, own.rows, places);
   }
   TRY(comm_agree(d->comm, d->pool->status));
@@ -205,24 +232,31 @@ shale_status dealer_open(shale_trainer *trainer, const int64_t *ids, int64_t bat
   runner *runner = &trainer->runner;
   comm *comm = &trainer->model->context->comm;
   dealer *d = *result = POOL_NEW(&runner->call, dealer, 1);
-  TRY(comm_agree(comm, d ? SHALE_OK : SHALE_ERROR_MEMORY));
-  const rule split = rule_even(comm, OVER_ALL, micro_batch);
+  block *sources = POOL_NEW(&runner->call, block, stream_count(trainer->model));
+  TRY(comm_agree(comm, d && sources ? SHALE_OK : SHALE_ERROR_MEMORY));
+
+  const grid *g = &runner->all.grid;
+  const int64_t held = batch_own_samples(&runner->all).count;
+  for (int i = 0; i < stream_count(trainer->model); i++) sources[i] = block_by_sample(g, &runner->all.streams[i], held);
+  const rule split = rule_by_group(g, micro_batch);
   *d = (dealer){.runner = runner,
                 .comm = comm,
                 .pool = &runner->call,
-                .streams = runner->all.streams,
+                .grid = g,
+                .sources = sources,
+                .held = held,
                 .device = runner->all.streams[0].device,
                 .total = batch_size(&runner->all),
                 .batch = batch,
                 .hand = micro_batch,
                 .hands = (batch - 1) / micro_batch + 1,
-                .share = rule_count(&split, comm->rank)};
+                .share = rule_count(&split, g->group)};
 
   const shuffle order = shuffle_of_epoch(trainer->settings.shuffle, trainer->model->seed, trainer->progress.epochs);
-  const int64_t count = d->streams[0].local.columns;
+
   keyed *ordered = NULL;
-  TRY(order_samples(d, order, ids, count, &ordered));
-  if (comm->ranks > 1) TRY(plan_deliveries(d, ordered, count));
+  TRY(order_samples(d, order, ids, &ordered));
+  if (g->groups > 1) TRY(plan_deliveries(d, ordered, held));
   return make_window(d, ordered);
 }
 
@@ -245,16 +279,18 @@ static void feed_stream(const dealer *d, int stream, const int64_t *columns, blo
 shale_status dealer_feed(dealer *dealer, int64_t step, int64_t micro_batch, recording_purpose purpose, int first_stream,
                          recording **result) {
   runner *runner = dealer->runner;
-  /* Of its streams, a recording asks only which are there, and their rows. */
-  batch shape = {.streams = runner->all.streams, .starts = runner->chunk.starts};
-  batch_set_domains(&shape, dealer->comm, NULL, split_of(dealer, step, micro_batch));
+  /* Of its streams, a recording asks only which are there, their rows and their grids. */
+  batch shape = {.streams = runner->all.streams, .starts = runner->chunk.starts, .grid = *dealer->grid};
+  batch_set_domains(&shape, NULL, split_of(dealer, step, micro_batch));
   TRY(runner_prepare(runner, purpose, &shape, result));
 
   const recording *r = *result;
   const double start = timer_now();
   const int64_t *columns = dealer->device_columns + first_place(dealer, step, micro_batch);
-  for (int i = first_stream; i < stream_count(runner->model); i++)
-    feed_stream(dealer, i, columns, plan_resolve(&r->plan, r->feeds[i].local));
+  for (int i = first_stream; i < stream_count(runner->model); i++) {
+    const matrix feed = recording_resolve(r, r->feeds[i]);
+    feed_stream(dealer, i, columns, block_by_sample(dealer->grid, &feed, batch_own_samples(&shape).count));
+  }
   dealer->comm->seconds[PHASE_INPUT] += timer_now() - start;
   return SHALE_OK;
 }

@@ -74,7 +74,8 @@ static void describe_errors(const shale_trainer *trainer, tape *tape, int index,
 void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **streams) {
   const shale_model *model = trainer->model;
   tape->setting.phase = tape->plan->phase = PHASE_EVALUATE;
-  value **outputs = model_describe(tape, model, streams, model_describe_weights(tape, model), (silencing){0});
+  const silencing masked = {.mask = streams[stream_of_mask(model)]};
+  value **outputs = model_describe(tape, model, streams, model_describe_weights(tape, model), masked);
   loss_term *terms = trainer_describe_targets(trainer, tape, streams);
   if (!outputs || !terms) return;
   for (int i = 0; i < model->output_count; i++) {
@@ -86,10 +87,22 @@ void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **strea
   tape_lower(tape);
 }
 
+static const matrix *given(const matrix *stream) { return stream->context ? stream : NULL; }
+
+static shale_status survey_targets(runner *runner, int output, survey *result) {
+  const shale_model *model = runner->model;
+  const matrix *streams = runner->all.streams, *targets = &streams[stream_of_target(model, output)];
+  matrix weights = streams[stream_of_weights(model)];
+  if (targets->grid)
+    TRY(field_weigh_cells(&runner->call, targets, given(&streams[stream_of_weights(model)]),
+                          given(&streams[stream_of_mask(model)]), &weights));
+  return survey_samples(&runner->call, targets, given(&weights), SURVEY_FOR_SCORES, result);
+}
+
 /* Zeroes the sums, and surveys the regressions' targets to choose the scales. */
 static shale_status begin_set(shale_trainer *trainer) {
   const shale_model *model = trainer->model;
-  const matrix *streams = trainer->runner.all.streams, *weights = &streams[stream_of_weights(model)];
+
   const scoresheet *sheet = trainer->sheet;
   const size_t bytes = (size_t)sheet->count * sizeof(double);
   memset(sheet->sums, 0, bytes);
@@ -97,8 +110,7 @@ static shale_status begin_set(shale_trainer *trainer) {
     output_sheet *own = &sheet->outputs[i];
     if (own->width == 0) continue;
     survey targets;
-    TRY(survey_samples(&trainer->runner.call, &streams[stream_of_target(model, i)], weights->context ? weights : NULL,
-                       SURVEY_FOR_SCORES, &targets));
+    TRY(survey_targets(&trainer->runner, i, &targets));
     own->deviations = targets.deviation;
     double *scales = sheet->sums + sheet->scales_at + own->first;
     for (int64_t k = 0; k < own->width; k++)

@@ -23,8 +23,8 @@ static shale_status run_backward(shale_trainer *trainer, recording *r, int from)
 
 /* A step with fewer samples is recorded afresh, in any of the runner's places, and must find its memory there. */
 static shale_status stock_recordings(shale_trainer *trainer, const recording *like) {
-  const int rank = trainer->model->context->comm.rank;
-  if (trainer->stocked || like->identity || like->starts[rank + 1] == like->starts[rank]) return SHALE_OK;
+  const int leader = grid_rank(like->grid, like->grid->group, 0);
+  if (trainer->stocked || like->identity || like->starts[leader + 1] == like->starts[leader]) return SHALE_OK;
   for (recording *r = trainer->runner.recordings; r < trainer->runner.recordings + RUNNER_RECORDINGS; r++)
     if (r != like) TRY(pool_stock(&r->plan.pool, &like->plan.pool));
   trainer->stocked = true;
@@ -93,7 +93,7 @@ shale_status shale_trainer_step(shale_trainer *trainer, const shale_graph *graph
 static shale_status check_outputs(const shale_trainer *trainer, shale_matrix *const *given, const char *role) {
   const shale_model *model = trainer->model;
   for (int i = 0; given && i < model->output_count; i++)
-    TRY(runner_check(&trainer->runner, given[i], role, i, model->outputs[i]->width, model->outputs[i]->kind));
+    TRY(runner_check(&trainer->runner, given[i], role, i, model->outputs[i]->width, model->outputs[i]));
   return SHALE_OK;
 }
 
@@ -102,7 +102,8 @@ shale_status shale_trainer_forward(shale_trainer *trainer, const shale_graph *gr
   ENTER(trainer);
   const shale_model *model = trainer->model;
   recording *r = NULL;
-  const dataset samples = trainer_dataset(trainer, graph, inputs, targets);
+  dataset samples = trainer_dataset(trainer, graph, inputs, targets);
+  samples.outputs = outputs;
   TRY(trainer_take(trainer, "forward", &samples));
   if (trainer->settings.micro_batch)
     WARN(&model->context->comm, "micro_batch has no effect on a step in parts, which can accumulate instead");
@@ -114,7 +115,7 @@ shale_status shale_trainer_forward(shale_trainer *trainer, const shale_graph *gr
   TRY(run_part(trainer, r, model->calls_host ? r->pauses.after_loss : 0, r->pauses.after_forward));
   for (int i = 0; outputs && i < model->output_count; i++) {
     matrix own = recording_resolve(r, r->outputs[i]);
-    TRY(runner_transfer(&own, outputs[i]));
+    TRY(runner_transfer_end(&trainer->runner, model->outputs[i], &own, outputs[i]));
   }
   trainer->open = r;
   trainer->open_stage = OPEN_FORWARD_DONE;
@@ -137,7 +138,7 @@ shale_status shale_trainer_backward(shale_trainer *trainer, shale_matrix *const 
   TRY(check_outputs(trainer, output_gradients, "output gradient"));
   for (int i = 0; output_gradients && i < trainer->model->output_count; i++) {
     matrix own = recording_resolve(r, r->output_gradients[i]);
-    TRY(runner_transfer(output_gradients[i], &own));
+    TRY(runner_transfer_end(&trainer->runner, trainer->model->outputs[i], output_gradients[i], &own));
   }
 
   const block *buckets = trainer->optimizer.buckets;

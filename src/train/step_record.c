@@ -26,8 +26,9 @@ loss_term *trainer_describe_targets(const shale_trainer *trainer, tape *tape, va
     /* An output that is also an input may have l1, which is not for targets. */
     targets =
         own->kind == NORMALIZE_AFFINE ? describe_normalized(tape, targets, own) : tape_cast(tape, targets, tape->dtype);
-    terms[i] = (loss_term){
-        .loss = &trainer->settings.losses[i], .targets = targets, .given_weights = streams[stream_of_weights(model)]};
+    value *weights =
+        describe_weights_of(tape, targets, streams[stream_of_weights(model)], streams[stream_of_mask(model)]);
+    terms[i] = (loss_term){.loss = &trainer->settings.losses[i], .targets = targets, .given_weights = weights};
   }
   return terms;
 }
@@ -102,7 +103,7 @@ static void describe_model(step_description *s) {
     s->streams[i]->constant = false;
   }
 
-  silencing silencing = {.shows_outputs = open};
+  silencing silencing = {.mask = s->streams[stream_of_mask(model)], .shows_outputs = open};
   /* A node of weight 0 still speaks to its neighbours. */
   if (tape->domains[DOMAIN_SAMPLES]->type->divisible) silencing.weights = s->streams[stream_of_weights(model)];
   s->outputs = model_describe(tape, model, s->streams, s->weights, silencing);
@@ -164,7 +165,7 @@ static void describe_gradients(const step_description *s) {
 static bool has_weights(const step_description *s) {
   for (int i = 0; i < s->trainer->model->output_count; i++)
     if (s->trainer->settings.losses[i].class_weights) return true;
-  return s->streams[stream_of_weights(s->trainer->model)] != NULL;
+  return s->streams[stream_of_weights(s->trainer->model)] || s->streams[stream_of_mask(s->trainer->model)];
 }
 
 static void describe(step_description *s) {

@@ -197,7 +197,6 @@ static double bytes_of(const matrix *m) { return (double)block_entries(m->local)
 
 shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph, int64_t samples, footprint *result) {
   const shale_model *model = trainer->model;
-  const comm *comm = &model->context->comm;
   *result = (footprint){0};
   for (const weight *w = model->weights.first; w; w = w->next) {
     const parameter *p = &trainer->optimizer.parameters[w->index];
@@ -208,18 +207,23 @@ shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph,
   const int64_t micro_batch = trainer->settings.micro_batch;
   const bool in_parts = !graph && micro_batch > 0 && micro_batch < samples;
   batch *batch = &trainer->runner.chunk;
-  batch_set_domains(batch, comm, graph, rule_even(comm, OVER_ALL, in_parts ? micro_batch : samples));
+  batch->grid = grid_resized(&model->grid, (grid_shape){0});
+  batch_set_domains(batch, graph, rule_by_group(&batch->grid, in_parts ? micro_batch : samples));
   memset(batch->streams, 0, (size_t)stream_count(model) * sizeof(matrix));
+  pool scratch = {0};
   for (int i = 0; i < model_end_count(model); i++) {
     const int output = i - model->input_count;
     const layer *l = model_end(model, i);
     if (output < 0 && batch_has_sparse(batch, l)) continue;
-    batch->streams[i] =
-        matrix_describe(model->context, model->device, model->dtype,
-                        batch_layout(batch, l->kind, output < 0 ? l->width : trainer->target_rows[output]));
+    if (layer_is_field(l)) batch->shapes[l->position] = l->grid;
+    batch->streams[i] = batch_describe_end(batch, &scratch, l, model->device, model->dtype,
+                                           output < 0 ? l->width : trainer->target_rows[output]);
   }
+
   recording draft = {0};
-  shale_status status = runner_draft(&trainer->runner, in_parts ? FOR_MICRO_BATCH : FOR_STEP, batch, &draft);
+  shale_status status = scratch.status;
+  if (status == SHALE_OK) status = runner_draft(&trainer->runner, in_parts ? FOR_MICRO_BATCH : FOR_STEP, batch, &draft);
+  pool_release(&scratch);
   result->activations = (double)draft.plan.bytes;
   plan_release(&draft.once);
   plan_release(&draft.plan);

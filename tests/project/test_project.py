@@ -15,6 +15,7 @@ FOLDERS = [
     "comm",
     "plan",
     "matrix",
+    "field",
     "graph",
     "io",
     "tape",

@@ -8,6 +8,9 @@ CPU_VARIANTS(cpu_entrywise_kernel, cpu_update);
 CPU_VARIANTS(cpu_shared_kernel, cpu_gemm);
 CPU_VARIANTS(cpu_shared_kernel, cpu_segment);
 CPU_VARIANTS(cpu_shared_kernel, cpu_exact);
+CPU_VARIANTS(cpu_shared_kernel, cpu_window);
+CPU_VARIANTS(cpu_shared_kernel, cpu_conv);
+CPU_VARIANTS(cpu_shared_kernel, cpu_conv_gradient);
 
 /* The entries of a window that a chain of kernels passes over in turn; its operands stay in the level 2 cache. */
 enum { WINDOW_ENTRIES = 8192 };
@@ -75,6 +78,10 @@ static void run(device *device, const kernel *kernel, int thread, int threads) {
     break;
   case KERNEL_SEGMENT: cpu_segment[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
   case KERNEL_EXACT: cpu_exact[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
+  case KERNEL_REGION: cpu_region(device, kernel, thread, threads); break;
+  case KERNEL_WINDOW: cpu_window[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
+  case KERNEL_CONV: cpu_conv[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
+  case KERNEL_CONV_GRADIENT: cpu_conv_gradient[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
   default: run_entrywise(device, kernel, thread, threads);
   }
 }

@@ -190,10 +190,13 @@ static double value_of(block tally, int64_t row) {
 }
 
 static void read_out(const kernel *k, int thread, int threads) {
-  real *out = block_data(k->out[0]);
-  for (int64_t i = share_start(k->in[0].rows, thread, threads); i < share_start(k->in[0].rows, thread + 1, threads);
-       i++)
-    out[i] = (real)value_of(k->in[0], i) + (k->accumulate ? out[i] : 0);
+  const block out = k->out[0];
+  const int64_t width = k->in[0].columns / out.columns, end = share_start(block_entries(out), thread + 1, threads);
+  for (int64_t at = share_start(block_entries(out), thread, threads); at < end; at++) {
+    const int64_t i = at % out.rows, j = at / out.rows;
+    real *to = (real *)block_data(out) + i + j * out.stride;
+    *to = (real)value_of(block_columns(k->in[0], j * width, width), i) + (k->accumulate ? *to : 0);
+  }
 }
 
 ALWAYS_INLINE void unfix_column(const kernel *k, int64_t j, const bool wide, const bool adds) {

@@ -106,24 +106,6 @@ static void resolve_factors(batch *b, int64_t head) {
   for (int64_t e = 0; scales && e < count; e++) factors[e] *= scales[indices[e]];
 }
 
-/* The first `count` lanes, without touching the memory of the others. */
-ALWAYS_INLINE vector vector_load_part(const real *from, int count) {
-#if defined(__AVX512F__) && REAL_BITS == 32
-  return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), from);
-#elif defined(__AVX512F__)
-  return _mm512_maskz_loadu_pd((__mmask8)((1U << count) - 1), from);
-#elif defined(__AVX2__) && REAL_BITS == 32
-  return _mm256_maskload_ps(from,
-                            _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)));
-#elif defined(__AVX2__)
-  return _mm256_maskload_pd(from, _mm256_cmpgt_epi64(_mm256_set1_epi64x(count), _mm256_setr_epi64x(0, 1, 2, 3)));
-#else
-  vector v = {0};
-  for (int i = 0; i < LANES; i++) v[i] = i < count ? from[i] : 0;
-  return v;
-#endif
-}
-
 /* Sums the panel's rows from `top` to `bottom` in strips of `vectors`, the last of which has `part` lanes if not 0. */
 ALWAYS_INLINE void sum_strips(batch *b, int64_t top, int64_t bottom, const int vectors, const int part, bool resume) {
   const int64_t lists = b->lists, row = b->row, height = b->height;
@@ -142,7 +124,8 @@ ALWAYS_INLINE void sum_strips(batch *b, int64_t top, int64_t bottom, const int v
         UNROLLED
         for (int64_t v = 0; v < vectors; v++) {
           if (v * VECTOR_BYTES % 64 == 0) __builtin_prefetch((const void *)(later + (uintptr_t)v * VECTOR_BYTES));
-          vector term = part && v == vectors - 1 ? vector_load_part(x + v * LANES, part) : vector_load(x + v * LANES);
+          vector term = part && v == vectors - 1 ? vector_load_part(x + v * LANES, first_lanes(part))
+                                                 : vector_load(x + v * LANES);
           sums[v] = vector_multiply_add(factor, term, sums[v]);
         }
       }
@@ -219,7 +202,8 @@ ALWAYS_INLINE void store_columns(const batch *b, const real *bias, const bool ac
   const block out = b->kernel->out[0];
   const real *scales = b->kernel->segment.operation == SEGMENT_SUM ? operand(b->kernel, SEGMENT_TARGET_SCALES) : NULL;
   const int64_t rows = b->rows, whole = rows - rows % LANES, lists = b->lists, height = b->height, column = b->column;
-  const vector last_bias = bias && whole < rows ? vector_load_part(bias + whole, (int)(rows - whole)) : (vector){0};
+  const vector last_bias =
+      bias && whole < rows ? vector_load_part(bias + whole, first_lanes(rows - whole)) : (vector){0};
   /* A last, partial vector may run over into the next columns, where those are written afterwards. */
   const int64_t overrunning = !accumulate && rows == out.stride ? lists - (LANES + rows - 1) / rows : 0;
   const real *tile = b->tile;
@@ -284,7 +268,8 @@ static real dot(const real *x, const real *y, int64_t count) {
       if (rest >= LANES)
         sums[v] = vector_multiply_add(vector_load(x + i), vector_load(y + i), sums[v]);
       else if (rest > 0)
-        sums[v] = vector_multiply_add(vector_load_part(x + i, (int)rest), vector_load_part(y + i, (int)rest), sums[v]);
+        sums[v] = vector_multiply_add(vector_load_part(x + i, first_lanes(rest)),
+                                      vector_load_part(y + i, first_lanes(rest)), sums[v]);
     }
   }
   real lanes[LINE];

@@ -55,6 +55,54 @@ ALWAYS_INLINE vector vector_load(const real *from) { return *(const vector *)fro
 
 ALWAYS_INLINE void vector_store(real *to, vector v) { *(vector *)to = v; }
 
+/* Some of a vector's first lanes. Loading gives 0 in the others, and neither touches their memory. */
+#if defined(__AVX512F__) && REAL_BITS == 32
+typedef __mmask16 lane_mask;
+ALWAYS_INLINE lane_mask first_lanes(int64_t count) { return (lane_mask)((1U << MIN(count, LANES)) - 1); }
+ALWAYS_INLINE vector vector_load_part(const real *from, lane_mask m) { return _mm512_maskz_loadu_ps(m, from); }
+ALWAYS_INLINE void vector_store_part(real *to, lane_mask m, vector v) { _mm512_mask_storeu_ps(to, m, v); }
+#elif defined(__AVX512F__)
+typedef __mmask8 lane_mask;
+ALWAYS_INLINE lane_mask first_lanes(int64_t count) { return (lane_mask)((1U << MIN(count, LANES)) - 1); }
+ALWAYS_INLINE vector vector_load_part(const real *from, lane_mask m) { return _mm512_maskz_loadu_pd(m, from); }
+ALWAYS_INLINE void vector_store_part(real *to, lane_mask m, vector v) { _mm512_mask_storeu_pd(to, m, v); }
+#elif defined(__AVX2__)
+typedef struct {
+  __m256i words;
+  bool all; /* AMD's masked stores are slow */
+} lane_mask;
+ALWAYS_INLINE lane_mask first_lanes(int64_t count) {
+  const __m256i words = _mm256_set1_epi32((int)MIN(count, LANES) * (REAL_BITS / 32));
+  return (lane_mask){_mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)), count >= LANES};
+}
+ALWAYS_INLINE vector vector_load_part(const real *from, lane_mask m) {
+  return (vector)_mm256_maskload_ps((const float *)from, m.words);
+}
+ALWAYS_INLINE void vector_store_part(real *to, lane_mask m, vector v) {
+  if (m.all)
+    vector_store(to, v);
+  else
+    _mm256_maskstore_ps((float *)to, m.words, (__m256)v);
+}
+#else
+typedef int lane_mask;
+ALWAYS_INLINE lane_mask first_lanes(int64_t count) { return (int)MIN(count, LANES); }
+ALWAYS_INLINE vector vector_load_part(const real *from, lane_mask m) {
+  if (m == LANES) return vector_load(from);
+  vector v = {0};
+  for (int i = 0; i < m; i++) v[i] = from[i];
+  return v;
+}
+ALWAYS_INLINE void vector_store_part(real *to, lane_mask m, vector v) {
+  for (int i = 0; i < m; i++) to[i] = v[i];
+}
+#endif
+
+/* Each lane from a where `choice`, the result of a comparison, holds, and from b elsewhere. */
+ALWAYS_INLINE vector vector_choose(vector_bits choice, vector a, vector b) {
+  return (vector)((choice & (vector_bits)a) | (~choice & (vector_bits)b));
+}
+
 ALWAYS_INLINE vector vector_of(real x) { return x - (vector){0}; }
 
 /* a * b + c, rounded once where the instruction set can. */

@@ -69,8 +69,9 @@ private:
   script work;
 };
 
-/* Both may leave work in `pending`, and both flush it before any launch of their own. */
+/* These may leave work in `pending`, and flush it before any launch of their own. */
 void cuda_map(fusion &pending, const kernel *k);
 void cuda_gemm(fusion &pending, const kernel *k);
+void cuda_conv(fusion &pending, const kernel *k); /* or its gradient */
 
 #endif

@@ -131,6 +131,10 @@ static void run(device *base, const kernel *k, int, int) {
     case KERNEL_REDUCE: cuda_reduce(gpu, k); break;
     case KERNEL_GEMM: cuda_gemm(pending, k); break;
     case KERNEL_SEGMENT: cuda_segment(gpu, k); break;
+    case KERNEL_REGION: cuda_region(gpu, k); break;
+    case KERNEL_WINDOW: cuda_window(gpu, k); break;
+    case KERNEL_CONV:
+    case KERNEL_CONV_GRADIENT: cuda_conv(pending, k); break;
     default: note_fault(gpu, "a kernel", "its kind is unknown");
     }
     for (k = k->epilogue; k && k->kind == KERNEL_MAP && k->out[0].dtype == dtype; k = k->epilogue) cuda_map(pending, k);

@@ -117,5 +117,7 @@ void cuda_update(cuda_device *gpu, const kernel *k);
 void cuda_copy(cuda_device *gpu, const kernel *k);
 void cuda_reduce(cuda_device *gpu, const kernel *k);
 void cuda_segment(cuda_device *gpu, const kernel *k);
+void cuda_region(cuda_device *gpu, const kernel *k);
+void cuda_window(cuda_device *gpu, const kernel *k);
 
 #endif

@@ -16,22 +16,18 @@ typedef struct {
   double unit;
 } fixed_sums;
 
-static block in_dtype(plan *plan, block x, shale_dtype dtype) {
-  if (x.dtype == dtype) return x;
-  const block copy = plan_buffer(plan, dtype, x.rows, x.columns);
-  plan_copy(plan, x, copy, false);
-  return copy;
-}
-
 static block rows_of(block column, int64_t first, int64_t count) { return block_part(column, first, count, 0, 1); }
 
 /* The largest power of two of which this many stay within a limit. */
 static double unit_within(double limit, double terms) { return ldexp(1, ilogb(limit / terms)); }
 
-/* `terms` is their count over all ranks. Past what int64 could hold of the largest unit, the unit shrinks. */
+/* Past what int64 could hold of the largest unit, the unit shrinks. */
+double fixed_point_unit(shale_dtype dtype, double terms) {
+  return fmin(fixed_unit_limit(dtype), unit_within(0x1p62, terms));
+}
+
 static fixed_sums multiply_dense(plan *plan, block a, block b, double terms) {
-  fixed_sums f = {.largest = plan_buffer(plan, a.dtype, a.rows + b.rows, 1),
-                  .unit = fmin(fixed_unit_limit(a.dtype), unit_within(0x1p62, terms))};
+  fixed_sums f = {.largest = plan_buffer(plan, a.dtype, a.rows + b.rows, 1), .unit = fixed_point_unit(a.dtype, terms)};
   plan_reduce_rows(plan, REDUCE_MAX_ABS, a, rows_of(f.largest, 0, a.rows), false);
   plan_reduce_rows(plan, REDUCE_MAX_ABS, b, rows_of(f.largest, a.rows, b.rows), false);
   plan_allreduce(plan, OVER_ALL, REDUCE_MAX, f.largest);
@@ -99,7 +95,8 @@ static fixed_sums multiply_sparse(plan *plan, block a, block entries, const spar
 
 void lower_fixed_point(plan *plan, const value *a, const value *b, bool precise, const value *result) {
   const shale_dtype dtype = precise || b->form.sparse ? SHALE_F64 : a->form.dtype;
-  const block left = in_dtype(plan, a->local, dtype), right = in_dtype(plan, b->local, dtype), out = result->local;
+  const block left = plan_in_dtype(plan, a->local, dtype), right = plan_in_dtype(plan, b->local, dtype),
+              out = result->local;
   const double terms = (double)MAX(a->form.columns, 1);
   const fixed_sums f = b->form.sparse ? multiply_sparse(plan, left, right, b->form.sparse, terms)
                                       : multiply_dense(plan, left, right, terms);

@@ -8,4 +8,7 @@
  * may be sparse. With `precise`, float32 operands are worked on in float64. */
 void lower_fixed_point(plan *plan, const value *a, const value *b, bool precise, const value *result);
 
+/* The whole number that stands for the largest term, in a sum of so many over all ranks. */
+double fixed_point_unit(shale_dtype dtype, double terms);
+
 #endif

@@ -50,9 +50,15 @@ static void lower(plan *plan, const node *node) {
 static const operation random_operation = {
     .name = "random", .attributes_size = sizeof(random_attributes), .adjoint = adjoint, .lower = lower};
 
+static value *ids_of(tape *tape, const domain *domain) {
+  if (domain_has_cells(domain)) return tape_cell_ids(tape, domain);
+  if (!domain->type->ids) return tape->sample_ids;
+  const block ids = domain->type->ids(tape->plan, domain);
+  return ids.rows > 0 ? tape_row(tape, ids, domain) : NULL;
+}
+
 static value *draw(tape *tape, value *x, form form, random_work work) {
-  const block ids = form.domain->type->ids(tape->plan, form.domain);
-  value *row = ids.rows > 0 && !form.sparse ? tape_row(tape, ids, form.domain) : NULL;
+  value *row = form.sparse ? NULL : ids_of(tape, form.domain);
   return tape_apply(tape, &random_operation, VALUES(x, row), form,
                     &(random_attributes){.draw = work, .step = tape->step});
 }

@@ -92,11 +92,15 @@ static const operation sum_operation = {.name = "sum",
                                         .place = place,
                                         .lower = lower};
 
+bool tape_sums_exactly(const tape *tape) {
+  return tape->plan->device->host && (tape->sums != SUMS_ORDINARY || tape->setting.phase != PHASE_BACKWARD);
+}
+
 value *tape_sum_columns(tape *tape, value *x, reduction operation, shale_dtype dtype) {
   const form result = {.channels = x->form.channels, .columns = 1, .dtype = dtype};
-  const bool exact = tape->plan->device->host && (tape->sums != SUMS_ORDINARY || tape->setting.phase != PHASE_BACKWARD);
+
   value *sum = tape_apply(tape, &sum_operation, VALUES(x, NULL), result,
-                          &(sum_attributes){.operation = operation, .exact = exact});
+                          &(sum_attributes){.operation = operation, .exact = tape_sums_exactly(tape)});
   return operation == REDUCE_SUM ? sum : tape_stop_gradient(sum);
 }
 

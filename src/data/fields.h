@@ -1,0 +1,27 @@
+/* What training and prediction share for the files of fields: their grids, and the mask. */
+#ifndef DATA_FIELDS_H
+#define DATA_FIELDS_H
+
+#include "data/port.h"
+#include "io/field_file.h"
+
+static inline bool end_is_field(const end_facts *end) { return end->grid.axes > 0; }
+
+/* The entries of a whole sample, on the grid that the model was built for. */
+static inline int64_t end_entries(const end_facts *end) {
+  return end->width * (end_is_field(end) ? grid_cells(end->grid) : 1);
+}
+
+/* The grid of an input's file. An array has its own; flat rows are on the one that the model was built for. Local. */
+shale_status field_find_grid(const end_facts *input, const columns *file, grid_shape *grid);
+
+/* Refuses targets that are not so many channels on the output's grid. Local. */
+shale_status field_check_targets(const end_facts *output, const columns *file, int64_t channels, grid_shape grid);
+
+/* Which of these grids a mask's file is on. Local. */
+shale_status field_find_mask_grid(const source *mask, const grid_shape *grids, int count, grid_shape *grid);
+
+/* Fills a field with the mask, whose weights must be 0 or more, and not all 0. Collective. */
+shale_status field_read_mask(source *mask, const matrix *field);
+
+#endif
