@@ -1,7 +1,7 @@
 """Times Shale beside its peers, in turns, and prints the ratios. Run it on an idle machine, with a Python that has
-PyTorch, PyTorch Geometric and JAX:
+PyTorch, PyTorch Geometric, JAX and ONNX Runtime:
 
-    python benchmarks/compare.py [--build DIR] [--earlier DIR] [--rounds N] [--cora DIR] [GROUP]...
+    python benchmarks/compare.py [--build DIR] [--earlier DIR] [--rounds N] [--cora DIR] [--python PATH]... [GROUP]...
 """
 
 import argparse
@@ -22,6 +22,7 @@ GROUPS = [
     "operators",
     "matrices",
     "graph",
+    "fields",
 ]
 
 # Without these, glibc returns large tensors to the system, and the peers spend half their time on page faults.
@@ -36,6 +37,7 @@ def main() -> None:
     parser.add_argument("--earlier", type=Path, help="another build of Shale, to take turns with this one")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant; the median ratio counts")
     parser.add_argument("--cora", type=Path, help="a folder with Cora, as examples/cora/convert.py writes it")
+    parser.add_argument("--python", action="append", default=[], help="fields: one with another build of PyTorch")
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")
@@ -49,7 +51,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         build, earlier = arguments.build.resolve(), arguments.earlier and arguments.earlier.resolve()
-        race = Race(build, Path(folder), arguments.rounds, list(PEER_ALLOCATOR), arguments.cora, earlier)
+        race = Race(build, Path(folder), arguments.rounds, list(PEER_ALLOCATOR), arguments.cora, earlier, arguments.python)
         for group in arguments.groups or GROUPS:
             importlib.import_module(f"peers.{group}").run(race)
 

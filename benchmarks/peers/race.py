@@ -51,6 +51,7 @@ class Race:
     peer_settings: Sequence[str]  # variables that only the peers get
     cora: Path | None
     earlier: Path | None  # another build, which takes each of Shale's turns too
+    other_pythons: Sequence[str]  # with other builds of PyTorch
     launches: int = 0
 
     def program(self, name: str, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> str:

@@ -32,6 +32,8 @@ OPTIONAL = {
     ("trainer_forward", "targets"),
     ("trainer_forward", "outputs"),
     ("trainer_backward", "output_gradients"),
+    ("model_set_mask", "mask"),
+    *((name, parameter) for name in ("field_put", "field_get") for parameter in ("ghosts", "strides")),
     ("matrix_wrap_scalapack", "data"),  # where a rank has no entry
 }
 RESULTS = {"result", "value"}
@@ -89,7 +91,10 @@ class World:
             return make("matrix_create", context, 1, 2, None)
         if kind == "shale_matrix" and name == "matrix_gemm":
             return make("matrix_create_like", self.x, None)
+        if kind == "shale_matrix" and parameter in ("field", "mask"):
+            return make("field_create", self.handle("shale_grid", name, "grid"), 1, 1, None)
         makers = {
+            "shale_grid": lambda: make("grid_create", context, 1, array(c_int64, RANKS), None, None),
             "shale_context": lambda: context,
             "shale_matrix": lambda: self.y if parameter in ("to", "y", "output") else self.x,
             "shale_model": lambda: self.model,
@@ -165,6 +170,10 @@ SPECIAL = {
     "matrix_read": {"path": b"x.csv", "options": b"dtype: float32"},
     "matrix_write": {"path": b"written.csv"},
     "file_describe": {"path": b"x.csv"},
+    "grid_create": {"sizes": array(c_int64, RANKS), "first": array(c_int64, RANK), "count": array(c_int64, 1)},
+    "grid_resize": {"sizes": array(c_int64, 5)},
+    "field_put": {"sample": 0, "channel": 0},
+    "field_get": {"sample": 0, "channel": 0},
     "pack": FIELD | {"feature_dtype": 0},
     "unpack": FIELD | {"field_dtype": 0},
     "model_load": {"path": b"model.safetensors"},

@@ -1,0 +1,88 @@
+"""Times a convolutional model in PyTorch or ONNX Runtime for each line of its input: `WORKLOAD WAY THREADS`.
+
+It is a program of its own, so that several builds of PyTorch can take turns.
+"""
+
+import io
+import sys
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import nn
+
+from peers.field_models import WORKLOADS, Layer, Workload
+from peers.race import seconds_of
+
+ACTIVATIONS = {None: nn.Identity(), "relu": nn.ReLU(inplace=True), "tanh": nn.Tanh()}
+CLASSES = {"conv": "LazyConv", "conv_transpose": "LazyConvTranspose", "batch_norm": "LazyBatchNorm", "max_pool": "MaxPool"}
+KEYS = {"channels": "out_channels", "kernel": "kernel_size"}
+
+
+def module_of(layer: Layer, axes: int) -> nn.Module:
+    if layer["type"] == "concat":
+        return nn.Identity()
+    own = {KEYS.get(key, key): value for key, value in layer.items() if key not in ("type", "name", "activation")}
+    return nn.Sequential(getattr(nn, f"{CLASSES[layer['type']]}{axes}d")(**own), ACTIVATIONS[layer.get("activation")])
+
+
+class Network(nn.Module):
+    def __init__(self, work: Workload) -> None:
+        super().__init__()
+        self.layers = work.layers
+        self.parts = nn.ModuleList(module_of(layer, len(work.shape) - 2) for layer in work.layers)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        named: dict[str, torch.Tensor] = {}
+        for layer, part in zip(self.layers, self.parts):
+            x = torch.cat([named[name] for name in layer["inputs"]], 1) if "inputs" in layer else part(x)
+            if "name" in layer:
+                named[layer["name"]] = x
+        return x
+
+
+def onnx_runtime(model: nn.Module, x: torch.Tensor, threads: int) -> Callable[[], object]:
+    import onnxruntime
+
+    file: Any = io.BytesIO()
+    torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(file.getvalue(), options)
+    return lambda: session.run(None, {"x": x.numpy()})
+
+
+@cache
+def prepare(name: str, way: str, threads: int) -> Callable[[], object]:
+    """The way is `train` or `predict`, either with `-last` for channels last; or `onnx`."""
+    work = WORKLOADS[name]
+    model, x = Network(work), torch.randn(work.shape)
+    y = torch.randn(model(x).shape)
+    form = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim()) if way.endswith("-last") else None
+    like: dict[str, Any] = {"dtype": getattr(torch, work.dtype), "memory_format": form or torch.preserve_format}
+    model, x, y = model.to(**like).train(way.startswith("train")), x.to(**like), y.to(**like)
+    if way == "onnx":
+        return onnx_runtime(model, x, threads)
+    if way.startswith("predict"):
+        return torch.inference_mode()(lambda: model(x))
+
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        nn.functional.mse_loss(model(x), y).backward()
+        optimizer.step()
+
+    return step
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for line in sys.stdin:
+        name, way, threads = line.split()
+        torch.set_num_threads(int(threads))
+        work = prepare(name, way, int(threads))
+        work()
+        print(seconds_of(work, 3), flush=True)
