@@ -51,7 +51,9 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         build, earlier = arguments.build.resolve(), arguments.earlier and arguments.earlier.resolve()
-        race = Race(build, Path(folder), arguments.rounds, list(PEER_ALLOCATOR), arguments.cora, earlier, arguments.python)
+        race = Race(
+            build, Path(folder), arguments.rounds, list(PEER_ALLOCATOR), arguments.cora, earlier, arguments.python
+        )
         for group in arguments.groups or GROUPS:
             importlib.import_module(f"peers.{group}").run(race)
 

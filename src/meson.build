@@ -23,7 +23,7 @@ library_files = {
              'group_norm', 'initializer', 'layer', 'norm', 'pad', 'pool', 'resize', 'sage', 'scaling', 'shapes',
              'softmax', 'types'],
   'model': ['advice', 'batch', 'block', 'builder', 'chunks', 'describe', 'ends', 'facts', 'model', 'normalization',
-            'predict', 'runner', 'store', 'store_scaling', 'store_weights', 'survey', 'workspace'],
+            'predict', 'reach', 'runner', 'store', 'store_scaling', 'store_weights', 'survey', 'tiles', 'workspace'],
   'train': ['batches', 'checkpoint', 'dealer', 'epoch', 'ledger', 'loss', 'optimizer', 'schedule', 'scores', 'shuffle',
             'step', 'step_record', 'trainer', 'update'],
   'data': ['data', 'fields', 'graph_data', 'graph_generate', 'graph_load', 'graph_open', 'graph_predict', 'graph_set',

@@ -31,8 +31,8 @@ areas = {
   'graph': ['build'],
   'io': ['arrays', 'files', 'findings', 'lines', 'names', 'number', 'table'],
   'tape': ['threads'],
-  'layers': ['edge_weights', 'gradients', 'graph_training', 'graph_values', 'noise'],
-  'model': ['blocks', 'import', 'model', 'store'],
+  'layers': ['convolutions', 'edge_weights', 'gradients', 'graph_training', 'graph_values', 'grid_values', 'noise'],
+  'model': ['blocks', 'fields', 'import', 'model', 'store', 'tiles'],
   'train': ['guest', 'losses', 'micro_batches', 'optimizers', 'refusals', 'reproducible', 'schedules', 'statistics',
             'trainer'],
 }
@@ -97,8 +97,8 @@ endif
 
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
-  'cli': ['advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'files', 'graph', 'hold_out', 'import',
-          'matmul', 'ports', 'predict', 'reproducible', 'resume', 'text', 'train', 'trajectory', 'version1'],
+  'cli': ['advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'fields', 'files', 'graph', 'hold_out',
+          'import', 'matmul', 'ports', 'predict', 'reproducible', 'resume', 'text', 'train', 'trajectory', 'version1'],
   'install': ['install'],
   'project': ['calls', 'project'],
   'scaling': ['scaling'],

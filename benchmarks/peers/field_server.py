@@ -17,7 +17,12 @@ from peers.field_models import WORKLOADS, Layer, Workload
 from peers.race import seconds_of
 
 ACTIVATIONS = {None: nn.Identity(), "relu": nn.ReLU(inplace=True), "tanh": nn.Tanh()}
-CLASSES = {"conv": "LazyConv", "conv_transpose": "LazyConvTranspose", "batch_norm": "LazyBatchNorm", "max_pool": "MaxPool"}
+CLASSES = {
+    "conv": "LazyConv",
+    "conv_transpose": "LazyConvTranspose",
+    "batch_norm": "LazyBatchNorm",
+    "max_pool": "MaxPool",
+}
 KEYS = {"channels": "out_channels", "kernel": "kernel_size"}
 
 

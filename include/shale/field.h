@@ -21,6 +21,9 @@ SHALE_API shale_status shale_grid_resize(const shale_grid *grid, const int64_t *
 /* Its fields may outlive it. NULL is allowed. Local. */
 SHALE_API void shale_grid_destroy(shale_grid *grid);
 
+/* What it was made with. Local. */
+SHALE_API shale_context *shale_grid_context(const shale_grid *grid);
+
 /* Its axes; and along one of them its size, and this rank's box. An axis out of range gives 0. Local. */
 SHALE_API int shale_grid_axes(const shale_grid *grid);
 SHALE_API int64_t shale_grid_size(const shale_grid *grid, int axis);

@@ -1,7 +1,8 @@
 /* Training a model on the caller's matrices.
  *
  * `inputs` and `targets` have a matrix for each of the model's inputs and outputs, with a column for each sample, in
- * any layout, dtype and device. Class ids are one row. `graph` is NULL for a model without graph layers. */
+ * any layout, dtype and device. Class ids are one row. For fields, see shale_input. `graph` is NULL for a model without
+ * graph layers. */
 #ifndef SHALE_TRAINER_H
 #define SHALE_TRAINER_H
 

@@ -21,6 +21,8 @@ NUMBERS = {"int64_t": "integer(c_int64_t)", "double": "real(c_double)"} | dict.f
     ["int", "MPI_Fint", *re.findall(r"typedef enum (\w+)", CODE)], "integer(c_int)"
 )
 ADDRESSES = ("void *", "char *", "const void *", "const shale_operator *")
+# The template has these, with their axes in Fortran's order.
+REVERSED = {f"shale_grid_{verb}" for verb in ("create", "resize", "size", "first", "count")}
 ARRAY_TYPES = {
     "F32": "real(c_float)",
     "F64": "real(c_double)",
@@ -138,7 +140,7 @@ def module(template: str) -> str:
     bound = [function for function in functions() if function.name != "shale_context_create"]
     specification, own = template.removesuffix("end module\n").split("\ncontains\n")
     procedures = [instance.strip("\n") + "\n" for text in own.split("\n\n") for instance in instances(text)]
-    for function in bound:
+    for function in (function for function in bound if function.name not in REVERSED):
         has_extents = any(parameter.type == "int64_t" for parameter in function.parameters)
         procedures += [indent(wrapper(function, narrow), 1) for narrow in [False, True][: 1 + has_extents]]
     body = "\n".join(procedures)

@@ -75,7 +75,7 @@ static void show_progress(watch *w, bool whole_epoch, double now) {
     cli_remark(w->call, "  loss %#.4g%s", shale_job_metric(job, "train_loss"), scores(job, "valid").text);
   else
     cli_remark(w->call, "  %.0f%% done", 100 * shale_job_metric(job, "samples_done") / samples);
-  cli_remark(w->call, "  %.0f samples/s  %s left\n", rate, duration(left).text);
+  cli_remark(w->call, "  %.*f samples/s  %s left\n", rate < 10 ? 2 : 0, rate, duration(left).text);
   w->shown_at = now;
   w->epoch_shown |= whole_epoch;
 }

@@ -145,6 +145,8 @@ void shale_grid_destroy(shale_grid *grid) {
   if (grid && grid->owned) pool_release(grid->owned);
 }
 
+shale_context *shale_grid_context(const shale_grid *grid) { return grid ? grid->context : NULL; }
+
 int shale_grid_axes(const shale_grid *grid) { return grid ? grid->shape.axes : 0; }
 
 static bool has_axis(const grid *g, int axis) { return g && axis >= 0 && axis < g->shape.axes; }

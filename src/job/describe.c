@@ -37,23 +37,35 @@ static shale_status imagine(pool *pool, const char *text, shale_context *launch)
 static void print_layers(buffer *text, const shale_job *job) {
   layer_facts *lines = NULL;
   const int count = model_list_layers(job->model, text->pool, &lines);
-  int width = (int)strlen("layer");
-  for (int i = 0; i < count; i++) width = MAX(width, 2 * lines[i].depth + (int)strlen(lines[i].name));
-  buffer_print(text, "\n%-*s  %-12s %-14s %-8s %12s\n", width, "layer", "type", "shape", "layout", "parameters");
+  int width = (int)strlen("layer"), types = 12, shapes = 14;
+  for (const layer_facts *l = lines; l < lines + count; l++) {
+    width = MAX(width, 2 * l->depth + (int)strlen(l->name));
+    types = MAX(types, (int)strlen(l->type));
+    shapes = MAX(shapes, (int)strlen(shape_phrase(l->shape.dimensions, l->shape.extents).text));
+  }
+
+  buffer_print(text, "\n%-*s  %-*s %-*s %-8s %12s\n", width, "layer", types, "type", shapes, "shape", "layout",
+               "parameters");
   for (const layer_facts *l = lines; l < lines + count; l++)
-    buffer_print(text, "%*s%-*s  %-12s %-14s %-8s %12" PRId64 "\n", 2 * l->depth, "", width - 2 * l->depth, l->name,
-                 l->type, shape_phrase(l->shape.dimensions, l->shape.extents).text, layout_name(l->layout),
-                 l->parameters);
-  buffer_print(text, "%-*s %12" PRId64 "\n", width + 38, "total", model_facts_of(job->model).parameters);
+    buffer_print(text, "%*s%-*s  %-*s %-*s %-8s %12" PRId64 "\n", 2 * l->depth, "", width - 2 * l->depth, l->name,
+                 types, l->type, shapes, shape_phrase(l->shape.dimensions, l->shape.extents).text,
+                 layout_name(l->layout), l->parameters);
+  buffer_print(text, "%-*s %12" PRId64 "\n", width + types + shapes + 12, "total",
+               model_facts_of(job->model).parameters);
 }
 
 static void print_bytes(buffer *text, const char *name, double bytes) {
   if (bytes > 0) buffer_print(text, "  %-18s%10s\n", name, text_from_bytes(bytes).text);
 }
 
-static void print_memory(buffer *text, const comm *launch, const job_memory *memory) {
-  buffer_print(text, "\nmemory a rank, on %d rank%s as a %dx%d grid\n", launch->ranks, launch->ranks == 1 ? "" : "s",
-               launch->grid_rows, launch->grid_columns);
+static void print_memory(buffer *text, const shale_job *job, const comm *launch, const job_memory *memory) {
+  const grid *g = model_facts_of(job->model).grid;
+  buffer_print(text, "\nmemory a rank, on %d rank%s", launch->ranks, launch->ranks == 1 ? "" : "s");
+  if (g->parts > 1)
+    buffer_print(text, " with each sample in %s boxes\n",
+                 grid_phrase(grid_shape_of(g->shape.axes, g->base + grid_first_axis(g->shape))).text);
+  else
+    buffer_print(text, " as a %dx%d grid\n", launch->grid_rows, launch->grid_columns);
   print_bytes(text, "weights", memory->training.weights);
   print_bytes(text, "gradients", memory->training.gradients);
   print_bytes(text, "optimizer state", memory->training.moments);
@@ -85,7 +97,7 @@ static shale_status print_training(buffer *text, shale_job *job, shale_context *
     if (job->data.samples[part])
       buffer_print(text, "  %-7s%" PRId64 " samples\n", part_name(part), job->data.samples[part]);
   print_layers(text, job);
-  print_memory(text, &launch->comm, &memory);
+  print_memory(text, job, &launch->comm, &memory);
   return SHALE_OK;
 }
 
@@ -105,7 +117,7 @@ static shale_status print_model(buffer *text, shale_job *job, shale_context *lau
   job_memory memory = {0};
   for (const weight *w = model_facts_of(job->model).weights; w; w = w->next)
     memory.training.weights += (double)block_entries(w->value.local) * (double)dtype_size(w->value.local.dtype);
-  print_memory(text, &launch->comm, &memory);
+  print_memory(text, job, &launch->comm, &memory);
   return SHALE_OK;
 }
 

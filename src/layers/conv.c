@@ -109,6 +109,14 @@ static shale_status regrid_transpose(const layer *layer, grid_shape *shape) {
                 grid_phrase(given).text);
 }
 
+static axis_reach reach(const layer *layer, int axis) {
+  const settings *own = layer->settings;
+  if (!own->transposed) return padding_reach(own->paddings[axis], own->strides[axis]);
+  const int64_t overlap = own->spans[axis] - own->strides[axis] - own->paddings[axis].before;
+  return (axis_reach){
+      .down = 1, .up = own->strides[axis], .edges = {MAX(overlap, 0), MAX(overlap + own->further[axis], 0)}};
+}
+
 /* The halo gives zeros, and a wrap that the result's grid shares. Any other padding is written out first. */
 static value *describe(tape *tape, const layer_call *call) {
   const settings *own = call->layer->settings;
@@ -137,6 +145,7 @@ const layer_type conv_layer = {.name = "conv",
                                .format_version = 3,
                                .configure = configure_conv,
                                .regrid = regrid_conv,
+                               .reach = reach,
                                .describe = describe};
 
 const layer_type conv_transpose_layer = {.name = "conv_transpose",
@@ -147,4 +156,5 @@ const layer_type conv_transpose_layer = {.name = "conv_transpose",
                                          .format_version = 3,
                                          .configure = configure_transpose,
                                          .regrid = regrid_transpose,
+                                         .reach = reach,
                                          .describe = describe};

@@ -34,8 +34,9 @@ typedef struct {
 
 void layer_read_pad_modes(const layer *layer, options *reader, const char *key, padding axes[GRID_AXES]);
 
-/* As a type's `regrid`. */
+/* As a type's `regrid`; and as its `reach`, if it takes these strides over the padded axis. */
 shale_status padding_regrid(const padding axes[GRID_AXES], grid_shape *shape);
+axis_reach padding_reach(padding p, int64_t stride);
 
 value *describe_padded(tape *tape, value *x, const padding axes[GRID_AXES]);
 

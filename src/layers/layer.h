@@ -21,6 +21,14 @@ typedef struct {
   const domain *cells;   /* of its result, if that is a field */
 } layer_call;
 
+/* How a layer that does the same all over a grid treats one axis; {0} if it does not. Moving its input by `down` cells
+ * moves its result by `up`. If so many cells at an end of its input are wrong, or with none if that end is a cut, then
+ * of its result at most (so many times `up`, plus that end's `edge`) / `down` are, rounded up. */
+typedef struct {
+  int64_t down, up, edges[2];
+  bool wraps; /* beyond each end it reads the other */
+} axis_reach;
+
 typedef struct {
   const char *name;
   int least_inputs, most_inputs;
@@ -39,6 +47,10 @@ typedef struct {
 
   /* Turns the shape of its input's grid into its result's, or says why it cannot. NULL leaves it as it is. */
   shale_status (*regrid)(const layer *layer, grid_shape *shape);
+
+  /* Lets a prediction go tile by tile. A type that needs a field and has none rules that out. */
+  axis_reach (*reach)(const layer *layer, int axis);
+
   /* Its result, in terms of the tape's operations. Beside a field, a plain input comes repeated over the cells. */
   value *(*describe)(tape *tape, const layer_call *call);
 } layer_type;

@@ -38,6 +38,12 @@ shale_status padding_regrid(const padding axes[GRID_AXES], grid_shape *shape) {
   return SHALE_OK;
 }
 
+axis_reach padding_reach(padding p, int64_t stride) {
+  const bool wraps = p.mode == PAD_CIRCULAR;
+  if (wraps && MIN(p.before, p.after) < 0) return (axis_reach){0};
+  return (axis_reach){.down = stride, .up = 1, .edges = {MAX(p.before, 0), MAX(p.after, 0)}, .wraps = wraps};
+}
+
 static int64_t list_tap(const window_rule *rule, int64_t output, window_tap *tap) {
   const int64_t last = rule->inputs - 1;
   int64_t input = output - rule->before;
@@ -97,6 +103,10 @@ static shale_status configure(layer *layer, options *reader) {
 
 static shale_status regrid(const layer *layer, grid_shape *shape) { return padding_regrid(layer->settings, shape); }
 
+static axis_reach reach(const layer *layer, int axis) {
+  return padding_reach(((const padding *)layer->settings)[axis], 1);
+}
+
 static value *describe(tape *tape, const layer_call *call) {
   return describe_padded(tape, call->inputs[0], call->layer->settings);
 }
@@ -109,4 +119,5 @@ const layer_type pad_layer = {.name = "pad",
                               .format_version = 3,
                               .configure = configure,
                               .regrid = regrid,
+                              .reach = reach,
                               .describe = describe};

@@ -47,6 +47,12 @@ static shale_status regrid(const layer *layer, grid_shape *shape) {
   return SHALE_OK;
 }
 
+static axis_reach reach(const layer *layer, int axis) {
+  const settings *own = layer->settings;
+  const int64_t width = own->paddings[axis], stride = own->strides[axis];
+  return padding_reach((padding){.before = width, .after = width + (own->rounds_up ? stride - 1 : 0)}, stride);
+}
+
 /* A maximum's weights add up to the tap's number within the whole kernel. */
 static int64_t list_taps(const window_rule *rule, int64_t output, window_tap *taps) {
   const int64_t start = output * rule->stride - rule->before,
@@ -109,6 +115,7 @@ const layer_type max_pool_layer = {.name = "max_pool",
                                    .format_version = 3,
                                    .configure = configure_max,
                                    .regrid = regrid,
+                                   .reach = reach,
                                    .describe = describe};
 
 const layer_type avg_pool_layer = {.name = "avg_pool",
@@ -119,6 +126,7 @@ const layer_type avg_pool_layer = {.name = "avg_pool",
                                    .format_version = 3,
                                    .configure = configure_average,
                                    .regrid = regrid,
+                                   .reach = reach,
                                    .describe = describe};
 
 const layer_type global_pool_layer = {.name = "global_pool",

@@ -41,6 +41,15 @@ static shale_status regrid(const layer *layer, grid_shape *shape) {
   return REFUSE("its scale would leave %s cells of its input's %s", grid_phrase(*shape).text, grid_phrase(given).text);
 }
 
+/* Only with a power of two do the weights repeat to the last bit. */
+static axis_reach reach(const layer *layer, int axis) {
+  const settings *own = layer->settings;
+  const double scale = own->scales[axis];
+  if (frexp(scale, &(int){0}) != 0.5 || own->mode == RESIZE_BETWEEN_CORNERS) return (axis_reach){0};
+  const int64_t up = MAX((int64_t)scale, 1), edge = own->mode == RESIZE_LINEAR ? up / 2 : 0;
+  return (axis_reach){.down = MAX((int64_t)(1 / scale), 1), .up = up, .edges = {edge, edge}};
+}
+
 /* PyTorch finds the nearest cell in float32, which decides the close cases; on a long axis that would miss by cells. */
 static int64_t list_nearest(const window_rule *rule, int64_t output, window_tap *tap) {
   const double place = MAX(rule->inputs, rule->outputs) <= 1 << 20 ? (double)((float)output * (float)rule->scale)
@@ -83,4 +92,5 @@ const layer_type resize_layer = {.name = "resize",
                                  .format_version = 3,
                                  .configure = configure,
                                  .regrid = regrid,
+                                 .reach = reach,
                                  .describe = describe};

@@ -46,9 +46,11 @@ struct shale_model {
   const matrix *mask; /* the caller's, or NULL */
 
   bool sealed, built, uses_graph, has_fields, calls_host, mixes_samples;
-  bool unfused;       /* for tests: every kernel a step of its own */
-  int format_version; /* that its layers need */
-  int version;        /* recordings of an earlier one are out of date */
+  bool unfused;         /* for tests: every kernel a step of its own */
+  int64_t tile_entries; /* for tests: if not 0, tiles are this small, whatever that wastes */
+  int64_t tiled_runs;   /* so far, which tells them that there were tiles */
+  int format_version;   /* that its layers need */
+  int version;          /* recordings of an earlier one are out of date */
 
   const option *metadata; /* the notes, in `pool` */
   fault fault;

@@ -1,5 +1,5 @@
 /* Prediction on distributed matrices: by each thread on its own where that can be, else by all ranks together. */
-#include "model/runner.h"
+#include "model/tiles.h"
 #include "model/workspace.h"
 
 /* The samples that repay a thread of their own, and the weights that repay a barrier after each layer. */
@@ -16,7 +16,11 @@ typedef struct predictor {
 } predictor;
 
 static void record(void *owner, recording *recording, tape *tape, value **streams) {
-  model_record_prediction(tape, owner, streams, streams[stream_of_mask(owner)], false, recording->outputs);
+  const runner *runner = owner;
+  const shale_model *model = runner->model;
+  tiles_record(runner, recording, tape, streams);
+  if (!recording->tiles)
+    model_record_prediction(tape, model, streams, streams[stream_of_mask(model)], false, recording->outputs);
 }
 
 /* The cells of a field give the threads enough to share. */
@@ -29,7 +33,7 @@ static void release_predictor(void *owner, void *resource) { pool_release(&((pre
 static shale_status set_up(predictor *p, shale_model *model) {
   int threads = model->context->cpu.threads;
   p->runner.record = record;
-  p->runner.owner = model;
+  p->runner.owner = &p->runner;
   p->outputs = POOL_NEW(&p->pool, matrix, model->output_count);
   p->blocks = POOL_NEW(&p->pool, block, model->input_count + model->output_count);
   p->workspaces = POOL_NEW(&p->pool, shale_workspace *, threads);
@@ -91,7 +95,10 @@ static shale_status predict_in_chunks(predictor *p, const shale_model *model) {
     recording *r = NULL;
     runner_select_chunk(runner, chunking, index);
     TRY(runner_feed(runner, FOR_PREDICTION, &runner->chunk, 0, &r));
-    plan_run(&r->plan);
+    if (r->tiles)
+      tiles_run(runner, r);
+    else
+      plan_run(&r->plan);
     for (int i = 0; i < model->output_count; i++) {
       matrix from = recording_resolve(r, r->outputs[i]);
       matrix to = runner_chunk_of(runner, p->outputs[i], stream_of_target(model, i));

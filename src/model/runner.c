@@ -80,6 +80,7 @@ static shale_status begin_recording(runner *runner, recording_purpose purpose, c
   r->plan.phase = PHASE_FORWARD;
   r->last_use = 0;
   r->primed = false;
+  r->tiles = NULL;
   r->purpose = purpose;
   r->version = model->version;
   r->identity = batch->domains[DOMAIN_SAMPLES].identity;

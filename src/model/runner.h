@@ -80,6 +80,7 @@ typedef struct {
   /* What the caller reads or writes; the rest are {0}. The first two lists lie together. */
   matrix *outputs, *output_gradients, *input_gradients;
   step_pauses pauses;
+  struct tiles *tiles; /* of a prediction that goes tile by tile, or NULL */
 } recording;
 
 enum { RUNNER_RECORDINGS = 6 };

@@ -88,6 +88,22 @@ TEST(memory_for_a_job_with_blocks_and_two_of_each_end) {
   trials_run(predict);
 }
 
+TEST(memory_for_a_job_on_a_grid) {
+  char options[600];
+  write_text("cells.txt", "1 2 3 4 5 6\n2 1 0 3 3 1\n0 5 1 2 2 2\n");
+  write_bytes("mask.idx", "\0\0\x08\x02\0\0\0\2\0\0\0\3\1\0\1\1\2\1", 18);
+  snprintf(options, sizeof options, "layout: domain, mask: '%s'", test_path("mask.idx"));
+  features = "cells.txt";
+  prediction_options = options;
+  run_job("inputs: {input: {field: scalar, shape: [2, 3]}}\n"
+          "data: {train: {features: cells.txt, targets: cells.txt}, mask: mask.idx, normalize: standard}\n"
+          "model: [{type: conv, channels: 2, kernel: 2}, {type: group_norm, groups: 1}, {type: flatten},\n"
+          "        {type: dense, units: 6}, {type: reshape, shape: [2, 3]}, {type: field, order: scalar}]\n"
+          "layout: domain\n"
+          "loss: mse\n"
+          "epochs: 1\n");
+}
+
 TEST(memory_for_a_graph_job) {
   char options[600];
   write_text("edges.txt", "0 1\n1 2\n2 3\n3 0\n");

@@ -1,5 +1,6 @@
 /* Failed allocations in the calls on matrices, files, models, trainers and graphs. */
 #include "base/error.h"
+#include "model/members.h"
 #include "trials.h"
 
 #include <stdio.h>
@@ -210,3 +211,26 @@ static void train_on_graph(objects *made) {
 }
 
 TEST(memory_for_graphs) { trials_run(train_on_graph); }
+
+static void train_on_grid(objects *made) {
+  static const char *const layers[] = {
+      "type: conv, channels: 2, kernel: 3, padding: 1, padding_mode: [circular, reflect]", "type: max_pool, kernel: 2",
+      "type: dropout, p: 0.5", "type: conv_transpose, channels: 2, kernel: 1"};
+  const int64_t rank = shale_context_rank(made->context),
+                sizes[] = {4 * (int64_t)shale_context_ranks(made->context), 40};
+  shale_matrix **m = made->matrices;
+  CALL(shale_grid_create(made->context, 2, sizes, (int64_t[]){4 * rank, 0}, (int64_t[]){4, 40}, &made->grids[0]));
+  CALL(shale_grid_resize(made->grids[0], (int64_t[]){sizes[0] / 2, 20}, &made->grids[1]));
+  CALL(shale_field_create(made->grids[0], 1, 2, NULL, &m[0]));
+  for (int i = 1; i < 3; i++) CALL(shale_field_create(made->grids[1], 2, 2, NULL, &m[i]));
+  CALL(shale_model_create(made->context, NULL, &made->model));
+  shale_input(made->model, 2, sizes, "field: scalar");
+  for (int i = 0; i < COUNT(layers); i++) shale_layer_add(made->model, NULL, NULL, 0, layers[i]);
+  CALL_ONCE(shale_model_build(made->model));
+  made->model->tile_entries = 1;
+  CALL(shale_model_fit_normalization(made->model, "input", m[0], NULL));
+  CALL(shale_trainer_create(made->model, "loss: mse, batch: 1, input_gradients: true", &made->trainer));
+  use_trainer(made);
+}
+
+TEST(memory_for_fields) { trials_run(train_on_grid); }

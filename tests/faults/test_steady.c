@@ -1,7 +1,8 @@
 /* What is promised to allocate nothing. */
 #include "base/memory.h"
 #include "inject.h"
-#include "support/models.h"
+#include "model/members.h"
+#include "support/fields.h"
 
 enum { WIDTH = 6, MOST = 700 };
 
@@ -93,4 +94,29 @@ TEST(steady_transfers_and_steps_in_both_layouts) {
   }
   shale_transfer_destroy(transfer);
   DESTROY(x, y);
+}
+
+TEST(steady_time_loop_on_a_grid) {
+  const array x = array_filled((array){.axes = 2, .samples = 1, .channels = 2, .size = {40, 30}}, NULL);
+  const char *periodic = "type: conv, channels: 2, kernel: 3, padding: 1, padding_mode: circular";
+  shale_grid *grid = random_grid(context, &x, 3);
+  shale_matrix *field = field_from(grid, &x);
+  for (int tiled = 0; tiled < 2; tiled++) {
+    shale_model *model =
+        field_model(context, NULL, &x, LAYERS(periodic, tiled ? "type: tanh" : "type: instance_norm", periodic));
+    shale_trainer *trainer = trainer_for(model, "loss: mse");
+    model->tile_entries = 100;
+    CHECK_OK(shale_model_predict(model, NULL, &field, &field));
+    CHECK_OK(shale_trainer_step(trainer, NULL, &field, &field));
+    CHECK_STEADY(shale_field_put(field, 0, 1, SHALE_F64, x.entries, NULL, NULL));
+    CHECK_STEADY(shale_model_predict(model, NULL, &field, &field));
+    CHECK_STEADY(shale_trainer_step(trainer, NULL, &field, &field));
+    CHECK_STEADY(shale_field_get(field, 0, 1, SHALE_F64, x.entries, NULL, NULL));
+    CHECK((model->tiled_runs > 0) == tiled);
+    shale_trainer_destroy(trainer);
+    shale_model_destroy(model);
+  }
+  DESTROY(field);
+  shale_grid_destroy(grid);
+  free(x.entries);
 }

@@ -79,6 +79,7 @@ static void play(void (*scenario)(objects *)) {
   shale_trainer_destroy(made.trainer);
   shale_model_destroy(made.model);
   shale_graph_destroy(made.graph);
+  for (int i = 0; i < 2; i++) shale_grid_destroy(made.grids[i]);
   shale_transfer_destroy(made.transfer);
   for (int i = COUNT(made.matrices); i-- > 0;) shale_matrix_destroy(made.matrices[i]);
   shale_context_destroy(made.context);

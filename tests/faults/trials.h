@@ -15,6 +15,7 @@ typedef struct {
   shale_matrix *matrices[8];
   shale_transfer *transfer;
   shale_graph *graph;
+  shale_grid *grids[2];
   shale_model *model;
   shale_trainer *trainer;
   shale_workspace *workspace;

@@ -34,6 +34,7 @@ program test_module
   call test_exceptions_stay_inside()
   call test_training()
   call test_blocks()
+  call test_fields()
   call shale_context_destroy(context)
   call MPI_Finalize()
 
@@ -72,6 +73,43 @@ contains
     call check(len(shale_context_property(own, 'no such key')) == 0, 'NULL as a string')
     call shale_context_destroy(own)
     call refused(shale_context_create(MPI_COMM_WORLD, own, 'treads: 2'), 'treads')
+  end subroutine
+
+  ! A job's lists are in C's order, so this kernel reaches along the arrays' first index.
+  subroutine test_fields()
+    type(shale_grid) :: grid, shorter
+    type(shale_matrix) :: x, y
+    type(shale_model) :: model
+    type(shale_tensor) :: t
+    real(real64) :: u(-1:7, 0:4)
+    real(real32) :: v(4, 3)
+    integer :: i
+    call refused(shale_grid_create(context, [5, 3*ranks], [0], [5, 3], grid), 'one entry for each axis')
+    call ok(shale_grid_create(context, [5, 3*ranks], grid))
+    call shale_grid_destroy(grid)
+    call ok(shale_grid_create(context, [5, 3*ranks], [0, 3*me], [5, 3], grid))
+    call ok(shale_grid_resize(grid, [4, 3*ranks], shorter))
+    call check(shale_grid_size(shorter, 0) == 4, 'the first axis')
+    call check(all([shale_grid_first(shorter, 1), shale_grid_count(shorter, 1)] == [3*me, 3]), 'the second axis')
+    call ok(shale_field_create(grid, 1, 1, x))
+    call ok(shale_field_create(shorter, 1, 1, y))
+
+    call ok(shale_model_create(context, model))
+    t = shale_input(model, 2, [3_int64, 5_int64], 'field: scalar')
+    t = shale_layer_add(model, 'conv', [t], 1, 'channels: 1, kernel: [1, 2], init: ones, bias: false')
+    u = reshape([(real(i**2 + me, real64), i=1, size(u))], shape(u))
+    call ok(shale_field_put(x, 0, 0, u))
+    call ok(shale_model_predict(model, [x], [y]))
+    call ok(shale_field_get(y, 0, 0, v))
+    call check(all(v == u(1:4, 1:3) + u(2:5, 1:3)), 'a field with ghost cells')
+    call refused(shale_field_put(x, 0, 0, u(0:, :)), 'the array is 8 x 5, but the box is 5 x 3')
+    call refused(shale_field_get(x, 0, 0, u(:, 1)), 'the array is 9, but')
+
+    call shale_model_destroy(model)
+    call shale_matrix_destroy(x)
+    call shale_matrix_destroy(y)
+    call shale_grid_destroy(shorter)
+    call shale_grid_destroy(grid)
   end subroutine
 
   subroutine test_pack()

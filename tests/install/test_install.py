@@ -158,6 +158,25 @@ def test_fortran_solver_matches_numpy_while_trapping_exceptions(prefix, tmp_path
     assert numbers(printed) == pytest.approx([fuel_left()], abs=2e-6)
 
 
+@needs("mpifort")
+def test_fortran_solver_learns_a_closure_alike_on_any_torus(prefix):
+    if not (prefix / "include/shale/fortran/shale.mod").exists():
+        pytest.skip("built without Fortran")
+    debug = ["-O1", "-Wall", "-Werror", "-fcheck=bounds", "-ffpe-trap=invalid,zero,overflow"]
+    run(
+        "mpifort",
+        *debug,
+        EXAMPLES / "burgers/burgers.f90",
+        *flags("--cflags", "--libs", "shale-fortran"),
+        "-o",
+        "burgers",
+    )
+    printed = run(LAUNCH, 1, "./burgers")
+    without, closed = np.reshape(numbers(printed), (3, 2)).T
+    assert all(closed < without / 3)
+    assert run(LAUNCH, 4, "./burgers") == printed
+
+
 @needs("cmake", "make", "c++")
 def test_cmake_example_on_a_scalapack_matrix(prefix):
     if "scalapack" not in run("pkg-config", "--list-all"):

@@ -79,6 +79,30 @@ TEST(gradient_of_each_layer) {
   for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) check_layers(context, LAYERS(layers[i], HEAD));
 }
 
+TEST(gradient_of_each_layer_on_a_grid) {
+  const char *const layers[] = {
+      "type: conv, channels: 3, kernel: [2, 3], padding: same, activation: tanh",
+      "type: conv_transpose, channels: 2, kernel: 3, stride: 2, groups: 2",
+      "type: max_pool, kernel: 3, stride: 2, padding: 1, ceil_mode: true",
+      "type: avg_pool, kernel: 2, stride: 1, padding: 1, count_include_pad: false",
+      "type: resize, size: [7, 2]",
+      "type: resize, scale: 1.7, mode: linear",
+      "type: resize, scale: 2, mode: linear, align_corners: true",
+      "type: pad, widths: [[2, 1], [-1, 7]], mode: [reflect, circular]",
+      "type: pad, widths: [[0, 2], [1, -2]], mode: [replicate, zeros]",
+      "type: group_norm, groups: 2",
+      "type: instance_norm",
+      "type: batch_norm",
+      "type: dropout, p: 0.3",
+      "type: concat, inputs: [cells, input]",
+      "type: block, layers: [{type: global_pool, reduce: max, name: p}, {type: mul, inputs: [input, p]}]",
+      "type: block, layers: [{type: global_pool, reduce: last, name: p}, {type: mul, inputs: [input, p]}]"};
+  for (size_t i = 0; i < sizeof layers / sizeof *layers; i++)
+    check_model(context, i % 4 == 3 ? "column" : "domain", "mse", SAMPLES,
+                LAYERS("type: dense, units: 48", "type: reshape, shape: [3, 4, 4]",
+                       "type: field, order: channels_last, name: cells", layers[i], "type: flatten", HEAD));
+}
+
 TEST(gradient_through_branches) {
   check_layers(context, LAYERS("type: dense, units: 5, activation: tanh, name: t", "type: dense, units: 1, name: gate",
                                "type: expr, expr: 'a * sigmoid(b) * c', inputs: [t, gate, t], name: e",
