@@ -114,7 +114,7 @@ def test_class_ids_for_each_cell(shale):
     shale("train", field_job(x, labels, loss="cross_entropy", layout="domain"), "--out", "run", ranks=2)
     chosen = forward(x).argmax(1)
     assert read_summary("run")["test_accuracy"] == pytest.approx(np.mean(chosen == labels))
-    assert np.array_equal(predict(shale, x, ranks=3), chosen)
+    assert np.array_equal(predict(shale, x, ranks=3).argmax(1), chosen)
 
 
 def test_what_cannot_work_is_named(shale):
@@ -122,7 +122,7 @@ def test_what_cannot_work_is_named(shale):
     shale.refuses("train", field_job(x, y[..., :6]), saying=["train_y.npy", "[2, 5, 6]", "[2, 5, 7]"], ranks=2)
     shale.refuses("train", field_job(x, y, layout="domain", split=[2, 2]), saying="4 parts", ranks=3)
     np.save("mask.npy", np.ones((7, 5)))
-    shale.refuses("train", field_job(x, y, data={"mask": "mask.npy"}), saying=["mask.npy", "7 x 5", "5 x 7"])
+    shale.refuses("train", field_job(x, y, data={"mask": "mask.npy"}), saying=["mask.npy", "[7, 5]", "5 x 7"])
     plain = write_job(model=[conv(2)])
     shale.refuses("train", plain, saying=["layer '0'", "field"])
     x[4, 1, 3, 2] = np.inf
