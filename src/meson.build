@@ -18,7 +18,7 @@ library_files = {
               'rule', 'sample', 'table', 'tecplot', 'words', 'write'],
   'tape': ['differentiate', 'domain', 'lower', 'place', 'recompute', 'tape'],
   'tape/operations': ['cells', 'channels', 'conv', 'conv_gradient', 'cross_entropy', 'effects', 'fixed_point', 'halo',
-                      'map', 'messages', 'product', 'random', 'rows', 'sparse', 'statistics', 'sum', 'window'],
+                      'map', 'messages', 'product', 'random', 'rows', 'sparse', 'standardize', 'statistics', 'sum', 'window'],
   'layers': ['aggregate', 'conv', 'custom', 'dense', 'dropout', 'entrywise', 'flatten', 'gat', 'gcn', 'grids',
              'group_norm', 'initializer', 'layer', 'norm', 'pad', 'pool', 'resize', 'sage', 'scaling', 'shapes',
              'softmax', 'types'],
@@ -39,7 +39,7 @@ foreach folder, names : library_files
   endforeach
 endforeach
 templates = []
-foreach name : ['conv_gradient', 'conv_sweep', 'conv', 'exact', 'gemm_dense', 'gemm_fixed', 'gemm_sparse', 'gemm', 'random',
+foreach name : ['conv_gradient', 'conv_narrow', 'conv_sparse', 'conv_sweep', 'conv', 'exact', 'gemm_dense', 'gemm_fixed', 'gemm_sparse', 'gemm', 'random',
                 'reduce', 'segment', 'update', 'window']
   templates += files('device/cpu' / name + '_tmpl.c')
 endforeach

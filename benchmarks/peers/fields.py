@@ -33,7 +33,7 @@ def job_of(race: Race, name: str) -> Path:
 
 
 def shale(race: Race, name: str, case: str = "train", *flags: str, ranks: int = 1) -> Contestant:
-    arguments = [case, job_of(race, name), "--warmup", 1, "--repeats", 3, "--threads", CORES // ranks, *flags]
+    arguments = [case, job_of(race, name), "--warmup", 3, "--repeats", 3, "--threads", CORES // ranks, *flags]
     return lambda: race.bench(*arguments, ranks=ranks)["seconds"]
 
 

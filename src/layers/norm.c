@@ -35,16 +35,13 @@ static shale_status configure_batch_norm(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-static value *rescale(tape *tape, const layer_call *call, value *centred, value *scale) {
-  value *operands[] = {centred, scale, call_weight(call, "weight"), call_weight(call, "bias")};
-  return tape_map(tape, operands[3] ? "a * b * c + d" : "a * b * c", operands, operands[3] ? 4 : 3, NULL);
-}
-
 static value *describe_layer_norm(tape *tape, const layer_call *call) {
   const settings *own = call->layer->settings;
-  value *x = call->inputs[0];
+  value *x = call->inputs[0], *bias = call_weight(call, "bias");
   value *centred = tape_map(tape, "a - b", VALUES(x, tape_mean(tape, x, false)), NULL);
-  return rescale(tape, call, centred, tape_inverse_root(tape, centred, false, own->epsilon, NULL));
+  value *operands[] = {centred, tape_inverse_root(tape, centred, false, own->epsilon, NULL),
+                       call_weight(call, "weight"), bias};
+  return tape_map(tape, bias ? "a * b * c + d" : "a * b * c", operands, bias ? 4 : 3, NULL);
 }
 
 /* A step without a loss is never refused, so a variance that is not finite must be kept out here. */
@@ -61,17 +58,15 @@ static void track(tape *tape, const layer_call *call, value *mean, value *varian
 
 static value *describe_batch_norm(tape *tape, const layer_call *call) {
   const settings *own = call->layer->settings;
-  value *x = call->inputs[0], *variance = NULL;
-  value *mean = tape->training ? tape_mean(tape, x, true) : call_weight(call, "running_mean");
-  value *centred = tape_map(tape, "a - b", VALUES(x, mean), NULL);
-  if (!tape->training) {
-    variance = call_weight(call, "running_var");
-    return rescale(tape, call, centred, tape_map(tape, "rsqrt(a + $0)", &variance, 1, SCALARS(own->epsilon)));
-  }
-  value *scale = tape_inverse_root(tape, centred, true, own->epsilon, &variance);
-  if (x->form.columns > 1) /* one sample has no variance */
-    track(tape, call, mean, tape_cast(tape, variance, tape->dtype), (double)x->form.columns);
-  return rescale(tape, call, centred, scale);
+  standardization s = {.x = call->inputs[0], .weight = call_weight(call, "weight"), .bias = call_weight(call, "bias")};
+  value *variance = call_weight(call, "running_var");
+  s.mean = tape->training ? tape_mean(tape, s.x, true) : call_weight(call, "running_mean");
+  s.centred = tape_map(tape, "a - b", VALUES(s.x, s.mean), NULL);
+  s.scale = tape->training ? tape_inverse_root(tape, s.centred, true, own->epsilon, &variance)
+                           : tape_map(tape, "rsqrt(a + $0)", &variance, 1, SCALARS(own->epsilon));
+  if (tape->training && s.x->form.columns > 1) /* one sample has no variance */
+    track(tape, call, s.mean, tape_cast(tape, variance, tape->dtype), (double)s.x->form.columns);
+  return tape_standardize(tape, s);
 }
 
 const layer_type layer_norm_layer = {.name = "layer_norm",

@@ -93,6 +93,9 @@ matrix plan_in_layout(plan *plan, const matrix *from, distribution layout);
 /* A redistribution at once, and between any devices. It uses the scratch plan. Collective. */
 shale_status matrix_move(const matrix *from, const matrix *to, unsigned flags);
 
+/* A copy between the host and the GPU, in one layout. A failure sticks to the context. Local. */
+void matrix_cross(const matrix *from, const matrix *to);
+
 /* Records a uniform or normal fill that does not depend on the layout. */
 void plan_random_fill(plan *plan, const matrix *to, random_kind kind, uint64_t key, double first, double second);
 

@@ -76,6 +76,11 @@ static shale_status move_through_copy(pool *pool, const matrix *from, const matr
   return SHALE_OK;
 }
 
+void matrix_cross(const matrix *from, const matrix *to) {
+  cross(from, to, false);
+  fault_keep(&to->context->comm.fault, device_finish(from->device->host ? to->device : from->device));
+}
+
 shale_status matrix_move(const matrix *from, const matrix *to, unsigned flags) {
   if (from->device->host == to->device->host) return move_on_one_device(from, to, flags);
   comm *comm = &from->context->comm;

@@ -175,5 +175,5 @@ shale_status shale_model_predict(shale_model *model, const shale_graph *graph, s
   TRY(alone ? predict_in_threads(p, model) : predict_in_chunks(p, model));
   for (int i = 0; !direct && i < model->output_count; i++)
     TRY(runner_transfer_end(&p->runner, model->outputs[i], &p->outputs[i], outputs[i]));
-  return needs_vote(p, model) ? comm_agree(comm, SHALE_OK) : SHALE_OK;
+  return needs_vote(p, model) ? comm_agree(comm, SHALE_OK) : fault_report(&comm->fault);
 }

@@ -172,10 +172,14 @@ matrix recording_resolve(const recording *recording, matrix buffer) {
   return buffer;
 }
 
+/* Fields cross to a GPU without a vote, so that a solver's rank still hears only from its neighbours. */
 shale_status runner_transfer(const matrix *from, const matrix *to) {
-  if (from->device != to->device || !distribution_equal(&to->context->comm, &from->layout, &to->layout))
+  const bool crosses = from->device != to->device;
+  if ((crosses && !(from->grid && to->grid)) || !distribution_equal(&to->context->comm, &from->layout, &to->layout))
     return matrix_move(from, to, 0);
-  if (block_entries(to->local) > 0 && !block_is_same(from->local, to->local))
+  if (crosses)
+    matrix_cross(from, to);
+  else if (block_entries(to->local) > 0 && !block_is_same(from->local, to->local))
     device_launch(to->device, &COPY_KERNEL(from->local, to->local, false));
   return SHALE_OK;
 }

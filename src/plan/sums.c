@@ -23,18 +23,29 @@ void plan_add_pieces(plan *plan, block pieces, block to, bool accumulate) {
   plan_copy(plan, block_reshape(columns, to.rows, to.columns), to, accumulate);
 }
 
-void plan_reduce_rows(plan *plan, reduction operation, block terms, block to, bool accumulate) {
+static void reduce_rows(plan *plan, reduction operation, block terms, block factors, block to, bool accumulate) {
   const int pieces = plan_count_pieces(plan, terms.columns, terms.rows * (int64_t)sizeof(double));
   const block written = pieces > 1 ? plan_buffer(plan, SHALE_F64, terms.rows, pieces) : to;
   /* A single row is summed faster as a column: by vectors, or by a warp. */
-  const bool as_column = terms.rows == 1 && block_is_contiguous(terms);
+  const bool as_column = terms.rows == 1 && block_is_contiguous(terms) && block_is_contiguous(factors);
+  block in[] = {terms, factors};
+  for (int i = 0; as_column && i < COUNT(in); i++) in[i] = block_reshape(in[i], terms.columns, 1);
   plan_kernel(plan, (kernel){.kind = KERNEL_REDUCE,
-                             READS(as_column ? block_reshape(terms, terms.columns, 1) : terms),
+                             .inputs = operation == REDUCE_DOT ? 2 : 1,
+                             .in = in,
                              WRITES(as_column ? block_reshape(written, pieces, 1) : written),
                              .accumulate = pieces == 1 && accumulate,
                              .reduce = {.operation = operation, .each_row = !as_column, .pieces = pieces}});
   if (pieces == 1) return;
   plan_reduce(plan, operation == REDUCE_MAX_ABS ? operation : REDUCE_SUM, true, written, to, accumulate);
+}
+
+void plan_reduce_rows(plan *plan, reduction operation, block terms, block to, bool accumulate) {
+  reduce_rows(plan, operation, terms, terms, to, accumulate);
+}
+
+void plan_dot_rows(plan *plan, block a, block b, block to, bool accumulate) {
+  reduce_rows(plan, REDUCE_DOT, a, b, to, accumulate);
 }
 
 block tally_describe(const device *device, shale_dtype terms, int64_t rows) {

@@ -13,6 +13,7 @@ void plan_add_pieces(plan *plan, block pieces, block to, bool accumulate);
 
 /* Each row's REDUCE_SUM, REDUCE_SUM_SQUARES or REDUCE_MAX_ABS, to a column. */
 void plan_reduce_rows(plan *plan, reduction operation, block terms, block to, bool accumulate);
+void plan_dot_rows(plan *plan, block a, block b, block to, bool accumulate);
 
 /* A tally (see device/kernel.h) with no memory yet. On a GPU it is a float64 column, which rounds as any sum does. */
 block tally_describe(const device *device, shale_dtype terms, int64_t rows);

@@ -40,6 +40,9 @@ bool tape_sums_exactly(const tape *tape);
 /* Each channel's REDUCE_SUM or REDUCE_SUM_SQUARES, in x's dtype or in float64. The second has no gradient. */
 value *tape_sum_columns(tape *tape, value *x, reduction operation, shale_dtype dtype);
 
+/* Each channel's sum of a b, in float64. It has no gradient. */
+value *tape_sum_dots(tape *tape, value *a, value *b);
+
 /* The sum of a(:, j) b(:, j)^T over the columns j: a weight's gradient. b may be sparse. */
 value *tape_sum_products(tape *tape, value *a, value *b);
 
@@ -60,6 +63,24 @@ value *tape_mean(tape *tape, value *x, bool over_columns);
 /* 1 / sqrt(the mean square + epsilon). The mean square is kept in float64, where that of float32 entries cannot
  * overflow; `mean_square`, if not NULL, gets it. */
 value *tape_inverse_root(tape *tape, value *x, bool over_columns, double epsilon, value **mean_square);
+
+/* ---- standardize.c ---- */
+
+/* (x - mean) scale weight + bias, channel by channel; `centred` is x - mean. In training the mean and the scale must be
+ * those of x's own columns, by tape_mean and tape_inverse_root. The bias may be NULL. */
+typedef struct {
+  value *x, *mean, *centred, *scale, *weight, *bias;
+} standardization;
+value *tape_standardize(tape *tape, standardization s);
+
+/* What a product takes, whose weights have so many columns for each channel of x. */
+typedef struct {
+  value *weights, *x, *bias;
+} product_operands;
+
+/* In inference, where x is a rectifier's result that was then standardised: others with the same product, but whose x
+ * still has the rectifier's zeros. Otherwise the same ones. */
+product_operands tape_keep_zeros(tape *tape, product_operands given);
 
 /* ---- random.c: an entry's draw follows from the seed, the step, `call`, its channel and its column's id ---- */
 

@@ -49,6 +49,32 @@ TEST(tally_keeps_a_term_among_any_that_cancel) {
   }
 }
 
+/* Floats of nearly one size take a short cut, which doubles never do. Taking those away again must leave nothing. */
+TEST(tally_of_floats_is_that_of_the_same_doubles) {
+  enum { ROWS = 21, COLUMNS = 300 };
+  uint64_t state = 3;
+  for (int spread = 0; spread < 150; spread++) {
+    pool pool = {0};
+    const bool squares = spread % 2;
+    const int top = (int)test_below(&state, 250) - 123;
+    double *terms = POOL_NEW(&pool, double, ROWS *COLUMNS), *taken = POOL_NEW(&pool, double, ROWS *COLUMNS);
+    for (int i = 0; i < ROWS * COLUMNS; i++) {
+      terms[i] = (float)ldexp(1.99 - 0.9 * test_uniform(&state), top - (i % 5 ? 0 : spread / 2));
+      taken[i] = -terms[i] * (squares ? terms[i] : 1);
+    }
+
+    const int64_t columns = tally_columns(SHALE_F32);
+    const block tally = block_of(POOL_NEW(&pool, int64_t, ROWS * columns), SHALE_I64, ROWS, columns, ROWS);
+    double left[ROWS];
+    launch(context, squares ? EXACT_ADD_SQUARES : EXACT_ADD,
+           operand_from_doubles(&context->cpu, &pool, SHALE_F32, ROWS, COLUMNS, terms), tally);
+    launch(context, EXACT_ADD, operand_from_doubles(&context->cpu, &pool, SHALE_F64, ROWS, COLUMNS, taken), tally);
+    launch(context, EXACT_READ, tally, block_of(left, SHALE_F64, ROWS, 1, ROWS));
+    for (int i = 0; i < ROWS; i++) CHECK(left[i] == 0);
+    pool_release(&pool);
+  }
+}
+
 static double sum_of(shale_context *context, exact_operation operation, shale_dtype dtype, double a, double b,
                      double c) {
   pool pool = {0};

@@ -25,8 +25,9 @@ static void draw_axis(problem *p, int axis, uint64_t *state) {
   } while (p->y.size[axis] < 1);
 }
 
-/* Channels that fill no vector, one, and several panels; on one axis alone enough for a sum of several slices. */
-static problem draw_problem(uint64_t *state) {
+/* Channels that fill no vector, one, and several panels; on one axis alone enough for a sum of several slices.
+ * `rectified` ones are wide, and have so many zeros that all but the smallest boxes skip them. */
+static problem draw_problem(uint64_t *state, bool rectified) {
   static const int64_t widths[] = {1, 2, 3, 5, 8, 16, 19, 70, 150};
   problem p = {.transposed = test_below(state, 3) == 0,
                .single = test_below(state, 2),
@@ -40,9 +41,18 @@ static problem draw_problem(uint64_t *state) {
   p.x.channels = p.groups * widths[test_below(state, choices)];
   p.y.channels = p.groups * widths[test_below(state, choices)];
   if (test_below(state, 5) == 0) p.groups = p.x.channels = p.y.channels;
+  if (rectified) {
+    p.x.axes = p.y.axes = 1 + p.x.axes % 2;
+    p.x.samples = p.y.samples = 8;
+    p.groups = 1 + (p.groups == 2);
+    p.x.channels = p.groups * (test_below(state, 2) ? 128 : 48);
+    p.y.channels = p.groups * (test_below(state, 4) ? 128 : 3);
+  }
   for (int axis = 0; axis < p.x.axes; axis++) draw_axis(&p, axis, state);
   p.x = array_filled(p.x, state);
   p.y = array_filled(p.y, state);
+  for (int64_t i = 0; rectified && i < array_entries(&p.x); i++) p.x.entries[i] *= p.x.entries[i] > 0.3;
+  for (int64_t i = 0; rectified && i < array_entries(&p.y); i++) p.y.entries[i] *= p.y.entries[i] > 0.3;
   return p;
 }
 
@@ -170,9 +180,9 @@ static void check_definition(const problem *p, const results *r, bool reproducib
 TEST(convolutions_of_random_shapes_on_random_boxes) {
   const bool on_cpu = strcmp(test_device(), "cpu") == 0;
   shale_context *alone = context_alone();
-  for (uint64_t seed = 0; seed < (on_cpu ? 120 : 24); seed++) {
+  for (uint64_t seed = 0; seed < (on_cpu ? 135 : 24); seed++) {
     uint64_t state = seed;
-    const problem p = draw_problem(&state);
+    const problem p = draw_problem(&state, seed >= 120);
     const bool reproducible = on_cpu && seed % 2;
     const results split = run_step(context, &p, reproducible, seed);
     if (on_cpu) {
@@ -182,10 +192,60 @@ TEST(convolutions_of_random_shapes_on_random_boxes) {
             (arrays_are_same(&split.dweight, &whole.dweight) && arrays_are_same(&split.dbias, &whole.dbias)));
       release(&whole);
     }
-    check_definition(&p, &split, reproducible);
+    if ((int)seed % shale_context_ranks(context) == shale_context_rank(context))
+      check_definition(&p, &split, reproducible);
     release(&split);
     free(p.x.entries);
     free(p.y.entries);
   }
   shale_context_destroy(alone);
+}
+
+/* A channel of zeros is skipped, unless a weight that is not finite must make it NaN. */
+TEST(convolutions_do_not_skip_zeros_times_infinity) {
+  const array x = array_filled((array){.axes = 1, .samples = 1, .channels = 64, .size = {400}}, NULL);
+  const array y = array_filled((array){.axes = 1, .samples = 1, .channels = 128, .size = {400}}, NULL);
+  shale_model *model = field_model(context, NULL, &x, LAYERS("type: conv, channels: 128, kernel: 1, bias: false"));
+  shale_grid *grid = random_grid(context, &x, 0);
+  CHECK_OK(shale_matrix_set(weight_of(model, "0.weight"), 5, 9, INFINITY));
+  predict_array(model, grid, &x, &y);
+  for (int64_t i = 0; i < array_entries(&y); i++) CHECK(i / 400 == 5 ? isnan(y.entries[i]) : y.entries[i] == 0);
+  shale_grid_destroy(grid);
+  shale_model_destroy(model);
+  free(x.entries);
+  free(y.entries);
+}
+
+/* In the second model an identity keeps the norm from being folded. One channel lies 10^4 deviations from 0. */
+TEST(convolutions_take_in_a_norm_after_a_rectifier) {
+  uint64_t state = 1;
+  const array x = array_filled((array){.axes = 2, .samples = 2, .channels = 5, .size = {6, 7}}, &state);
+  for (int64_t i = 0; i < array_entries(&x); i++)
+    if (i / 42 % 5 == 2) x.entries[i] = (float)(x.entries[i] + 1e4);
+  shale_grid *grid = random_grid(context, &x, 2);
+  for (int zeros = 0; zeros < 2; zeros++) {
+    array y[2];
+    for (int apart = 0; apart < 2; apart++) {
+      keys k = {""};
+      add_keys(&k, "type: conv, channels: 64, kernel: [3, 2], padding: same, padding_mode: %s",
+               zeros ? "zeros" : "circular");
+      shale_model *model =
+          field_model(context, NULL, &x,
+                      LAYERS(apart ? "type: expr, expr: 'relu(a) * 1'" : "type: relu", "type: batch_norm", k.text));
+      CHECK_OK(shale_matrix_fill_uniform(weight_of(model, "1.running_mean"), 0, 1, 1));
+      CHECK_OK(shale_matrix_set(weight_of(model, "1.running_mean"), 2, 0, 1e4));
+      CHECK_OK(shale_matrix_fill_uniform(weight_of(model, "1.running_var"), 0.5, 2, 2));
+      CHECK_OK(shale_matrix_fill_normal(weight_of(model, "1.weight"), 0, 1, 3));
+      CHECK_OK(shale_matrix_fill_normal(weight_of(model, "1.bias"), 0, 1, 4));
+      y[apart] = array_filled((array){.axes = 2, .samples = 2, .channels = 64, .size = {6, 7}}, NULL);
+      predict_array(model, grid, &x, &y[apart]);
+      shale_model_destroy(model);
+    }
+    CHECK(arrays_are_same(&y[0], &y[1]) == zeros);
+    for (int64_t i = 0; i < array_entries(&y[0]); i++) CHECK_NEAR(y[0].entries[i], y[1].entries[i], 2e-6);
+    free(y[0].entries);
+    free(y[1].entries);
+  }
+  shale_grid_destroy(grid);
+  free(x.entries);
 }

@@ -103,6 +103,14 @@ TEST(gradient_of_each_layer_on_a_grid) {
                        "type: field, order: channels_last, name: cells", layers[i], "type: flatten", HEAD));
 }
 
+/* Windows take wide cells several vectors at a time. */
+TEST(gradient_of_windows_with_many_channels) {
+  check_model(context, "domain", "mse", 2,
+              LAYERS("type: dense, units: 366", "type: reshape, shape: [6, 61]", "type: field, order: channels_last",
+                     "type: max_pool, kernel: 2, stride: 1", "type: resize, size: 7, mode: linear", "type: flatten",
+                     HEAD));
+}
+
 TEST(gradient_through_branches) {
   check_layers(context, LAYERS("type: dense, units: 5, activation: tanh, name: t", "type: dense, units: 1, name: gate",
                                "type: expr, expr: 'a * sigmoid(b) * c', inputs: [t, gate, t], name: e",

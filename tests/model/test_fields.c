@@ -76,7 +76,7 @@ TEST(fields_need_only_their_neighbours_surfaces) {
   CHECK_OK(shale_field_create(grid, CHANNELS, 1, NULL, &field));
   CHECK_OK(shale_model_predict(model, NULL, &field, &field));
 
-  const bool in_turn = last >= 2 && strcmp(test_device(), "cpu") == 0;
+  const bool in_turn = last >= 2;
   const double before = shale_context_counter(context, "bytes");
   if (in_turn && rank == last) MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   CHECK_OK(shale_model_predict(model, NULL, &field, &field));

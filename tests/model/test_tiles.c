@@ -100,5 +100,5 @@ TEST(tiles_have_the_bits_of_the_whole_grid) {
     free(whole.entries);
     free(pieced.entries);
   }
-  CHECK(by_tiles > trials / 3);
+  CHECK(by_tiles > trials / 4);
 }

@@ -3,7 +3,6 @@
  * Threads share *items*: a few lines of one panel of one piece. Slices start with their piece, so no bit depends on the
  * threads. */
 #include "device/cpu/conv.h"
-#include "device/cpu/fixed.h"
 
 typedef struct {
   const kernel *kernel;
@@ -86,12 +85,12 @@ static void add_slice(worker *w, block sums, int64_t first, int64_t end, int64_t
 static void begin(worker *w, const kernel *kernel) {
   w->kernel = kernel;
   w->work = &kernel->conv;
-  w->paneling = cut_into_panels(kernel->out[0].rows, kernel->in[CONV_FIELD].rows, w->work->groups);
+  w->paneling = cut_into_panels(kernel, true);
   w->lines = conv_taps(w->work) * w->paneling.channels;
   w->items = divide_up(w->lines, LINE_MULTIPLE);
   w->first_listed = w->end_listed = 0;
   w->sweep.fixed = w->work->unit != 0;
-  w->sweep.lanewise = w->paneling.lanewise;
+  w->sweep.kind = w->paneling.kind;
   w->sweep.step = w->work->axes[GRID_AXES - 1].stride * kernel->in[CONV_FIELD].stride;
   memset(w->sweep.start, 0, sizeof w->sweep.start);
 }
@@ -105,7 +104,7 @@ void INSTANCE(cpu_conv_gradient)(const device *device, const kernel *kernel, int
                 end = share_start(each * pieces, thread + 1, threads);
   for (int piece = (int)(first / each); first < end && piece * each < end; piece++) {
     const int64_t start = share_start(cells, piece, pieces), count = share_start(cells, piece + 1, pieces) - start;
-    const int slices = (int)MAX(divide_up(count, SWEEP_DEPTH), 1);
+    const int slices = (int)MAX(divide_up(count, w.lines <= SHALLOW ? SHALLOW : SWEEP_DEPTH), 1);
     for (int slice = 0; slice < slices; slice++) {
       w.sweep.add = slice > 0 || kernel->accumulate;
       add_slice(&w, block_columns(kernel->out[0], piece * w.lines, w.lines), MAX(first - piece * each, 0),

@@ -17,26 +17,43 @@ typedef struct {
   sweep sweep;
 } worker;
 
+/* A narrow panel has LINE terms of each row in turn. */
+static void pack_narrow(sweep *s, strided a, int64_t count) {
+  real *to = s->panel + s->depth * s->rows;
+  for (int64_t first = 0; first < count; first += LINE)
+    for (int64_t row = 0; row < s->rows; row++)
+      for (int64_t k = first; k < first + LINE; k++) *to++ = *strided_at(a, row, k).data;
+}
+
 /* Packs some channels of a tap. A transposed panel's rows lie across the weights' columns. */
 static void pack_weights(worker *w, panel p, int64_t tap, int64_t channel, int64_t count) {
+  sweep *s = &w->sweep;
   const block weights = w->kernel->in[CONV_WEIGHTS];
   const int64_t across = conv_taps(w->work) * weights.stride;
   const real *data = (const real *)block_data(weights) + tap * weights.stride;
-  if (!w->work->transposed || w->paneling.lanewise) {
-    sweep_pack(&w->sweep, data + p.row + channel * across, across, count);
+  const bool turned = w->work->transposed && s->kind != SWEEP_LANEWISE;
+  const strided a = turned ? (strided){.data = data + p.channel + channel + p.row % w->paneling.rows * across,
+                                       .down = across,
+                                       .across = 1}
+                           : (strided){.data = data + p.row + channel * across, .down = 1, .across = across};
+  if (s->kind == SWEEP_NARROW) {
+    pack_narrow(s, a, count);
+    return;
+  }
+  if (!turned) {
+    sweep_pack(s, a.data, across, count);
     return;
   }
 
-  const strided a = {
-      .data = data + p.channel + channel + p.row % w->paneling.rows * across, .down = across, .across = 1};
-  real *to = sweep_next_column(&w->sweep);
-  switch (sweep_vectors(&w->sweep)) {
+  real *to = sweep_next_column(s);
+  switch (sweep_vectors(s)) {
   case 1: pack_panel(to, LANES, a, p.rows, count); break;
 #if TILE_VECTORS == 4
   case 2: pack_panel(to, (int64_t)2 * LANES, a, p.rows, count); break;
   case 3: pack_panel(to, (int64_t)3 * LANES, a, p.rows, count); break;
 #endif
-  default: pack_panel(to, TILE_ROWS, a, p.rows, count);
+  case TILE_VECTORS: pack_panel(to, TILE_ROWS, a, p.rows, count); break;
+  default: pack_panel(to, STRIP_ROWS, a, p.rows, count);
   }
 }
 
@@ -159,15 +176,15 @@ static int count_down(int64_t panels, int64_t cells, int threads) {
 static void begin(worker *w, const kernel *kernel) {
   const conv_work *work = w->work = &kernel->conv;
   w->kernel = kernel;
-  w->paneling = cut_into_panels(kernel->out[0].rows, kernel->in[CONV_FIELD].rows, work->groups);
+  w->paneling = cut_into_panels(kernel, false);
   w->phases = 1;
   for (int axis = 0; axis < GRID_AXES; axis++)
     w->phases *= w->periods[axis] = work->transposed ? work->axes[axis].stride : 1;
   w->packed = -1;
   w->sweep.lines = 0;
   w->sweep.fixed = false;
-  w->sweep.lanewise = w->paneling.lanewise;
-  w->sweep.step = w->paneling.lanewise ? kernel->in[CONV_FIELD].stride : 1;
+  w->sweep.kind = w->paneling.kind;
+  w->sweep.step = w->paneling.kind == SWEEP_LANEWISE ? kernel->in[CONV_FIELD].stride : 1;
 }
 
 void INSTANCE(cpu_conv)(const device *device, const kernel *kernel, int thread, int threads) {
@@ -181,7 +198,12 @@ void INSTANCE(cpu_conv)(const device *device, const kernel *kernel, int thread, 
   if (first_panel == end_panel || first == end) return;
 
   const int64_t row = panel_at(w.paneling, first_panel).row, rows = panel_at(w.paneling, end_panel).row - row;
-  const int64_t blocks = divide_up(end - first, SWEEP_LINES * w.phases), batch = MAX(EPILOGUE_ENTRIES / rows, 1);
+  const int64_t batch = MAX(EPILOGUE_ENTRIES / rows, 1);
+
+  /* Weights that are packed once and for all need no long block to repay that. */
+  const bool stays_packed =
+      (end_panel - first_panel) * w.phases == 1 && conv_taps(w.work) * w.paneling.channels <= SHALLOW;
+  const int64_t blocks = divide_up(end - first, stays_packed ? MIN(batch, SWEEP_LINES) : SWEEP_LINES * w.phases);
   const int64_t width = divide_up(divide_up(end - first, blocks), LINE_MULTIPLE) * LINE_MULTIPLE;
   for (int64_t column = first; column < end; column += width) {
     const int64_t stop = MIN(column + width, end);

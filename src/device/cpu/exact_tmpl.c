@@ -4,6 +4,7 @@
  * reaches, those are summed as integers, and the remainders go round again. Most data need two or three rounds. */
 #include "device/cpu/template.h"
 
+#include <float.h>
 #include <math.h>
 
 enum {
@@ -51,21 +52,88 @@ typedef struct {
 
 ALWAYS_INLINE double term_of(real x, bool squares) { return squares ? (double)x * (double)x : (double)x; }
 
-ALWAYS_INLINE void fill(tile *t, block from, const bool squares) {
+/* Terms as they are given, in lines of STRIP. */
+typedef struct {
+  const real *x;
+  int64_t lines, stride;
+} given;
+
+/* Fewer rows than a line has are folded into `room`. */
+static given in_lines(block from, real room[LINES][STRIP]) {
   const real *x = block_data(from);
-  const int64_t rows = from.rows, folded = STRIP / rows;
-  t->lines = (from.columns + folded - 1) / folded;
-  if (rows == STRIP) {
-    for (int64_t j = 0; j < from.columns; j++) {
-#pragma omp simd
-      for (int i = 0; i < STRIP; i++) t->terms[j][i] = term_of(x[i + j * from.stride], squares);
-    }
-    return;
-  }
-  memset(t->terms, 0, (size_t)t->lines * sizeof t->terms[0]);
-  for (int64_t line = 0, j = 0; line < t->lines; line++)
+  if (from.rows == STRIP) return (given){.x = x, .lines = from.columns, .stride = from.stride};
+
+  const int64_t rows = from.rows, folded = STRIP / rows, lines = (from.columns + folded - 1) / folded;
+  memset(room, 0, (size_t)lines * sizeof room[0]);
+  for (int64_t line = 0, j = 0; line < lines; line++)
     for (int64_t lane = 0; lane + rows <= STRIP && j < from.columns; lane += rows, j++)
-      for (int64_t i = 0; i < rows; i++) t->terms[line][lane + i] = term_of(x[i + j * from.stride], squares);
+      for (int64_t i = 0; i < rows; i++) room[line][lane + i] = x[i + j * from.stride];
+  return (given){.x = room[0], .lines = lines, .stride = STRIP};
+}
+
+/* The least and the largest exponent, as they are stored, of the terms that are not 0. */
+static void find_exponents(given g, int *least, int *largest) {
+  real_bits below[STRIP], above[STRIP] = {0}, low = ~(real_bits)0, high = 0;
+  memset(below, 0xff, sizeof below);
+  for (int64_t j = 0; j < g.lines; j++) {
+#pragma omp simd
+    for (int i = 0; i < STRIP; i++) {
+      real_bits bits = 0;
+      memcpy(&bits, g.x + i + j * g.stride, sizeof bits);
+      below[i] = MIN(below[i], (bits << 1) - 1);
+      above[i] = MAX(above[i], bits << 1);
+    }
+  }
+  for (int i = 0; i < STRIP; i++) {
+    low = MIN(low, below[i]);
+    high = MAX(high, above[i]);
+  }
+  *least = (int)(low >> FLT_MANT_DIG);
+  *largest = (int)(high >> FLT_MANT_DIG);
+}
+
+/* Floats that are not too far apart in size are summed without loss in two doubles. The first starts so large that its
+ * last place stays the same, and the second takes what that rounds off. Returns whether it could be done. */
+ALWAYS_INLINE bool condense(tile *t, given g, const bool squares) {
+  enum {
+    BIAS = FLT_MAX_EXP - 1,
+    HEADROOM = 9 /* for LINES terms of either sign */,
+    SPAN = 2 * (DBL_MANT_DIG - HEADROOM)
+  };
+  int least = 0, largest = 0;
+  find_exponents(g, &least, &largest);
+  const int power = squares ? 2 : 1;
+  if (largest > 2 * BIAS || power * (largest - least + FLT_MANT_DIG) > SPAN) return false;
+
+  const double start = ldexp(0.75, power * (largest - BIAS + 1) + HEADROOM + 1);
+  double high[STRIP], low[STRIP] = {0};
+  for (int i = 0; i < STRIP; i++) high[i] = start;
+  for (int64_t j = 0; j < g.lines; j++) {
+#pragma omp simd
+    for (int i = 0; i < STRIP; i++) {
+      const double term = term_of(g.x[i + j * g.stride], squares), sum = high[i] + term;
+      low[i] += term - (sum - high[i]);
+      high[i] = sum;
+    }
+  }
+  t->lines = 2;
+  for (int i = 0; i < STRIP; i++) {
+    t->terms[0][i] = high[i] - start;
+    t->terms[1][i] = low[i];
+  }
+  return true;
+}
+
+ALWAYS_INLINE void fill(tile *t, block from, const bool squares) {
+  real room[LINES][STRIP];
+  const given g = in_lines(from, room);
+  if (REAL_BITS == 32 && g.lines > 2 && condense(t, g, squares)) return;
+
+  t->lines = g.lines;
+  for (int64_t j = 0; j < g.lines; j++) {
+#pragma omp simd
+    for (int i = 0; i < STRIP; i++) t->terms[j][i] = term_of(g.x[i + j * g.stride], squares);
+  }
 }
 
 /* Without their signs, reals are in the order of their bits, and NaN is last. */

@@ -11,9 +11,9 @@
 static const real START = REAL_BITS == 32 ? 0x1.8p23 : 0x1.8p52;
 
 #if REAL_BITS == 32
-typedef int32_t whole;
+typedef int32_t __attribute__((may_alias)) whole;
 #else
-typedef int64_t whole;
+typedef int64_t __attribute__((may_alias)) whole;
 #endif
 
 /* 0 where the largest is 0, infinite or NaN, since NaN is below nothing; scaling back makes up for the last two. */

@@ -10,10 +10,56 @@ enum {
   RUN = 64,
   RUNS = DEPTH / RUN,
   GROUPED_COLUMNS = (BLOCK_COLUMNS + LINE - 1) / LINE * LINE,
-  AHEAD = 4 /* columns between a prefetch and its use */
+  RUN_COST = 6,   /* of starting on a word, in nonzeros */
+  SLOWER_BY = 20, /* percent, than the dense kernel, for each multiply-add */
+  AHEAD = 4       /* columns between a prefetch and its use */
 };
 
 typedef uint64_t marks[RUNS][GROUPED_COLUMNS];
+
+static inline uint64_t all_of(int64_t count) { return count >= RUN ? UINT64_MAX : ((uint64_t)1 << count) - 1; }
+
+ALWAYS_INLINE uint64_t mark_run(const real *entries, int64_t count) {
+  uint64_t bits = 0;
+  int64_t k = 0;
+  if (count >= RUN) {
+    UNROLLED
+    for (; k < RUN; k += LANES) bits |= vector_nonzeros(vector_load(entries + k)) << k;
+    return bits;
+  }
+  for (; k + LANES <= count; k += LANES) bits |= vector_nonzeros(vector_load(entries + k)) << k;
+  for (; k < count; k++) bits |= (uint64_t)(entries[k] != 0) << k;
+  return bits;
+}
+
+/* Zero times anything else than a finite number must still give NaN. A whole panel can be `copied` on the way. */
+ALWAYS_INLINE bool is_finite(strided a, int64_t depth, real *copy, const bool copied) {
+  vector sums[STRIP_VECTORS] = {0};
+  for (int64_t k = 0; k < depth; k++) {
+    UNROLLED
+    for (int64_t v = 0; v < STRIP_VECTORS; v++) {
+      const vector entries = vector_load(a.data + k * a.across + v * LANES);
+      if (copied) vector_store(copy + k * STRIP_ROWS + v * LANES, entries);
+      sums[v] = vector_multiply_add(entries, (vector){0}, sums[v]);
+    }
+  }
+  uint64_t spoilt = 0;
+  UNROLLED
+  for (int v = 0; v < STRIP_VECTORS; v++) spoilt |= vector_nonzeros(sums[v]);
+  return spoilt == 0;
+}
+
+/* Marks up to RUN rows that are LINE apart, for a vector of columns. */
+ALWAYS_INLINE void mark_side_by_side(const real *rows, int64_t depth, uint64_t *words) {
+  for (int64_t first = 0; first < depth; first += RUN / 2) {
+    vector_bits bits = {0};
+#pragma GCC unroll 4
+    for (int64_t k = MIN(first + RUN / 2, depth); k-- > first;)
+      bits = (bits << 1) - (vector_bits)(vector_load(rows + k * LINE) != 0);
+    for (int i = 0; i < LANES; i++)
+      words[i] = first ? words[i] | (uint64_t)(uint32_t)bits[i] << RUN / 2 : (uint32_t)bits[i];
+  }
+}
 
 /* Where a column starts in a packed B of this depth. Its entries are LINE apart. */
 ALWAYS_INLINE int64_t grouped_at(int64_t column, int64_t depth) {
@@ -39,17 +85,8 @@ static inline void pack_groups(const product *p, real *restrict packed) {
 static inline void mark_groups(const product *p, const real *packed, marks marks) {
   const int64_t depth = p->depth;
   for (int64_t j = 0; j < p->columns; j += LANES)
-    for (int64_t first = 0; first < depth; first += RUN / 2) {
-      const real *rows = packed + j / LINE * LINE * depth + j % LINE;
-      vector_bits bits = {0};
-#pragma GCC unroll 4
-      for (int64_t k = MIN(first + RUN / 2, depth); k-- > first;)
-        bits = (bits << 1) - (vector_bits)(vector_load(rows + k * LINE) != 0);
-      for (int i = 0; i < LANES; i++) {
-        uint64_t *word = &marks[first / RUN][j + i], half = (uint32_t)bits[i];
-        *word = first % RUN ? *word | half << RUN / 2 : half;
-      }
-    }
+    for (int64_t first = 0; first < depth; first += RUN)
+      mark_side_by_side(packed + grouped_at(j, depth) + first * LINE, MIN(RUN, depth - first), &marks[first / RUN][j]);
 }
 
 #endif

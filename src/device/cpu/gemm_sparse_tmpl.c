@@ -6,25 +6,8 @@
 
 enum {
   LEAST_COLUMNS = 12, /* that repay packing a panel */
-  SAMPLED_COLUMNS = 8,
-  RUN_COST = 6,  /* of starting on a word, in nonzeros */
-  SLOWER_BY = 20 /* percent, than the dense kernel, for each multiply-add */
+  SAMPLED_COLUMNS = 8
 };
-
-static uint64_t all_of(int64_t count) { return count >= RUN ? UINT64_MAX : ((uint64_t)1 << count) - 1; }
-
-ALWAYS_INLINE uint64_t mark_run(const real *entries, int64_t count) {
-  uint64_t bits = 0;
-  int64_t k = 0;
-  if (count >= RUN) {
-    UNROLLED
-    for (; k < RUN; k += LANES) bits |= vector_nonzeros(vector_load(entries + k)) << k;
-    return bits;
-  }
-  for (; k + LANES <= count; k += LANES) bits |= vector_nonzeros(vector_load(entries + k)) << k;
-  for (; k < count; k++) bits |= (uint64_t)(entries[k] != 0) << k;
-  return bits;
-}
 
 /* Judges by a few of B's columns, or of its rows if it is transposed. */
 static bool pays(const product *p) {
@@ -38,23 +21,6 @@ static bool pays(const product *p) {
   const int64_t steps = nonzeros * p->depth / (SAMPLED_COLUMNS * length) + RUN_COST * divide_up(p->depth, RUN);
   return steps * divide_up(p->rows, STRIP_ROWS) * STRIP_VECTORS * (100 + SLOWER_BY) <
          p->depth * divide_up(p->rows, LANES) * 100;
-}
-
-/* Zero times anything else than a finite number must still give NaN. A whole panel can be `copied` on the way. */
-ALWAYS_INLINE bool is_finite(strided a, int64_t depth, real *copy, const bool copied) {
-  vector sums[STRIP_VECTORS] = {0};
-  for (int64_t k = 0; k < depth; k++) {
-    UNROLLED
-    for (int64_t v = 0; v < STRIP_VECTORS; v++) {
-      const vector entries = vector_load(a.data + k * a.across + v * LANES);
-      if (copied) vector_store(copy + k * STRIP_ROWS + v * LANES, entries);
-      sums[v] = vector_multiply_add(entries, (vector){0}, sums[v]);
-    }
-  }
-  uint64_t spoilt = 0;
-  UNROLLED
-  for (int v = 0; v < STRIP_VECTORS; v++) spoilt |= vector_nonzeros(sums[v]);
-  return spoilt == 0;
 }
 
 /* Returns whether all its entries are finite. */

@@ -1,10 +1,10 @@
-/* The WINDOW kernel, a vector of channels at a time. Threads share the output's cells. */
+/* The WINDOW kernel, a few vectors of channels at a time. Threads share the output's cells. */
 #include "device/cpu/template.h"
 
-/* One output cell: its taps along each axis, and its sample's place in the inputs. */
+/* One output cell: its taps along each axis, its sample, and its column. */
 typedef struct {
   const window_tap *first[GRID_AXES], *end[GRID_AXES];
-  int64_t sample;
+  int64_t sample, column;
 } cell;
 
 /* What is known of a vector of channels so far. */
@@ -24,23 +24,47 @@ ALWAYS_INLINE double join_weights(const window_operation operation, double a, do
   return operation == WINDOW_SUM ? a * b : a + b;
 }
 
-ALWAYS_INLINE result combine(const window_operation operation, const kernel *k, const cell *c, int64_t row,
-                             lane_mask lanes) {
+enum { MOST_VECTORS = 4 };
+
+ALWAYS_INLINE vector load(block from, int64_t row, int64_t column, const int vectors, lane_mask lanes) {
+  const real *at = (const real *)block_data(from) + row + column * from.stride;
+  return vectors > 1 ? vector_load(at) : vector_load_part(at, lanes);
+}
+
+/* Does some whole vectors of channels, or a part of one. */
+ALWAYS_INLINE void combine(const window_operation operation, const int vectors, const kernel *k, const cell *c,
+                           int64_t row) {
   const window_axis *axes = k->window.axes;
-  const block in = k->in[0], codes = k->in[operation == WINDOW_ROUTE];
-  result r = {.value = vector_of(operation == WINDOW_MAX ? -(real)INFINITY : 0), .code = vector_of(-1)};
+  const block in = k->in[0], codes = k->in[operation == WINDOW_ROUTE], out = k->out[0];
+  const lane_mask lanes = first_lanes(vectors > 1 ? LANES : out.rows - row);
+  result r[MOST_VECTORS];
+  UNROLLED
+  for (int v = 0; v < vectors; v++)
+    r[v] = (result){.value = vector_of(operation == WINDOW_MAX ? -(real)INFINITY : 0), .code = vector_of(-1)};
+
   for (const window_tap *z = c->first[0]; z < c->end[0]; z++)
     for (const window_tap *y = c->first[1]; y < c->end[1]; y++) {
       const int64_t line = ((c->sample * axes[0].inputs + z->input) * axes[1].inputs + y->input) * axes[2].inputs;
       const double weight = join_weights(operation, z->weight, y->weight);
       for (const window_tap *x = c->first[2]; x < c->end[2]; x++) {
-        const int64_t column = line + x->input;
-        r = take_term(operation, r, vector_load_part((const real *)block_data(in) + row + column * in.stride, lanes),
-                      vector_load_part((const real *)block_data(codes) + row + column * codes.stride, lanes),
-                      (real)join_weights(operation, weight, x->weight));
+        UNROLLED
+        for (int64_t v = 0; v < vectors; v++)
+          r[v] = take_term(operation, r[v], load(in, row + v * LANES, line + x->input, vectors, lanes),
+                           load(codes, row + v * LANES, line + x->input, vectors, lanes),
+                           (real)join_weights(operation, weight, x->weight));
       }
     }
-  return r;
+
+  const block made_codes = k->out[operation == WINDOW_MAX];
+  const bool adds = k->accumulate;
+  UNROLLED
+  for (int64_t v = 0; v < vectors; v++) {
+    const int64_t first = row + v * LANES;
+    if (adds) r[v].value += load(out, first, c->column, vectors, lanes);
+    vector_store_part((real *)block_data(out) + first + c->column * out.stride, lanes, r[v].value);
+    if (operation == WINDOW_MAX)
+      vector_store_part((real *)block_data(made_codes) + first + c->column * made_codes.stride, lanes, r[v].code);
+  }
 }
 
 ALWAYS_INLINE void find_taps(cell *c, const window_axis *axes, int axis, int64_t output) {
@@ -50,7 +74,7 @@ ALWAYS_INLINE void find_taps(cell *c, const window_axis *axes, int axis, int64_t
 
 ALWAYS_INLINE void do_cells(const window_operation operation, const kernel *k, int64_t column, int64_t end) {
   const window_axis *axes = k->window.axes;
-  const block out = k->out[0], codes = k->out[operation == WINDOW_MAX];
+  const int64_t rows = k->out[0].rows;
   while (column < end) {
     const int64_t line = column / axes[2].outputs, plane = line / axes[1].outputs;
     cell c = {.sample = plane / axes[0].outputs};
@@ -59,16 +83,12 @@ ALWAYS_INLINE void do_cells(const window_operation operation, const kernel *k, i
 
     for (int64_t x = column % axes[2].outputs; x < axes[2].outputs && column < end; x++, column++) {
       find_taps(&c, axes, 2, x);
-      for (int64_t row = 0; row < out.rows; row += LANES) {
-        const lane_mask lanes = first_lanes(out.rows - row);
-        const result r = combine(operation, k, &c, row, lanes);
-        real *to = (real *)block_data(out) + row + column * out.stride;
-        vector total = r.value;
-        if (k->accumulate) total += vector_load_part(to, lanes);
-        vector_store_part(to, lanes, total);
-        if (operation == WINDOW_MAX)
-          vector_store_part((real *)block_data(codes) + row + column * codes.stride, lanes, r.code);
-      }
+      c.column = column;
+      int64_t row = 0;
+      for (; rows - row >= (int64_t)MOST_VECTORS * LANES; row += (int64_t)MOST_VECTORS * LANES)
+        combine(operation, MOST_VECTORS, k, &c, row);
+      for (; rows - row >= (int64_t)2 * LANES; row += (int64_t)2 * LANES) combine(operation, 2, k, &c, row);
+      for (; row < rows; row += LANES) combine(operation, 1, k, &c, row);
     }
   }
 }

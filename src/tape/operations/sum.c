@@ -8,7 +8,8 @@
 #include "tape/operations.h"
 #include "tape/operations/fixed_point.h"
 
-/* With a second input, the terms are the outer products of the two inputs' columns. */
+/* With a second input, the terms are the outer products of the two inputs' columns, or for REDUCE_DOT their entrywise
+ * ones. */
 enum { TERMS, FACTORS };
 
 typedef struct {
@@ -32,9 +33,10 @@ static void place(tape *tape, node *node) {
   for (int i = 0; i < node->input_count; i++) inputs[i] = tape_move_to_usual(tape, inputs[i], kind);
   result->layout = tape_usual_layout(tape, result->form, kind);
 
-  if (((const sum_attributes *)node->attributes)->exact) {
+  const sum_attributes *sum = node->attributes;
+  if (sum->exact) {
     if (gradient_is_sharded(comm, rows, columns)) result->layout = sharded_layout(comm, rows, columns);
-  } else if (!inputs[FACTORS] || kind == LAYOUT_COLUMN) {
+  } else if (!inputs[FACTORS] || sum->operation == REDUCE_DOT || kind == LAYOUT_COLUMN) {
     result->partial = tape_live_axes(tape, tape_usual_layout(tape, inputs[TERMS]->form, kind).columns.over);
   } else {
     /* A rank makes its own entries of a distributed weight's gradient, from all columns. The products that go with the
@@ -74,6 +76,8 @@ static void lower(plan *plan, const node *node) {
     lower_exact(plan, sum->operation, terms, result);
   else if (!factors)
     plan_reduce_rows(plan, sum->operation, terms->local, result->local, result->adds);
+  else if (sum->operation == REDUCE_DOT)
+    plan_dot_rows(plan, terms->local, factors->local, result->local, result->adds);
   else if (!factors->form.sparse)
     lower_products(plan, terms->local, factors->local, result);
   else
@@ -102,6 +106,13 @@ value *tape_sum_columns(tape *tape, value *x, reduction operation, shale_dtype d
   value *sum = tape_apply(tape, &sum_operation, VALUES(x, NULL), result,
                           &(sum_attributes){.operation = operation, .exact = tape_sums_exactly(tape)});
   return operation == REDUCE_SUM ? sum : tape_stop_gradient(sum);
+}
+
+value *tape_sum_dots(tape *tape, value *a, value *b) {
+  if (tape_sums_exactly(tape))
+    return tape_sum_columns(tape, tape_map(tape, "a * b", VALUES(a, b), NULL), REDUCE_SUM, SHALE_F64);
+  const form result = {.channels = a->form.channels, .columns = 1, .dtype = SHALE_F64};
+  return tape_apply(tape, &sum_operation, VALUES(a, b), result, &(sum_attributes){.operation = REDUCE_DOT});
 }
 
 /* A sample of weight 0 may hold fill values such as -9999, which must not set the scale of the others' terms. */
