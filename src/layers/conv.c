@@ -5,9 +5,6 @@
 
 #include "layers/grids.h"
 
-/* A multiple of these lets the kernel skip zeros. */
-enum { SKIPPING_CHANNELS = 64 };
-
 typedef struct {
   grid_shape kernel;
   int64_t strides[GRID_AXES], dilations[GRID_AXES], spans[GRID_AXES];
@@ -126,12 +123,11 @@ static value *describe(tape *tape, const layer_call *call) {
   const int64_t *inputs = call->inputs[0]->form.domain->grid->shape.size, *outputs = call->cells->grid->shape.size;
   stencil how = {.groups = own->groups, .transposed = own->transposed};
   padding written[GRID_AXES] = {0};
-  bool reads_only_cells = !own->transposed;
   for (int axis = 0; axis < GRID_AXES; axis++) {
     const padding p = own->paddings[axis];
     const bool wraps = p.mode == PAD_CIRCULAR && outputs[axis] * own->strides[axis] == inputs[axis];
     if (!wraps && p.mode != PAD_ZEROS) written[axis] = p;
-    reads_only_cells &= wraps || p.before + p.after == 0;
+    how.pads_with_zeros |= p.mode == PAD_ZEROS && p.before + p.after > 0;
     how.axes[axis] = (stencil_axis){.taps = own->kernel.size[axis],
                                     .stride = own->strides[axis],
                                     .dilation = own->dilations[axis],
@@ -139,10 +135,8 @@ static value *describe(tape *tape, const layer_call *call) {
                                     .wraps = wraps};
   }
 
-  product_operands o = {
-      .weights = call_weight(call, "weight"), .x = call->inputs[0], .bias = call_weight(call, "bias")};
-  if (reads_only_cells && own->groups == 1 && call->layer->width % SKIPPING_CHANNELS == 0) o = tape_keep_zeros(tape, o);
-  return tape_convolve(tape, how, o.weights, describe_padded(tape, o.x, written), o.bias, call->cells);
+  return tape_convolve(tape, how, call_weight(call, "weight"), describe_padded(tape, call->inputs[0], written),
+                       call_weight(call, "bias"), call->cells);
 }
 
 const layer_type conv_layer = {.name = "conv",

@@ -78,8 +78,8 @@ typedef struct {
   value *weights, *x, *bias;
 } product_operands;
 
-/* In inference, where x is a rectifier's result that was then standardised: others with the same product, but whose x
- * still has the rectifier's zeros. Otherwise the same ones. */
+/* Where x is a rectifier's result that was then standardised: others with the same product, but whose x
+ * still has the rectifier's zeros. Otherwise the same ones. They take no gradient. */
 product_operands tape_keep_zeros(tape *tape, product_operands given);
 
 /* ---- random.c: an entry's draw follows from the seed, the step, `call`, its channel and its column's id ---- */
@@ -152,6 +152,7 @@ typedef struct {
   stencil_axis axes[GRID_AXES];
   int64_t groups;
   bool transposed;
+  bool pads_with_zeros; /* at some size of the grid */
 } stencil;
 
 /* The weights have a row for each coarse channel. The bias may be NULL. */

@@ -93,6 +93,8 @@ TEST(gradient_of_each_layer_on_a_grid) {
       "type: group_norm, groups: 2",
       "type: instance_norm",
       "type: batch_norm",
+      "type: block, recompute: true, layers: [{type: relu}, {type: batch_norm}, {type: conv, channels: 64, kernel: 2}]",
+      "type: block, layers: [{type: relu}, {type: batch_norm, bias: false}, {type: conv, channels: 64, kernel: 1}]",
       "type: dropout, p: 0.3",
       "type: concat, inputs: [cells, input]",
       "type: block, layers: [{type: global_pool, reduce: max, name: p}, {type: mul, inputs: [input, p]}]",

@@ -76,7 +76,7 @@ static const operation fold_operation = {.name = "fold", .lower = lower_fold};
  * next to no zeros. */
 product_operands tape_keep_zeros(tape *tape, product_operands given) {
   const node *last = given.x->producer;
-  if (tape->training || !last || last->operation != &standardize_operation) return given;
+  if (!last || last->operation != &standardize_operation) return given;
   const standardization s = *(const standardization *)last->attributes;
   if (!s.x->producer || !node_is_relu(s.x->producer)) return given;
 
