@@ -1,6 +1,6 @@
 # The operators come first, since they take longest to compile.
 library_files = {
-  'ops': ['builtin', 'check', 'differentiate', 'integer', 'parse', 'registry', 'schedule', 'tree'],
+  'ops': ['builtin', 'check', 'differentiate', 'formula', 'integer', 'parse', 'registry', 'schedule', 'tangent', 'tree'],
   'base': ['call', 'difference', 'error', 'json', 'memory', 'names', 'options', 'text', 'unicode', 'wait', 'warning',
            'yaml'],
   'device': ['device', 'gpu', 'team'],
@@ -16,10 +16,10 @@ library_files = {
          'vocabulary'],
   'io/text': ['cells', 'detect', 'doubts', 'edge_ends', 'edge_values', 'index', 'lines', 'market', 'number', 'preamble',
               'rule', 'sample', 'table', 'tecplot', 'words', 'write'],
-  'tape': ['differentiate', 'domain', 'lower', 'place', 'recompute', 'tape'],
+  'tape': ['derive', 'differentiate', 'domain', 'lower', 'place', 'recompute', 'tape'],
   'tape/operations': ['cells', 'channels', 'conv', 'conv_gradient', 'cross_entropy', 'effects', 'fixed_point', 'halo',
                       'map', 'messages', 'product', 'random', 'rows', 'sparse', 'standardize', 'statistics', 'sum', 'window'],
-  'layers': ['aggregate', 'conv', 'custom', 'dense', 'dropout', 'entrywise', 'flatten', 'gat', 'gcn', 'grids',
+  'layers': ['aggregate', 'conv', 'custom', 'dense', 'derivative', 'dropout', 'entrywise', 'flatten', 'gat', 'gcn', 'grids',
              'group_norm', 'initializer', 'layer', 'norm', 'pad', 'pool', 'resize', 'sage', 'scaling', 'shapes',
              'softmax', 'types'],
   'model': ['advice', 'batch', 'block', 'builder', 'chunks', 'describe', 'ends', 'facts', 'model', 'normalization',

@@ -18,6 +18,7 @@ typedef struct {
   const layer *layer;
   value *const *inputs;
   value *const *weights; /* its module's, in order; see call_weight */
+  value *const *given;   /* the model's inputs, before any normalisation */
   const domain *cells;   /* of its result, if that is a field */
 } layer_call;
 
@@ -32,14 +33,15 @@ typedef struct {
 typedef struct {
   const char *name;
   int least_inputs, most_inputs;
-  size_t settings_size; /* of the zeroed room at layer->settings */
-  bool uses_graph;      /* and so runs in `column` layout */
-  bool calls_host;      /* the caller's own code, and so likewise */
-  bool takes_sparse;    /* or else a sparse input is made dense for it */
-  bool needs_field;     /* as its input */
-  bool mixes_kinds;     /* or else all its inputs must be on one kind of domain */
-  bool mixes_samples;   /* in training, as batch_norm does */
-  int format_version;   /* of the first model files that could hold it; 0 stands for 1 */
+  size_t settings_size;  /* of the zeroed room at layer->settings */
+  bool uses_graph;       /* and so runs in `column` layout */
+  bool calls_host;       /* the caller's own code, and so likewise */
+  bool takes_sparse;     /* or else a sparse input is made dense for it */
+  bool needs_field;      /* as its input */
+  bool mixes_kinds;      /* or else all its inputs must be on one kind of domain */
+  bool mixes_samples;    /* in training, as batch_norm does */
+  bool in_callers_units; /* its result is, so as an output it is normalised, like its targets */
+  int format_version;    /* of the first model files that could hold it; 0 stands for 1 */
 
   /* Reads its keys, checks its inputs, sets its shape and kind (at first those of the first input), and adds its
    * weights. A bad key's failure can be left in the reader. May be NULL. */
@@ -84,7 +86,8 @@ struct shale_layer {
   bool constant; /* an input that always comes with the same matrix */
   bool needed;   /* by an output; set by sealing */
 
-  int position; /* among all, the inputs too */
+  int position;    /* among all, the inputs too */
+  int derivatives; /* the highest order that it is, or follows */
 
   shape shape; /* of one sample of its output, or of one cell */
   int64_t width;

@@ -135,6 +135,8 @@ static void follow_input(layer *layer) {
   layer->shape = layer->inputs[0]->shape;
   layer->width = layer->inputs[0]->width;
   layer->kind = layer->inputs[0]->kind;
+  for (int i = 0; i < layer->input_count; i++)
+    layer->derivatives = MAX(layer->derivatives, layer->inputs[i]->derivatives);
   const struct shale_layer *field = layer_field_input(layer);
   if (!field) return;
   layer->grid = field->grid;

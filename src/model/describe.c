@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
   tape *tape;
   const shale_model *model;
-  value *const *weights;
+  value *const *inputs, *const *weights;
   result *results;   /* by position, */
   grid_shape *grids; /* as these are */
 } description;
@@ -65,8 +65,11 @@ static value *describe_layer(const description *d, const layer *l) {
   if (!tape_is_sound(tape)) return &tape->failed;
 
   const weight *first = l->module ? l->module->weights : NULL;
-  const layer_call call = {
-      .layer = l, .inputs = inputs, .weights = first ? d->weights + first->index : NULL, .cells = cells};
+  const layer_call call = {.layer = l,
+                           .inputs = inputs,
+                           .weights = first ? d->weights + first->index : NULL,
+                           .given = d->inputs,
+                           .cells = cells};
   value *x = l->type->describe(tape, &call);
   return l->activation ? tape_map(tape, l->activation, VALUES(tape_densify(tape, x)), NULL) : x;
 }
@@ -100,11 +103,25 @@ static value *describe_input(const description *d, const layer *l, value *given,
   return silencing.weights ? silence(d, x, silencing) : x;
 }
 
+static value *describe_output(const description *d, const layer *l) {
+  value *x = dense_result(d, l);
+  if (l->type && l->type->in_callers_units) x = describe_normalized(d->tape, x, &l->normalization);
+  return tape_reorder(d->tape, x, l->kind, true);
+}
+
+/* Says which layer could not be described. */
+static void blame(plan *plan, const layer *l) {
+  if (fault_report(&plan->fault) != SHALE_ERROR_INPUT) return;
+  plan->fault.status = SHALE_OK;
+  plan_check(plan, REFUSE("layer '%s': %s", l->name, shale_error_message()));
+}
+
 value **model_describe(tape *tape, const shale_model *model, value *const *inputs, value *const *weights,
                        silencing silencing) {
   pool *pool = &tape->plan->pool;
   const description d = {.tape = tape,
                          .model = model,
+                         .inputs = inputs,
                          .weights = weights,
                          .results = POOL_NEW(pool, result, model->layer_count),
                          .grids = POOL_NEW(pool, grid_shape, model->layer_count)};
@@ -116,12 +133,13 @@ value **model_describe(tape *tape, const shale_model *model, value *const *input
     tape->setting.layout = l->layout;
     tape->setting.recomputation = l->place.recomputation;
     result_of(&d, l)->as_made = l->type ? describe_layer(&d, l) : describe_input(&d, l, inputs[l->index], silencing);
-    if (!tape_is_sound(tape)) return NULL;
+    if (tape_is_sound(tape)) continue;
+    if (l->type) blame(tape->plan, l);
+    return NULL;
   }
   tape->setting = outside;
 
-  for (int i = 0; i < model->output_count; i++)
-    outputs[i] = tape_reorder(tape, dense_result(&d, model->outputs[i]), model->outputs[i]->kind, true);
+  for (int i = 0; i < model->output_count; i++) outputs[i] = describe_output(&d, model->outputs[i]);
   return tape_is_sound(tape) ? outputs : NULL;
 }
 

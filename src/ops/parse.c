@@ -201,9 +201,13 @@ static shale_status compile(pool *pool, parser p, int inputs, const program **re
   p.at = p.text;
   p.tree = tree_create(pool, inputs, (int)length); /* every node has a character of its own */
   if (!p.tree) return SHALE_ERROR_MEMORY;
-  TRY(parse_level(&p, LEVEL_COMPARISON, &p.tree->root));
+  int roots[PROGRAM_INPUT_LIMIT], outputs = 0;
+  do {
+    TRY(parse_level(&p, LEVEL_COMPARISON, &roots[outputs++]));
+  } while (p.scalars && outputs < COUNT(roots) && accept_character(&p, ';'));
+  p.tree->root = roots[0];
   if (peek(&p) != '\0') return refuse_token(&p, "one of + - * / < <= > >= == != or the end");
-  return tree_schedule(pool, p.tree, &p.tree->root, 1, result);
+  return tree_schedule(pool, p.tree, roots, outputs, result);
 }
 
 shale_status program_compile(pool *pool, const registry *registry, const char *text, int inputs,

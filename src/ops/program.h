@@ -40,11 +40,11 @@ typedef struct program {
 } program;
 
 /* Compiles an expression over `inputs` inputs, called a, b, c... `$0` to `$3` stand for the map kernel's scalars.
- * Allocates from `pool` only. */
+ * Several, with semicolons between them, give as many outputs. Allocates from `pool` only. */
 shale_status program_compile(pool *pool, const registry *registry, const char *text, int inputs,
                              const program **result);
 
-/* The same for text that a user wrote, which may not name the scalars. */
+/* The same for text that a user wrote, which is one expression, and may not name the scalars. */
 shale_status program_compile_public(pool *pool, const registry *registry, const char *text, int inputs,
                                     const program **result);
 
@@ -52,6 +52,15 @@ shale_status program_compile_public(pool *pool, const registry *registry, const 
  * of that result; it has an output for each bit of `wanted`, in order. It reads the forward result in place of the
  * inputs where it can, and recomputes what else it needs. */
 shale_status program_differentiate(pool *pool, const program *forward, uint32_t wanted, const program **result);
+
+/* The operands that a tangent may read, numbered from 0 to `count` - 1. A tangent that is 0 has the number -1. */
+typedef struct {
+  int count, values[PROGRAM_INPUT_LIMIT], tangents[PROGRAM_INPUT_LIMIT], result;
+  int kept[PROGRAM_INPUT_LIMIT]; /* is set to those that become the new program's inputs */
+} tangent_operands;
+
+/* The derivative of a one-output program in one direction, or NULL if that is 0. It is a program like any other. */
+shale_status program_tangent(pool *pool, const program *forward, tangent_operands *operands, const program **result);
 
 /* Refuses, naming the operator or number at fault, a program that is not exact on an integer dtype. */
 shale_status program_check_dtype(const program *program, shale_dtype dtype);

@@ -34,6 +34,10 @@ static inline bool tree_is_constant(const formula_tree *tree, int node) {
   return node >= tree->inputs && !tree->nodes[node].descriptor;
 }
 
+/* Adds the nodes of a gradient's C text, which are at most twice its characters. Returns the last, or NO_NODE if the
+ * text has something that is not known here. */
+int tree_read_formula(formula_tree *tree, const char *text, const int operands[SHALE_OPERANDS]);
+
 /* The program that computes the nodes `roots`, and nothing that they do not need. */
 shale_status tree_schedule(pool *pool, const formula_tree *tree, const int *roots, int outputs, const program **result);
 

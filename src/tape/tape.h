@@ -45,6 +45,8 @@ struct value {
   node *last_store;    /* of a leaf: the latest node that writes it, or NULL */
   bool filled;         /* of a home: it holds terms already, to which others are added */
 
+  struct tangent *tangents; /* a list of those that are known */
+
   /* Set by placing. Along the grid's axes in `partial`, the ranks' copies are terms whose sum is the value. */
   distribution layout;
   grid_axes partial;
@@ -72,6 +74,10 @@ typedef struct {
   /* Describes the terms of its inputs' gradients, from those of its outputs, and gives them to tape_add_gradient. */
   void (*adjoint)(tape *tape, const node *node);
 
+  /* Describes its first output's derivative in one direction, from those of its inputs, of which some are not NULL.
+   * NULL stands for 0. */
+  value *(*tangent)(tape *tape, const node *node, value *const *tangents);
+
   /* Replaces the inputs by tape_move, and sets the outputs' layouts. If NULL, all are in their usual layout. */
   void (*place)(tape *tape, node *node);
 
@@ -92,7 +98,8 @@ struct node {
   value **inputs, **outputs; /* an input that is left out is NULL */
   int input_count, output_count;
   setting setting;
-  int time; /* its position, once the list is complete */
+  int time;    /* its position, once the list is complete */
+  bool marked; /* within one pass */
   node *previous, *next;
 };
 
@@ -170,6 +177,9 @@ static inline bool wants_gradient(const value *x) { return x && x->needs_gradien
 /* Adds a term of its own form to a value's gradient, if it wants one. */
 void tape_add_gradient(tape *tape, value *x, value *term);
 
+/* The `tangent` of an operation that is linear in its first input, and has at most one other, which does not vary. */
+value *tangent_of_linear(tape *tape, const node *node, value *const *tangents);
+
 /* For `place`. The usual layout of a value; and that of a weight matrix, which is cyclic both ways in `element`. */
 distribution tape_usual_layout(const tape *tape, form form, layout_kind kind);
 distribution matrix_weight_layout(const comm *comm, int64_t rows, int64_t columns, layout_kind kind);
@@ -191,6 +201,9 @@ static inline block local_of(const value *x) { return x ? x->local : (block){0};
 uint32_t node_accumulation(const node *node);
 
 /* ---- Passes ---- */
+
+/* Describes the derivative of y by one channel of x, column by column. The result can be differentiated either way. */
+value *tape_derive(tape *tape, value *y, value *x, int64_t channel);
 
 /* Adds the nodes of the gradients of everything behind the values that have been given one. */
 void tape_differentiate(tape *tape);

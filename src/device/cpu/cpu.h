@@ -1,4 +1,4 @@
-/* The CPU's kernels. None opens a parallel region or allocates: scratch space is on the stack, 384 kB at most.
+/* The CPU's kernels. None opens a parallel region or allocates: scratch space is on the stack, 512 kB at most.
  *
  * A file named *_tmpl.c is compiled once for each instruction set and real type, with REAL_BITS and VARIANT set. */
 #ifndef DEVICE_CPU_CPU_H

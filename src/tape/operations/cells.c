@@ -62,6 +62,7 @@ static const operation spread_operation = {.name = "spread",
                                            .attributes_size = sizeof(sample_list),
                                            .accumulates = true,
                                            .adjoint = spread_adjoint,
+                                           .tangent = tangent_of_linear,
                                            .place = place_spread,
                                            .lower = lower_spread};
 

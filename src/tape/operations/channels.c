@@ -11,6 +11,11 @@ static void adjoint(tape *tape, const node *node) {
   tape_add_gradient(tape, x, tape_repeat(tape, tape_cast(tape, node->outputs[0]->gradient, x->form.dtype), x->form));
 }
 
+/* The others have no gradient either: a softmax does not depend on its maximum, and a norm sees to its own squares. */
+static value *tangent(tape *tape, const node *node, value *const *tangents) {
+  return *(const reduction *)node->attributes == REDUCE_SUM ? tangent_of_linear(tape, node, tangents) : NULL;
+}
+
 static void place(tape *tape, node *node) {
   value *x = node->inputs[0] = tape_move_to_usual(tape, node->inputs[0], node->setting.layout);
   node->outputs[0]->layout = tape_usual_layout(tape, node->outputs[0]->form, node->setting.layout);
@@ -29,6 +34,7 @@ static const operation reduce_operation = {.name = "reduce",
                                            .may_be_constant = true,
                                            .accumulates = true, /* only a sum is ever a gradient's term */
                                            .adjoint = adjoint,
+                                           .tangent = tangent,
                                            .place = place,
                                            .lower = lower};
 

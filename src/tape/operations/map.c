@@ -100,6 +100,32 @@ static void adjoint(tape *tape, const node *node) {
     if (computed >> i & 1) add_folded(tape, node->inputs[i], terms->outputs[output++]);
 }
 
+/* The number of a value in a list, to which it is added if it is new. */
+static int number_of(value *x, value **list, int *count) {
+  int number = 0;
+  while (number < *count && list[number] != x) number++;
+  if (number == *count) list[(*count)++] = x;
+  return number;
+}
+
+static value *tangent(tape *tape, const node *node, value *const *tangents) {
+  map_work work = *(const map_work *)node->attributes;
+  value *all[2 * PROGRAM_INPUT_LIMIT + 1], *read[PROGRAM_INPUT_LIMIT], *result = node->outputs[0];
+  tangent_operands operands = {0};
+  operands.result = number_of(result, all, &operands.count);
+  for (int i = 0; i < node->input_count; i++) {
+    operands.values[i] = number_of(node->inputs[i], all, &operands.count);
+    operands.tangents[i] = tangents[i] ? number_of(tangents[i], all, &operands.count) : -1;
+  }
+  if (!plan_check(tape->plan, program_tangent(&tape->plan->pool, work.program, &operands, &work.program)) ||
+      !work.program)
+    return NULL;
+
+  for (int i = 0; i < work.program->inputs; i++) read[i] = all[operands.kept[i]];
+  const struct node *made = add_map(tape, work, read, result->form);
+  return made ? made->outputs[0] : NULL;
+}
+
 static void lower(plan *plan, const node *node) {
   block in[OPERAND_LIMIT], out[PROGRAM_INPUT_LIMIT] = {0};
   for (int i = 0; i < node->input_count; i++) in[i] = local_of(node->inputs[i]);
@@ -118,4 +144,5 @@ static const operation map_operation = {.name = "map",
                                         .may_be_constant = true,
                                         .accumulates = true,
                                         .adjoint = adjoint,
+                                        .tangent = tangent,
                                         .lower = lower};

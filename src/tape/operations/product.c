@@ -26,6 +26,10 @@ static void adjoint(tape *tape, const node *node) {
   if (wants_gradient(x)) tape_add_gradient(tape, x, product(tape, weights, !transposed, gradient, NULL));
 }
 
+static value *tangent(tape *tape, const node *node, value *const *tangents) {
+  return product(tape, node->inputs[WEIGHTS], *(const bool *)node->attributes, tangents[INPUT], NULL);
+}
+
 /* Distributed weights stay in place. Each rank gets the channels that its weights multiply, of all columns, and makes
  * a term of the product. */
 static void place(tape *tape, node *node) {
@@ -71,5 +75,6 @@ static const operation product_operation = {.name = "product",
                                             .attributes_size = sizeof(bool),
                                             .accumulates = true,
                                             .adjoint = adjoint,
+                                            .tangent = tangent,
                                             .place = place,
                                             .lower = lower};

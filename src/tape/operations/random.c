@@ -47,8 +47,11 @@ static void lower(plan *plan, const node *node) {
       plan, (kernel){.kind = KERNEL_RANDOM, .inputs = RANDOM_INPUTS, .in = in, WRITES(result->local), .random = draw});
 }
 
-static const operation random_operation = {
-    .name = "random", .attributes_size = sizeof(random_attributes), .adjoint = adjoint, .lower = lower};
+static const operation random_operation = {.name = "random",
+                                           .attributes_size = sizeof(random_attributes),
+                                           .adjoint = adjoint,
+                                           .tangent = tangent_of_linear,
+                                           .lower = lower};
 
 static value *ids_of(tape *tape, const domain *domain) {
   if (domain_has_cells(domain)) return tape_cell_ids(tape, domain);

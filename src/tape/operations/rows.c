@@ -10,8 +10,12 @@ static void lower_cast(plan *plan, const node *node) {
   plan_copy(plan, node->inputs[0]->local, node->outputs[0]->local, node_accumulation(node));
 }
 
-static const operation cast_operation = {
-    .name = "cast", .may_be_constant = true, .accumulates = true, .adjoint = cast_adjoint, .lower = lower_cast};
+static const operation cast_operation = {.name = "cast",
+                                         .may_be_constant = true,
+                                         .accumulates = true,
+                                         .adjoint = cast_adjoint,
+                                         .tangent = tangent_of_linear,
+                                         .lower = lower_cast};
 
 value *tape_cast(tape *tape, value *x, shale_dtype dtype) {
   if (x->form.dtype == dtype) return x;
@@ -65,6 +69,7 @@ static const operation slice_operation = {.name = "slice",
                                           .attributes_size = sizeof(rows_attributes),
                                           .accumulates = true,
                                           .adjoint = slice_adjoint,
+                                          .tangent = tangent_of_linear,
                                           .lower = lower_slice};
 
 value *tape_slice(tape *tape, value *x, int64_t first, int64_t channels) {
@@ -83,6 +88,13 @@ static void concat_adjoint(tape *tape, const node *node) {
   }
 }
 
+static value *concat_tangent(tape *tape, const node *node, value *const *tangents) {
+  value **parts = POOL_NEW(&tape->plan->pool, value *, node->input_count);
+  for (int i = 0; parts && i < node->input_count; i++)
+    parts[i] = tangents[i] ? tangents[i] : tape_fill(tape, 0, node->inputs[i]->form);
+  return parts ? tape_concat(tape, parts, node->input_count) : NULL;
+}
+
 static void lower_concat(plan *plan, const node *node) {
   const tape *tape = ((const rows_attributes *)node->attributes)->tape;
   int64_t first = 0;
@@ -93,8 +105,11 @@ static void lower_concat(plan *plan, const node *node) {
   }
 }
 
-static const operation concat_operation = {
-    .name = "concat", .attributes_size = sizeof(rows_attributes), .adjoint = concat_adjoint, .lower = lower_concat};
+static const operation concat_operation = {.name = "concat",
+                                           .attributes_size = sizeof(rows_attributes),
+                                           .adjoint = concat_adjoint,
+                                           .tangent = concat_tangent,
+                                           .lower = lower_concat};
 
 value *tape_concat(tape *tape, value *const *inputs, int count) {
   int64_t channels = 0;
@@ -123,6 +138,7 @@ static const operation reorder_operation = {.name = "reorder",
                                             .attributes_size = sizeof(reordering),
                                             .may_be_constant = true,
                                             .adjoint = reorder_adjoint,
+                                            .tangent = tangent_of_linear,
                                             .lower = lower_reorder};
 
 value *tape_reorder(tape *tape, value *x, domain_kind kind, bool back) {

@@ -24,6 +24,10 @@ static void adjoint(tape *tape, const node *node) {
                     tape_map(tape, "(a - b - c * d) * e", VALUES(gradient, mean, in[CENTRED], slope, factor), NULL));
 }
 
+static value *tangent(tape *tape, const node *node, value *const *tangents) {
+  return tape_map(tape, "a * b * c", VALUES(tangents[CENTRED], node->inputs[SCALE], node->inputs[WEIGHT]), NULL);
+}
+
 static void lower(plan *plan, const node *node) {
   value *const *in = node->inputs;
   const block centred = in[CENTRED]->local, scale = in[SCALE]->local, weight = in[WEIGHT]->local;
@@ -34,8 +38,11 @@ static void lower(plan *plan, const node *node) {
     PLAN_MAP(plan, "a * b * c", READS(centred, scale, weight), WRITES(result));
 }
 
-static const operation standardize_operation = {
-    .name = "standardize", .attributes_size = sizeof(standardization), .adjoint = adjoint, .lower = lower};
+static const operation standardize_operation = {.name = "standardize",
+                                                .attributes_size = sizeof(standardization),
+                                                .adjoint = adjoint,
+                                                .tangent = tangent,
+                                                .lower = lower};
 
 value *tape_standardize(tape *tape, standardization s) {
   return tape_apply(tape, &standardize_operation,

@@ -25,6 +25,15 @@ static void adjoint(tape *tape, const node *node) {
   tape_add_gradient(tape, x, tape_map(tape, "a * b * c", VALUES(x, root, slope), NULL));
 }
 
+/* With a column for its result, it is a statistic of the batch. */
+static value *tangent(tape *tape, const node *node, value *const *tangents) {
+  value *root = node->outputs[0];
+  if (!root->form.domain) return NULL;
+  value *sum =
+      tape_sum_channels(tape, tape_map(tape, "a * b * c", VALUES(node->inputs[INPUT], root, tangents[INPUT]), NULL));
+  return tape_map(tape, "a * b * $0 * b", VALUES(sum, root), SCALARS(-1 / *(const double *)node->attributes));
+}
+
 static void lower(plan *plan, const node *node) {
   plan_copy(plan, node->inputs[WIDE_ROOT]->local, node->outputs[0]->local, false);
 }
@@ -33,6 +42,7 @@ static const operation inverse_root_operation = {.name = "inverse_root",
                                                  .attributes_size = sizeof(double),
                                                  .may_be_constant = true,
                                                  .adjoint = adjoint,
+                                                 .tangent = tangent,
                                                  .lower = lower};
 
 value *tape_inverse_root(tape *tape, value *x, bool over_columns, double epsilon, value **mean_square) {

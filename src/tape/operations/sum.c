@@ -25,6 +25,9 @@ static void adjoint(tape *tape, const node *node) {
     tape_add_gradient(tape, x, tape_repeat(tape, tape_cast(tape, gradient, x->form.dtype), x->form));
 }
 
+/* A derivative is each column's own, so to it a batch's statistics are constants. */
+static value *tangent(tape *tape, const node *node, value *const *tangents) { return NULL; }
+
 static void place(tape *tape, node *node) {
   const comm *comm = &tape->context->comm;
   const layout_kind kind = node->setting.layout;
@@ -93,6 +96,7 @@ static const operation sum_operation = {.name = "sum",
                                         .attributes_size = sizeof(sum_attributes),
                                         .accumulates = true,
                                         .adjoint = adjoint,
+                                        .tangent = tangent,
                                         .place = place,
                                         .lower = lower};
 
