@@ -154,6 +154,10 @@ shale_status data_note_classes(data *data, port *output);
 /* Refuses a file that has other targets a sample than the loss and the model take. Local. */
 shale_status data_check_target_count(const port *output, const columns *targets);
 
+/* Turns a field's labels into class ids, if they are the numbers that `classes` lists. The weights may be NULL.
+ * Collective. */
+shale_status data_name_cells(port *output, const columns *file, const matrix *labels, const matrix *weights);
+
 /* Checks targets on the host whose columns are whole, and are the file's rows in order. Class ids must be in range, and
  * other values finite, except where `weights` (NULL, or laid out alike) is 0. Collective. */
 shale_status data_check_targets(const port *output, const columns *targets, const matrix *values,

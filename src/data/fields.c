@@ -2,7 +2,7 @@
 #include "data/fields.h"
 
 #include <float.h>
-
+#include <stdio.h>
 #include <string.h>
 
 static bool is_flat(const columns *file) { return file->source->axes <= 2; }
@@ -46,6 +46,15 @@ shale_status field_check_targets(const end_facts *output, const columns *file, i
                 samples_phrase(file).text, output->name, field_phrase(order, channels, grid).text);
 }
 
+phrase field_reading_phrase(const end_facts *input, grid_shape grid) {
+  phrase result = {""};
+  if (grid.axes > 0)
+    (void)snprintf(result.text, sizeof result.text, "; the input, as %s, has %lld channel%s on %.60s cells",
+                   field_order_name(input->order), (long long)input->width, input->width == 1 ? "" : "s",
+                   grid_phrase(grid).text);
+  return result;
+}
+
 /* Leaves out the extents of 1, and returns how many are left. */
 static int squeeze(int count, const int64_t *extents, int64_t *kept) {
   int left = 0;
@@ -56,7 +65,7 @@ static int squeeze(int count, const int64_t *extents, int64_t *kept) {
 
 shale_status field_find_mask_grid(const source *mask, const grid_shape *grids, int count, grid_shape *grid) {
   const int64_t of_text[] = {mask->rows, mask->columns}, *given = source_is_array(mask) ? mask->shape : of_text;
-  const int axes = source_is_array(mask) ? mask->axes : 2;
+  const int axes = given == of_text ? 2 : mask->axes;
   int64_t own[SOURCE_AXIS_LIMIT], other[GRID_AXES];
   const int left = squeeze(axes, given, own);
   const grid_shape *first = NULL;

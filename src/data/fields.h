@@ -18,6 +18,9 @@ shale_status field_find_grid(const end_facts *input, const columns *file, grid_s
 /* Refuses targets that are not so many channels on the output's grid. Local. */
 shale_status field_check_targets(const end_facts *output, const columns *file, int64_t channels, grid_shape grid);
 
+/* The end of a message, with how an input's file was understood; empty for a plain one. */
+phrase field_reading_phrase(const end_facts *input, grid_shape grid);
+
 /* Which of these grids a mask's file is on. Local. */
 shale_status field_find_mask_grid(const source *mask, const grid_shape *grids, int count, grid_shape *grid);
 

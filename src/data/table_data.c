@@ -117,11 +117,20 @@ static shale_status suit_model(const data *data, part origin) {
 
   for (const port *output = data->outputs; output < data->outputs + data->output_count; output++) {
     const grid_shape shape = shapes[output - data->ports];
-    TRY(shape.axes > 0 ? field_check_targets(&output->end, output->files[origin], output->loss->target_rows, shape)
-                       : data_check_target_count(output, output->files[origin]));
+    if (shape.axes == 0) TRY(data_check_target_count(output, output->files[origin]));
+    if (shape.axes > 0 &&
+        field_check_targets(&output->end, output->files[origin], output->loss->target_rows, shape) != SHALE_OK)
+      return REFUSE("%s%s", shale_error_message(), field_reading_phrase(&data->inputs->end, shapes[0]).text);
   }
   if (!self->mask) return SHALE_OK;
-  return field_find_mask_grid(self->mask, shapes, stream_of_weights(data), &shapes[stream_of_mask(data)]);
+
+  grid_shape *masked = &shapes[stream_of_mask(data)];
+  TRY(field_find_mask_grid(self->mask, shapes, stream_of_weights(data), masked));
+  for (const port *p = data->ports; p < data->edges; p++)
+    if (end_is_field(&p->end) && !grid_shapes_equal(shapes[p - data->ports], *masked))
+      WARN(&data->context->comm, "%s: the mask does not apply to '%s', whose grid is %s", self->mask->name, p->end.name,
+           grid_phrase(shapes[p - data->ports]).text);
+  return SHALE_OK;
 }
 
 /* 0 for weights or a mask that the part lacks. */
@@ -280,7 +289,7 @@ static shale_status find_samples(const data *data, pool *pool, part part, const 
   return SHALE_OK;
 }
 
-static shale_status check_values(const data *data, part origin, const port *port) {
+static shale_status check_values(const data *data, part origin, port *port) {
   const matrix *values = &matrices_of(data, origin)[port - data->ports];
   if (port->role == ROLE_FEATURES)
     return values->grid ? field_check_finite(port->files[origin]->source, 0, values, mask_of(data, origin)) : SHALE_OK;
@@ -288,6 +297,7 @@ static shale_status check_values(const data *data, part origin, const port *port
   pool scratch = {0};
   port_samples samples;
   shale_status status = find_samples(data, &scratch, origin, port, &samples);
+  if (status == SHALE_OK && values->grid) status = data_name_cells(port, port->files[origin], values, samples.weights);
   if (status == SHALE_OK) status = data_check_targets(port, port->files[origin], values, samples.weights);
   pool_release(&scratch);
   return status;
@@ -306,7 +316,7 @@ static shale_status load_origin(data *data, part origin) {
 
   const matrix *weights = weights_of(data, origin);
   if (weights) TRY(data_check_weights(&self->weights[origin], weights));
-  for (const port *p = data->ports; p < data->edges; p++) TRY(check_values(data, origin, p));
+  for (port *p = data->ports; p < data->edges; p++) TRY(check_values(data, origin, p));
   return origin == PART_TRAIN && data_holds_out(data) ? hold_out(data) : SHALE_OK;
 }
 

@@ -179,7 +179,11 @@ static void note_shape(port *input, const source *file) {
 
 static shale_status choose_features(const opening *o, port *input) {
   if (takes_all(o, input)) {
-    if (o->part == PART_TRAIN) note_shape(input, input->files[PART_TRAIN]->source);
+    const source *file = input->files[o->part]->source;
+    if (file->columns == 0)
+      return REFUSE("%s: has the shape %s, so its samples have no cells", file->name,
+                    shape_phrase(file->axes, file->shape).text);
+    if (o->part == PART_TRAIN) note_shape(input, file);
     return SHALE_OK;
   }
 

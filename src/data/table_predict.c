@@ -110,7 +110,8 @@ static shale_status find_grids(pool *pool, work *w) {
   for (int i = request->input_count - 1; i >= 0; i--) {
     if (!end_is_field(&request->inputs[i].end)) continue;
     w->shapes[i] = request->inputs[i].end.grid;
-    if (w->files[i].source->columns > 0) TRY(field_find_grid(&request->inputs[i].end, &w->files[i], &w->shapes[i]));
+    if (w->files[i].source->columns > 0 || source_is_array(w->files[i].source))
+      TRY(field_find_grid(&request->inputs[i].end, &w->files[i], &w->shapes[i]));
     first = &w->shapes[i];
   }
 

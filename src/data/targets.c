@@ -76,6 +76,18 @@ typedef struct {
   int64_t beyond_ids, unlisted;
 } label_counts;
 
+static void count_label(const vocabulary *classes, double label, label_counts *counts) {
+  if (isnan(label)) return;
+  counts->beyond_ids += label < 0 || label >= (double)classes->count;
+  counts->unlisted += vocabulary_find_value(classes, label) < 0;
+}
+
+/* An array's labels are class ids, unless they cannot be, and are all among the classes: 1 to 3 for [1, 2, 3]. */
+static void judge_labels(comm *comm, label_counts counts, vocabulary *classes) {
+  comm_allreduce(comm, OVER_ALL, &counts, 2, SHALE_I64, REDUCE_SUM);
+  classes->names_values = counts.beyond_ids > 0 && counts.unlisted == 0;
+}
+
 static shale_status count_labels(source *file, int64_t column, const vocabulary *classes, label_counts *counts) {
   enum { PIECE = 4096 };
   const share mine = share_of(&file->context->comm, file->rows);
@@ -83,22 +95,15 @@ static shale_status count_labels(source *file, int64_t column, const vocabulary 
     double labels[PIECE];
     const int64_t count = MIN(PIECE, mine.count - first);
     TRY(source_read_range(file, mine.first + first, count, column, 1, SHALE_F64, labels));
-    for (int64_t i = 0; i < count; i++) {
-      if (isnan(labels[i])) continue;
-      counts->beyond_ids += labels[i] < 0 || labels[i] >= (double)classes->count;
-      counts->unlisted += vocabulary_find_value(classes, labels[i]) < 0;
-    }
+    for (int64_t i = 0; i < count; i++) count_label(classes, labels[i], counts);
   }
   return SHALE_OK;
 }
 
-/* An array's labels are class ids, unless they cannot be, and are all among the classes: 1 to 3 for [1, 2, 3]. */
 static shale_status judge_array(source *file, int64_t column, vocabulary *classes) {
-  comm *comm = &file->context->comm;
   label_counts counts = {0};
-  TRY(comm_agree(comm, count_labels(file, column, classes, &counts)));
-  comm_allreduce(comm, OVER_ALL, &counts, 2, SHALE_I64, REDUCE_SUM);
-  classes->names_values = counts.beyond_ids > 0 && counts.unlisted == 0;
+  TRY(comm_agree(&file->context->comm, count_labels(file, column, classes, &counts)));
+  judge_labels(&file->context->comm, counts, classes);
   return SHALE_OK;
 }
 
@@ -220,6 +225,29 @@ static shale_status check_targets(const port *output, const columns *targets, co
   if (regression) return REFUSE("%s: the target is %.9g; %s expects a finite number", place, value, loss->name);
   return REFUSE("%s: the target is %.9g; %s expects a number from 0 to 1%s", place, value, loss->name,
                 width == 1 ? advise_classes(value, 2).text : "");
+}
+
+shale_status data_name_cells(port *output, const columns *file, const matrix *labels, const matrix *weights) {
+  vocabulary *classes = &output->classes;
+  const block values = labels->local;
+  if (values.rows != 1 || file->chosen.words || !has_numbers(classes)) return SHALE_OK;
+
+  label_counts counts = {0};
+  for (int64_t j = 0; j < values.columns; j++)
+    if (!weights || block_get(weights->local, 0, j) != 0) count_label(classes, block_get(values, 0, j), &counts);
+  if (!output->targets_opened) judge_labels(&labels->context->comm, counts, classes);
+  output->targets_opened = true;
+
+  shale_status status = SHALE_OK;
+  for (int64_t j = 0; classes->names_values && j < values.columns && status == SHALE_OK; j++) {
+    const double label = block_get(values, 0, j);
+    const int64_t id = vocabulary_find_value(classes, label);
+    block_set(values, 0, j, (double)id);
+    if (id < 0 && (!weights || block_get(weights->local, 0, j) != 0))
+      status = REFUSE("%s: the label %.9g is none of the classes %s", place_of(file, labels, j), label,
+                      classes_phrase(classes).text);
+  }
+  return comm_agree(&labels->context->comm, status);
 }
 
 shale_status data_check_targets(const port *output, const columns *targets, const matrix *values,

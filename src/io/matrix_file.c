@@ -101,12 +101,28 @@ static shale_status parse_write(pool *pool, const matrix *from, const char *text
   file->shape[!*transpose] = matrix_columns(from);
   const option *header = options_node(&reader, "names");
   TRY(options_close(&reader));
+  if (from->grid) {
+    file->shape[0] = field_samples(from);
+    file->axes = 1 + field_list_extents(ORDER_CHANNELS_FIRST, matrix_rows(from), from->grid->shape, file->shape + 1);
+    return header || *transpose ? REFUSE("a field is written as [samples, channels, *grid], without names or transpose")
+                                : SHALE_OK;
+  }
+
   const char **names = NULL;
   int64_t count = file->shape[1];
   TRY(list_names(pool, header, &names, &count));
   file->names = names;
   if (count == file->shape[1]) return SHALE_OK;
   return REFUSE("there are %" PRId64 " names; expected %" PRId64 ", one for each column", count, file->shape[1]);
+}
+
+static shale_status append_field(pool *pool, sink *file, const matrix *from) {
+  if (from->device->host) return sink_append_field(file, from, ORDER_CHANNELS_FIRST);
+  matrix copy = matrix_allocate(pool, from->context, &from->context->cpu, from->local.dtype, from->layout);
+  copy.grid = from->grid;
+  TRY(comm_agree(&from->context->comm, pool->status));
+  TRY(matrix_move(from, &copy, 0));
+  return sink_append_field(file, &copy, ORDER_CHANNELS_FIRST);
 }
 
 static shale_status write_matrix(pool *pool, const matrix *from, const char *path, const char *text) {
@@ -119,7 +135,7 @@ static shale_status write_matrix(pool *pool, const matrix *from, const char *pat
     WARN(&from->context->comm, "%s: names has no effect, since only a text table has a header", path);
   if (settings.tensor && sink_format(file) != &safetensors_format)
     WARN(&from->context->comm, "%s: name has no effect, since only a safetensors file names its tensor", path);
-  TRY(sink_append(file, from, transpose));
+  TRY(from->grid ? append_field(pool, file, from) : sink_append(file, from, transpose));
   return sink_finish(file);
 }
 

@@ -62,8 +62,8 @@ static double node_limit(void) {
 }
 
 static shale_status check_fit(const shale_job *job, const job_memory *memory) {
-  static const char *const advice =
-      "; use more nodes, or layout: element for a large model (shale info shows the parts)";
+  static const char *const advice = "; use more nodes, or micro_batch, or the layout element for a large model or "
+                                    "domain for a large grid (shale info shows the parts)";
   int sharing = job->context->comm.node_ranks;
   double needed = memory->host - memory->process, node = node_limit(); /* the process's peak may be long past */
   struct rlimit own;

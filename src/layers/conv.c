@@ -23,9 +23,8 @@ static shale_status read_padding(layer *layer, options *reader, settings *own) {
 
   for (int axis = 0; axis < GRID_AXES; axis++) {
     if (same && (own->strides[axis] > 1 || own->transposed))
-      return OPTION_REFUSE(node,
-                           "layer '%s': padding same needs a conv with strides of 1; give its width, as in padding: 1",
-                           layer->name);
+      return OPTION_REFUSE(node, "layer '%s': padding same does not go with %s; give its width, as in padding: 1",
+                           layer->name, own->transposed ? "conv_transpose" : "strides");
     own->paddings[axis].before = same ? (own->spans[axis] - 1) / 2 : widths[axis];
     own->paddings[axis].after = same ? own->spans[axis] / 2 : widths[axis];
   }
@@ -72,7 +71,11 @@ static shale_status configure_either(layer *layer, options *reader, bool transpo
 
 static shale_status configure_conv(layer *layer, options *reader) {
   TRY(configure_either(layer, reader, false));
-  layer_read_pad_modes(layer, reader, "padding_mode", ((settings *)layer->settings)->paddings);
+  padding *paddings = ((settings *)layer->settings)->paddings;
+  layer_read_pad_modes(layer, reader, "padding_mode", paddings);
+  if (options_node(reader, "padding_mode") && !options_node(reader, "padding"))
+    WARN(&layer->weights->context->comm, "layer '%s': padding_mode has no effect without a padding, such as same",
+         layer->name);
   return SHALE_OK;
 }
 

@@ -134,7 +134,9 @@ shale_status matrix_require_same_kind(const matrix *a, const char *a_name, const
 
 shale_status matrix_require_same_grid(const matrix *a, const char *a_name, const matrix *b, const char *b_name) {
   if (!a->grid || !b->grid || grids_equal(a->grid, b->grid)) return SHALE_OK;
-  return REFUSE("%s is a field of %s cells, and %s one of %s; expected one grid, with the same boxes", a_name,
+  if (grid_shapes_equal(a->grid->shape, b->grid->shape))
+    return REFUSE("%s and %s are fields whose boxes differ; expected one grid", a_name, b_name);
+  return REFUSE("%s is a field of %s cells, and %s one of %s; expected one grid", a_name,
                 grid_phrase(a->grid->shape).text, b_name, grid_phrase(b->grid->shape).text);
 }
 

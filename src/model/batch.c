@@ -125,7 +125,7 @@ static shale_status take_end(runner *runner, int stream, const matrix *given, in
   const int output = stream - model->input_count;
   TRY(runner_check(runner, given, output < 0 ? "input" : "target", output < 0 ? stream : output, rows,
                    model_end(model, stream)));
-  runner->all.streams[stream] = *given;
+  runner->all.streams[stream] = *given; // NOLINT(clang-analyzer-core.NullDereference): the check refuses NULL
   if (!model->has_fields) runner->all.streams[stream].grid = NULL;
   return SHALE_OK;
 }

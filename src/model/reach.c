@@ -14,15 +14,17 @@ typedef struct {
   bool bounded; /* some layer treats the ends as ends */
 } walk;
 
-static int64_t common_divisor(int64_t a, int64_t b) { return b == 0 ? a : common_divisor(b, a % b); }
+static int64_t common_divisor(int64_t a, int64_t b) { return b == 0 ? MAX(a, 1) : common_divisor(b, a % b); }
 
 /* That of the fields among some layers. */
 static trace join(walk *w, layer *const *layers, int count) {
-  trace all = {0};
+  trace all = {.down = 1, .up = 1};
+  bool found = false;
   for (int i = 0; i < count; i++) {
     if (!layer_is_field(layers[i])) continue;
     const trace one = w->traces[layers[i]->position];
-    if (all.down > 0 && (all.down != one.down || all.up != one.up)) w->found.can_be_cut = false;
+    if (found && (all.down != one.down || all.up != one.up)) w->found.can_be_cut = false;
+    found = true;
     all = (trace){.down = one.down,
                   .up = one.up,
                   .margins = {MAX(all.margins[0], one.margins[0]), MAX(all.margins[1], one.margins[1])}};

@@ -73,10 +73,18 @@ static void record_update(const step_description *s, plan *plan) {
 
 /* ---- The tape ---- */
 
+/* The feeds are filled again before the next stretch, so this one has leaves of its own, whose moves no other reuses.
+ */
 static void describe_weighing(const step_description *s) {
   step_pauses *pauses = &s->recording->pauses;
+  pool *pool = &s->tape->plan->pool;
+  value **streams = POOL_NEW(pool, value *, stream_count(s->trainer->model));
+  for (int i = 0; streams && i < stream_count(s->trainer->model); i++)
+    if (s->streams[i]) streams[i] = pool_copy(pool, s->streams[i], 1, sizeof(value));
+  if (!tape_is_sound(s->tape)) return;
+
   tape_pause(s->tape, &pauses->before_weighing);
-  loss_term *terms = trainer_describe_targets(s->trainer, s->tape, s->streams);
+  loss_term *terms = trainer_describe_targets(s->trainer, s->tape, streams);
   for (int i = 0; terms && i < s->trainer->model->output_count; i++)
     loss_describe_weights(s->tape, &terms[i], ledger_batch_tally(s->trainer, i));
   tape_pause(s->tape, &pauses->after_weighing);

@@ -1,6 +1,8 @@
 /* A caller's own grid: its boxes, its arrays, and the messages that it costs. */
 #include "support/fields.h"
 
+#include <shale/io.h>
+
 #define PERIODIC "type: conv, kernel: 3, padding: same, padding_mode: circular, "
 
 TEST(fields_refuse_boxes_that_overlap_or_leave_a_gap) {
@@ -45,6 +47,19 @@ TEST(fields_pass_over_ghost_cells) {
   CHECK_REFUSED(shale_field_put(field, 0, 3, SHALE_F32, given, ghosts, NULL), "no channel 3");
   DESTROY(field);
   shale_grid_destroy(grid);
+}
+
+TEST(fields_are_written_in_their_own_shape) {
+  uint64_t state = 1;
+  const array x = array_filled((array){.axes = 2, .samples = 2, .channels = 3, .size = {4, 5}}, &state);
+  shale_grid *grid = random_grid(context, &x, 4);
+  shale_matrix *field = field_from(grid, &x), *read = NULL, *expected = matrix_from(context, 60, 2, x.entries);
+  CHECK_OK(shale_matrix_write(field, test_path("field.npy"), NULL));
+  CHECK_OK(shale_matrix_read(context, test_path("field.npy"), "transpose: true", &read));
+  check_same_entries(read, expected, 0);
+  DESTROY(field, read, expected);
+  shale_grid_destroy(grid);
+  free(x.entries);
 }
 
 TEST(fields_of_a_call_must_suit_the_model_and_each_other) {

@@ -81,7 +81,7 @@ ALWAYS_INLINE void pass_packed(const bool fixed, pass *p) {
   for (int64_t first = 0; first < p->lines; first += LINE) {
     const real *b = p->sweep->b + p->sweep->b_at[p->first + first];
     for (int64_t k = 0; k < p->terms; k++) memcpy(p->packed[k], b + places[k], sizeof p->packed[k]);
-    uint64_t words[LINE];
+    uint64_t words[LINE] = {0};
     for (int64_t j = 0; j < LINE; j += LANES) mark_side_by_side(p->packed[0] + j, p->terms, words + j);
     for (int64_t j = 0; j < LINE; j++)
       add_line((variant){.packs = true, .fixed = fixed}, p, first + j, p->packed[0] + j, words[j]);
@@ -110,7 +110,7 @@ static void sweep_batch(pass *p, bool finite) {
 void INSTANCE(conv_sweep_sparse)(const sweep *s) {
   pass p; /* far too large to clear */
   p.sweep = s;
-  p.places[0] = 0;
+  memset(p.places, 0, sizeof p.places);
   int64_t *place = p.places;
   for (const run *r = s->runs; r < s->runs + s->run_count; r++)
     for (int64_t k = r->first; k != r->end; k += s->step) *place++ = k;

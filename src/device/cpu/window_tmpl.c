@@ -16,6 +16,7 @@ ALWAYS_INLINE result take_term(const window_operation operation, result r, vecto
   if (operation == WINDOW_SUM) return (result){.value = vector_multiply_add(x, vector_of(weight), r.value)};
   if (operation == WINDOW_ROUTE)
     return (result){.value = r.value + vector_choose((vector_bits)(codes == weight), x, (vector){0})};
+  // NOLINTNEXTLINE(misc-redundant-expression): it finds NaN
   const vector_bits wins = (vector_bits)((x > r.value) | (x != x) | (r.code < 0));
   return (result){.value = vector_choose(wins, x, r.value), .code = vector_choose(wins, vector_of(weight), r.code)};
 }
