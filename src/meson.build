@@ -4,12 +4,12 @@ library_files = {
   'base': ['call', 'difference', 'error', 'json', 'memory', 'names', 'options', 'text', 'unicode', 'wait', 'warning',
            'yaml'],
   'device': ['device', 'gpu', 'team'],
-  'device/cpu': ['blas', 'copy', 'copy_loops', 'cpu', 'map', 'reduce', 'region'],
+  'device/cpu': ['blas', 'copy', 'copy_loops', 'cpu', 'loop', 'map', 'reduce', 'region'],
   'comm': ['comm', 'exchange', 'exchange_mpi', 'nccl', 'wait'],
-  'plan': ['compile', 'place', 'record', 'replay', 'run', 'sums'],
+  'plan': ['compile', 'loop', 'place', 'record', 'replay', 'run', 'sums'],
   'matrix': ['apply', 'context', 'create', 'distribution', 'fill', 'gemm', 'grid', 'intersection', 'matrix', 'move',
              'operators', 'pack', 'redistribute', 'reduce', 'threads'],
-  'field': ['field', 'handles', 'move'],
+  'field': ['field', 'handles', 'move', 'weigh'],
   'graph': ['build', 'features', 'graph', 'halo', 'lists', 'order', 'partition', 'route', 'steps'],
   'io': ['archive', 'array', 'buffer', 'column_names', 'decode', 'element', 'entries', 'field_file', 'file', 'format',
          'graph_file', 'idx', 'input', 'matrix_file', 'npy', 'npz', 'safetensors', 'sink', 'slab', 'source', 'spelling',
@@ -17,13 +17,13 @@ library_files = {
   'io/text': ['cells', 'detect', 'doubts', 'edge_ends', 'edge_values', 'index', 'lines', 'market', 'number', 'preamble',
               'rule', 'sample', 'table', 'tecplot', 'words', 'write'],
   'tape': ['derive', 'differentiate', 'domain', 'lower', 'place', 'recompute', 'tape'],
-  'tape/operations': ['cells', 'channels', 'conv', 'conv_gradient', 'cross_entropy', 'effects', 'fixed_point', 'halo',
-                      'map', 'messages', 'product', 'random', 'rows', 'sparse', 'standardize', 'statistics', 'sum', 'window'],
-  'layers': ['aggregate', 'conv', 'custom', 'dense', 'derivative', 'dropout', 'entrywise', 'flatten', 'gat', 'gcn', 'grids',
-             'group_norm', 'initializer', 'layer', 'norm', 'pad', 'pool', 'resize', 'sage', 'scaling', 'shapes',
-             'softmax', 'types'],
+  'tape/operations': ['attention', 'cells', 'channels', 'conv', 'conv_gradient', 'cross_entropy', 'effects', 'fixed_point', 'fourier', 'halo', 'lookup',
+                      'map', 'messages', 'product', 'random', 'recurrence', 'rows', 'sparse', 'standardize', 'statistics', 'sum', 'window'],
+  'layers': ['aggregate', 'attention', 'conv', 'custom', 'dense', 'derivative', 'dropout', 'embedding', 'entrywise', 'flatten', 'gat', 'gcn', 'grids',
+             'group_norm', 'initializer', 'layer', 'norm', 'pad', 'pool', 'recurrent', 'resize', 'sage', 'scaling', 'shapes',
+             'softmax', 'spectral', 'types'],
   'model': ['advice', 'batch', 'block', 'builder', 'chunks', 'describe', 'ends', 'facts', 'model', 'normalization',
-            'predict', 'reach', 'runner', 'store', 'store_scaling', 'store_weights', 'survey', 'tiles', 'workspace'],
+            'predict', 'reach', 'runner', 'sequences', 'store', 'store_scaling', 'store_weights', 'survey', 'tiles', 'workspace'],
   'train': ['batches', 'checkpoint', 'dealer', 'epoch', 'ledger', 'loss', 'optimizer', 'schedule', 'scores', 'shuffle',
             'step', 'step_record', 'trainer', 'update'],
   'data': ['data', 'fields', 'graph_data', 'graph_generate', 'graph_load', 'graph_open', 'graph_predict', 'graph_set',
@@ -39,7 +39,7 @@ foreach folder, names : library_files
   endforeach
 endforeach
 templates = []
-foreach name : ['conv_gradient', 'conv_narrow', 'conv_sparse', 'conv_sweep', 'conv', 'exact', 'gemm_dense', 'gemm_fixed', 'gemm_sparse', 'gemm', 'random',
+foreach name : ['attention', 'scatter', 'conv_gradient', 'conv_narrow', 'conv_sparse', 'conv_sweep', 'conv', 'exact', 'gemm_dense', 'gemm_fixed', 'gemm_sparse', 'gemm', 'random',
                 'reduce', 'segment', 'update', 'window']
   templates += files('device/cpu' / name + '_tmpl.c')
 endforeach

@@ -78,6 +78,7 @@ SHALE_API shale_status shale_job_partition(shale_job *job, int parts, const char
  *   inputs: {NAME: FILE}               files for some of several inputs; `features`, or NULL, serves the others
  *   outputs: {NAME: FILE}              likewise; `output` serves the one that is left, and with NULL those are dropped
  *   mask                               a file with a weight for each cell; see shale_model_set_mask
+ *   lengths                            a file with the length of each sequence; see shale_model_set_lengths
  *   separator, decimal, header, skip   as for shale_matrix_read
  * Collective. */
 SHALE_API shale_status shale_predict_file(shale_context *context, const char *model, const char *features,

@@ -89,6 +89,11 @@ SHALE_API shale_status shale_model_fit_normalization(shale_model *model, const c
  * read as 0, after any normalisation, and needs no target. The field is borrowed; NULL removes it. Uniform. */
 SHALE_API void shale_model_set_mask(shale_model *model, const shale_matrix *mask);
 
+/* Gives the sequences of later calls, likewise, their lengths: one row of whole numbers, with a column for each sample.
+ * A sample then gives what it would alone, cut to its length, and 0 past that. The matrix is borrowed; NULL removes it.
+ * Uniform. */
+SHALE_API void shale_model_set_lengths(shale_model *model, const shale_matrix *lengths);
+
 /* Fills the caller's output matrices from the inputs, in inference mode. They may have any layout, dtype and device;
  * columns that a rank holds whole, alike in all of them, do not move. An output may be an input. `graph` is NULL for a
  * model without graph layers. Collective. */

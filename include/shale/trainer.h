@@ -23,8 +23,8 @@ SHALE_API void shale_trainer_destroy(shale_trainer *trainer);
  * to positions in rank order. Uniform. */
 SHALE_API void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids);
 
-/* Likewise one row of weights. The loss is the weighted mean. A sample of weight 0 needs no target, and unless it is a
- * graph's node, no finite features. Uniform. */
+/* Likewise one row of weights, or a row for each output. The loss is the weighted mean. A sample of weight 0 needs no
+ * target, and unless it is a graph's node, no finite features. Uniform. */
 SHALE_API void shale_trainer_set_sample_weights(shale_trainer *trainer, const shale_matrix *weights);
 
 /* Sets the rate that the schedule scales. Uniform. */

@@ -13,6 +13,7 @@ static const flag flags[] = {
     {"weights", "FILE", "a safetensors state_dict, when MODEL is a job file"},
     {"id", "COLUMN", "a column of the table to carry along (default: the one named in training)"},
     {"verbatim", NULL, "put no apostrophe before ids and names that a spreadsheet would run, such as =x"},
+    {"lengths", "FILE", "the length of each sequence; what lies past it is not read, and gives 0"},
     {"mask", "FILE", "a weight for each cell of a field; those of 0 may hold NaN, and are read as 0"},
     {"layout", "L", "column (default); element for a model, or domain for a grid, too large for one rank"},
     {"split", "PxQ", "the parts along each axis in domain layout (default: those with the least halo)"},

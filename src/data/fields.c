@@ -103,3 +103,20 @@ shale_status field_read_mask(source *mask, const matrix *field) {
   comm_allreduce(comm, OVER_ALL, &counted, 1, SHALE_I64, REDUCE_SUM);
   return counted > 0 ? SHALE_OK : REFUSE("%s: every weight is 0; expected some above that", mask->name);
 }
+
+shale_status field_check_lengths(pool *pool, const shale_model *model, const grid_shape *ends, const source *file,
+                                 int64_t first_row, const matrix *lengths) {
+  for (int i = 0; i < shale_model_input_count(model); i++)
+    if (ends[i].axes > 0) return check_lengths(pool, lengths, grid_cells(ends[i]), file->name, first_row);
+  return REFUSE("%s: lengths are those of sequences, but no input is a field", file->name);
+}
+
+shale_status field_check_input(pool *pool, const end_facts *input, const source *file, int64_t first_row,
+                               const matrix *values, weighing by) {
+  matrix weights;
+  by.samples = NULL;
+  TRY(weigh_columns(pool, values, by, &weights));
+  if (input->id_count > 0)
+    return check_ids(pool, values, matrix_or_null(&weights), input->id_count, file->name, first_row);
+  return field_check_finite(file, first_row, values, matrix_or_null(&weights));
+}

@@ -27,4 +27,11 @@ shale_status field_find_mask_grid(const source *mask, const grid_shape *grids, i
 /* Fills a field with the mask, whose weights must be 0 or more, and not all 0. Collective. */
 shale_status field_read_mask(source *mask, const matrix *field);
 
+/* These check what was read from a file, from one of its rows on. `ends` has the grids of the model's inputs. The
+ * samples' weights excuse no input. Collective. */
+shale_status field_check_lengths(pool *pool, const shale_model *model, const grid_shape *ends, const source *file,
+                                 int64_t first_row, const matrix *lengths);
+shale_status field_check_input(pool *pool, const end_facts *input, const source *file, int64_t first_row,
+                               const matrix *values, weighing by);
+
 #endif

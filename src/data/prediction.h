@@ -23,7 +23,7 @@ typedef struct {
   shale_model *model;
   end_file *inputs, *outputs; /* all of the model's, though edge features are read by way of the graph */
   int input_count, output_count;
-  const char *edges, *edge_features, *id, *mask;
+  const char *edges, *edge_features, *id, *mask, *lengths;
   source_options text;
   bool verbatim;
 } prediction;

@@ -239,7 +239,7 @@ static shale_status fit(const port *port, const wish *wanted, const port_samples
 shale_status data_normalize(data *data, const port *port, port_samples samples) {
   const wish wanted = wish_for(data, port);
   const end_facts *end = &port->end;
-  if (!end->layer) return SHALE_OK;
+  if (!end->layer || end->id_count > 0) return SHALE_OK;
   const bool fits = data_fits(data, port) && (samples.values || !method_needs_samples(wanted.method));
   if (end->normalization->chooser == CHOSEN_BY_FILE) advise_on_stored(data, port, &wanted);
   if (fits && wanted.node) TRY(fit(port, &wanted, &samples));

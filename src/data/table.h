@@ -4,9 +4,16 @@
 
 #include "data/data.h"
 
-/* Opens a part's files, and picks the columns of each port's, and of the `weights`, which may have no source. The
- * training part comes first: its columns go in the ports' notes, and the others are matched to them. Collective. */
-shale_status table_open_files(data *data, part part, const option *node, columns *weights);
+/* The columns of a part that have one number for each sample, beside those of its ports. */
+typedef struct {
+  columns *weights;
+  int weight_count; /* 0, 1, or one for each output, of which some may have no source */
+  columns lengths;  /* likewise */
+} part_columns;
+
+/* Opens a part's files, and picks the columns of each port's, and the others. The training part comes first: its
+ * columns go in the ports' notes, and the others are matched to them. Collective. */
+shale_status table_open_files(data *data, part part, const option *node, part_columns *others);
 
 /* Marks the columns that a name, a number or a list of them stands for; `chosen`, if not NULL, gets them in order.
  * Local. */

@@ -8,11 +8,11 @@
 
 enum { SHUFFLE_BYTES = 64 }; /* about what an epoch keeps for each sample: its id, key and places */
 
-/* A part has a matrix for each *stream*: the inputs and the outputs, in the ports' order, then the weights, and then
- * the mask. */
+/* A part has a matrix for each *stream*: the inputs and the outputs, in the ports' order, then the weights, the mask
+ * and the lengths. */
 typedef struct {
   generation generated; /* its size is 0 for files */
-  columns weights[PARTS];
+  part_columns others[PARTS];
   source *mask;
   int streams;
   matrix *matrices, **handles; /* part after part, */
@@ -29,20 +29,25 @@ typedef struct {
 static int stream_of_weights(const data *data) { return data->input_count + data->output_count; }
 static int stream_of_mask(const data *data) { return stream_of_weights(data) + 1; }
 
+static int stream_of_lengths(const data *data) { return stream_of_mask(data) + 1; }
+
 static matrix *matrices_of(const data *data, part part) {
   const tables *self = data->state;
   return self->matrices + (ptrdiff_t)part * self->streams;
 }
 
 static const matrix *optional_stream(const data *data, part part, int stream) {
-  const matrix *m = &matrices_of(data, part)[stream];
-  return m->context ? m : NULL;
+  return matrix_or_null(&matrices_of(data, part)[stream]);
 }
 
 static const matrix *weights_of(const data *data, part part) {
   return optional_stream(data, part, stream_of_weights(data));
 }
 static const matrix *mask_of(const data *data, part part) { return optional_stream(data, part, stream_of_mask(data)); }
+
+static const matrix *lengths_of(const data *data, part part) {
+  return optional_stream(data, part, stream_of_lengths(data));
+}
 
 static grid_shape *shapes_of(const data *data, part origin) {
   const tables *self = data->state;
@@ -63,7 +68,7 @@ static shale_status open_generated(data *data, options *reader) {
 }
 
 static shale_status open_tables(data *data, options *reader) {
-  const int streams = stream_of_mask(data) + 1;
+  const int streams = stream_of_lengths(data) + 1;
   const tables empty = {.streams = streams,
                         .matrices = POOL_NEW(data->pool, matrix, (int64_t)PARTS * streams),
                         .handles = POOL_NEW(data->pool, matrix *, (int64_t)PARTS * streams),
@@ -82,7 +87,7 @@ static shale_status open_tables(data *data, options *reader) {
   TRY(options_close(reader));
   for (part part = 0; part < PARTS; part++)
     if (nodes[part] && origin_of(data, part) == part)
-      TRY(table_open_files(data, part, nodes[part], &self->weights[part]));
+      TRY(table_open_files(data, part, nodes[part], &self->others[part]));
   if (mask) {
     json_put(data->pool, data->notes, "masked", json_true());
     TRY(data_open_source(data, mask, NULL, &self->mask));
@@ -133,10 +138,11 @@ static shale_status suit_model(const data *data, part origin) {
   return SHALE_OK;
 }
 
-/* 0 for weights or a mask that the part lacks. */
+/* 0 for a stream that the part lacks. */
 static int64_t rows_of(const data *data, part origin, int stream) {
   const tables *self = data->state;
-  if (stream == stream_of_weights(data)) return self->weights[origin].source != NULL;
+  if (stream == stream_of_weights(data)) return self->others[origin].weight_count;
+  if (stream == stream_of_lengths(data)) return self->others[origin].lengths.source != NULL;
   if (stream == stream_of_mask(data)) return self->mask != NULL;
   return stream < data->input_count ? data->ports[stream].end.width : data->ports[stream].loss->target_rows;
 }
@@ -144,7 +150,7 @@ static int64_t rows_of(const data *data, part origin, int stream) {
 /* What the first rank holds of a sample. */
 static double entries_of(const data *data, part origin) {
   double entries = 0;
-  for (int stream = 0; stream <= stream_of_mask(data); stream++) {
+  for (int stream = 0; stream <= stream_of_lengths(data); stream++) {
     const grid own = grid_resized(model_facts_of(data->model).grid, shapes_of(data, origin)[stream]);
     entries += (double)rows_of(data, origin, stream) * (own.shape.axes > 0 ? (double)box_cells(grid_own_box(&own)) : 1);
   }
@@ -188,6 +194,17 @@ static rule rows_in(const data *data, const int64_t *starts) {
   return rule_ranges(&data->context->comm, OVER_ALL, starts);
 }
 
+/* An output without weights of its own has ones. */
+static shale_status read_weights(const part_columns *files, const matrix *to) {
+  for (int i = 0; i < files->weight_count; i++) {
+    const columns *file = &files->weights[i];
+    matrix row = matrix_view(to, i, 1, 0, matrix_columns(to));
+    TRY(file->source ? source_read(file->source, 0, &file->chosen, &row, true) : shale_matrix_fill(&row, 1));
+    if (file->source) TRY(data_check_weights(file, &row));
+  }
+  return SHALE_OK;
+}
+
 /* A stream of all the rows of a part's files. */
 static shale_status read_stream(data *data, part origin, int stream, shale_dtype dtype) {
   const tables *self = data->state;
@@ -199,7 +216,10 @@ static shale_status read_stream(data *data, part origin, int stream, shale_dtype
   TRY(comm_agree(&data->context->comm, data->pool->status));
   if (stream == stream_of_mask(data)) return field_read_mask(self->mask, to);
 
-  const columns *file = stream == stream_of_weights(data) ? &self->weights[origin] : data->ports[stream].files[origin];
+  if (stream == stream_of_weights(data)) return read_weights(&self->others[origin], to);
+
+  const columns *file =
+      stream == stream_of_lengths(data) ? &self->others[origin].lengths : data->ports[stream].files[origin];
   if (to->grid) return source_read_field(file->source, 0, &file->chosen, data->ports[stream].end.order, to);
   return file ? source_read(file->source, 0, &file->chosen, to, true) : SHALE_OK;
 }
@@ -267,38 +287,60 @@ static shale_status hold_out(data *data) {
   TRY(choose_fates(data));
   for (int stream = 0; stream < self->streams; stream++)
     if (rows_of(data, PART_TRAIN, stream) > 0) TRY(hold_out_stream(data, stream));
+
+  const part_columns *files = &self->others[PART_TRAIN];
   for (part part = 0; part < PARTS; part++)
-    if (origin_of(data, part) == PART_TRAIN && weights_of(data, part) && !data_has_any_weight(weights_of(data, part)))
-      return REFUSE("%s: with this seed and fraction, every sample of %s has the weight 0",
-                    self->weights[PART_TRAIN].source->name, part_name(part));
+    for (int i = 0; origin_of(data, part) == PART_TRAIN && i < files->weight_count; i++) {
+      const matrix *all = weights_of(data, part), row = matrix_view(all, i, 1, 0, matrix_columns(all));
+      if (files->weights[i].source && !data_has_any_weight(&row))
+        return REFUSE("%s: with this seed and fraction, every sample of %s has the weight 0",
+                      files->weights[i].source->name, part_name(part));
+    }
   return SHALE_OK;
 }
 
-/* A port's values, with the weights of their columns. Those of cells are made in the pool. */
+static weighing weighing_of(const data *data, part part, const port *port) {
+  return (weighing){.samples = weights_of(data, part),
+                    .output = port->role == ROLE_TARGETS ? (int)(port - data->outputs) : -1,
+                    .mask = mask_of(data, part),
+                    .lengths = lengths_of(data, part)};
+}
+
+/* A port's values, with the weights of their columns, which are made in the pool. */
 static shale_status find_samples(const data *data, pool *pool, part part, const port *port, port_samples *samples) {
   const columns *file = port->files[part];
-  *samples = (port_samples){.values = &matrices_of(data, part)[port - data->ports],
-                            .weights = weights_of(data, part),
-                            .file = file ? file->source : NULL};
-  if (!samples->values->grid) return SHALE_OK;
-
-  matrix *of_cells = POOL_NEW(pool, matrix, 1);
-  TRY(comm_agree(&data->context->comm, of_cells ? SHALE_OK : SHALE_ERROR_MEMORY));
-  TRY(field_weigh_cells(pool, samples->values, samples->weights, mask_of(data, part), of_cells));
-  samples->weights = of_cells->context ? of_cells : NULL;
+  *samples = (port_samples){.values = &matrices_of(data, part)[port - data->ports], .file = file ? file->source : NULL};
+  matrix *weights = POOL_NEW(pool, matrix, 1);
+  TRY(comm_agree(&data->context->comm, weights ? SHALE_OK : SHALE_ERROR_MEMORY));
+  TRY(weigh_columns(pool, samples->values, weighing_of(data, part, port), weights));
+  samples->weights = matrix_or_null(weights);
   return SHALE_OK;
 }
 
-static shale_status check_values(const data *data, part origin, port *port) {
+static shale_status check_values(const data *data, pool *pool, part origin, port *port) {
   const matrix *values = &matrices_of(data, origin)[port - data->ports];
+  const columns *file = port->files[origin];
   if (port->role == ROLE_FEATURES)
-    return values->grid ? field_check_finite(port->files[origin]->source, 0, values, mask_of(data, origin)) : SHALE_OK;
+    return values->grid ? field_check_input(pool, &port->end, file->source, 0, values, weighing_of(data, origin, port))
+                        : SHALE_OK;
 
-  pool scratch = {0};
   port_samples samples;
-  shale_status status = find_samples(data, &scratch, origin, port, &samples);
-  if (status == SHALE_OK && values->grid) status = data_name_cells(port, port->files[origin], values, samples.weights);
-  if (status == SHALE_OK) status = data_check_targets(port, port->files[origin], values, samples.weights);
+  TRY(find_samples(data, pool, origin, port, &samples));
+  if (values->grid) TRY(data_name_cells(port, file, values, samples.weights));
+  return data_check_targets(port, file, values, samples.weights);
+}
+
+static shale_status check_all_values(const data *data, part origin) {
+  const columns *lengths = &((const tables *)data->state)->others[origin].lengths;
+  pool scratch = {0};
+  shale_status status = SHALE_OK;
+  if (lengths->source)
+    status = field_check_lengths(&scratch, data->model, shapes_of(data, origin), lengths->source, 0,
+                                 lengths_of(data, origin));
+  for (port *p = data->ports; p < data->edges && status == SHALE_OK; p++) {
+    pool_rewind(&scratch);
+    status = check_values(data, &scratch, origin, p);
+  }
   pool_release(&scratch);
   return status;
 }
@@ -309,14 +351,14 @@ static shale_status load_origin(data *data, part origin) {
   TRY(comm_agree(&data->context->comm, suit_model(data, origin)));
   TRY(share_rows(data, origin));
   for (int stream = 0; stream < self->streams; stream++)
-    if (rows_of(data, origin, stream) > 0) TRY(read_stream(data, origin, stream, data->dtype));
+    if (rows_of(data, origin, stream) > 0)
+      TRY(read_stream(data, origin, stream,
+                      stream < data->input_count && data->ports[stream].end.id_count > 0 ? SHALE_F64 : data->dtype));
   if (self->generated.size)
     return comm_agree(&data->context->comm,
                       table_generate(data->pool, self->generated, origin, &streams[0], &streams[1]));
 
-  const matrix *weights = weights_of(data, origin);
-  if (weights) TRY(data_check_weights(&self->weights[origin], weights));
-  for (port *p = data->ports; p < data->edges; p++) TRY(check_values(data, origin, p));
+  TRY(check_all_values(data, origin));
   return origin == PART_TRAIN && data_holds_out(data) ? hold_out(data) : SHALE_OK;
 }
 
@@ -330,6 +372,8 @@ static shale_status fingerprint(data *data, part part) {
     TRY(data_fingerprint(data, port_key(data->pool, p, key), &streams[p - data->ports], NULL));
   }
   if (part == PART_TRAIN && mask_of(data, part)) TRY(data_fingerprint(data, "mask", mask_of(data, part), NULL));
+  if (lengths_of(data, part))
+    TRY(data_fingerprint(data, pool_format(data->pool, "%s_lengths", part_name(part)), lengths_of(data, part), NULL));
   return weights ? data_fingerprint(data, pool_format(data->pool, "%s_weights", part_name(part)), weights, NULL)
                  : SHALE_OK;
 }
@@ -381,7 +425,8 @@ static dataset samples_of(data *data, part part) {
   return (dataset){.inputs = handles,
                    .targets = handles + data->input_count,
                    .weights = weights_of(data, part),
-                   .mask = mask_of(data, part)};
+                   .mask = mask_of(data, part),
+                   .lengths = lengths_of(data, part)};
 }
 
 static shale_status allocate_outputs(data *data, tables *self) {
@@ -403,9 +448,11 @@ static shale_status infer(data *data, double *norm) {
   tables *self = data->state;
   if (!self->predicted) TRY(allocate_outputs(data, self));
   shale_model_set_mask(data->model, mask_of(data, PART_TRAIN));
+  shale_model_set_lengths(data->model, lengths_of(data, PART_TRAIN));
   const shale_status status =
       shale_model_predict(data->model, NULL, samples_of(data, PART_TRAIN).inputs, self->predicted);
   shale_model_set_mask(data->model, NULL);
+  shale_model_set_lengths(data->model, NULL);
   TRY(status);
   *norm = 0;
   for (int i = 0; i < data->output_count; i++) {

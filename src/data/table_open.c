@@ -9,7 +9,7 @@
 typedef struct {
   data *data;
   part part;
-  const option *table, *features, *targets, *target, *weights, *id, *columns, *ignore;
+  const option *table, *features, *targets, *target, *weights, *lengths, *id, *columns, *ignore;
   source_options text;
   bool inherits_target;
   bool *taken; /* the table's columns that are no features */
@@ -41,6 +41,7 @@ static shale_status read_keys(opening *o, const option *node) {
   o->table = options_node(&reader, "table");
   o->target = options_node(&reader, "target");
   o->weights = options_node(&reader, "weights");
+  o->lengths = options_node(&reader, "lengths");
   o->id = options_node(&reader, "id");
   o->columns = options_node(&reader, "columns");
   o->ignore = options_node(&reader, "ignore");
@@ -60,6 +61,7 @@ static shale_status read_keys(opening *o, const option *node) {
   if (o->columns && o->part != PART_TRAIN)
     return OPTION_REFUSE(o->columns, "columns belongs to train; later tables are matched to that one");
   TRY(data_check_names(o->data, ROLE_FEATURES, o->ignore));
+  TRY(data_check_names(o->data, ROLE_TARGETS, o->weights));
   TRY(check_ports(o, node, o->data->inputs, o->features, o->columns));
   return check_ports(o, node, o->data->outputs, o->targets, o->target);
 }
@@ -99,15 +101,24 @@ static shale_status open_output(const opening *o, port *output) {
   return SHALE_OK;
 }
 
-/* Weights are a column of the table, unless it has none of that name and they look like a path. */
-static shale_status open_weights(const opening *o, columns *weights) {
-  const char *text = o->weights->text;
+/* Weights or lengths are a column of the table, unless it has none of that name and they look like a path. */
+static shale_status open_column(const opening *o, const option *node, columns *column) {
+  if (!node) return SHALE_OK;
+  const char *text = node->text;
   const bool in_table =
       o->table && text && (source_find_column(table_of(o), text, &(int64_t){0}) == SHALE_OK || !strpbrk(text, "./"));
   TRY(comm_agree(&o->data->context->comm, o->data->pool->status));
-  if (!in_table) return open_beside(o, o->weights, (source_options){0}, &weights->source);
-  weights->source = table_of(o);
+  if (!in_table) return open_beside(o, node, (source_options){0}, &column->source);
+  column->source = table_of(o);
   return SHALE_OK;
+}
+
+static shale_status choose_column(const opening *o, const option *node, const char *noun, columns *column) {
+  if (column->source == table_of(o))
+    TRY(table_mark_columns(o->data->pool, column->source, node, o->taken, &column->chosen));
+  if (!column->source || columns_count(column) == 1) return SHALE_OK;
+  return REFUSE("%s: has %" PRId64 " columns; expected one %s for each sample", column->source->name,
+                columns_count(column), noun);
 }
 
 static shale_status match_targets(const opening *o, const port *output, int64_t least) {
@@ -208,34 +219,36 @@ static void note_targets(const opening *o, port *output) {
   table_note_places(pool, output, "target_columns", &targets->chosen);
 }
 
-static shale_status choose_columns(opening *o, columns *weights) {
+static shale_status choose_columns(opening *o, part_columns *others) {
   data *data = o->data;
   const source *table = table_of(o);
   if (!takes_all(o, data->inputs)) o->taken = POOL_NEW(data->pool, bool, table->columns);
   TRY(data->pool->status);
   for (int i = 0; i < data->output_count; i++) TRY(choose_targets(o, &data->outputs[i]));
   TRY(table_mark_columns(data->pool, table, o->id, o->taken, NULL));
-  if (weights->source == table) TRY(table_mark_columns(data->pool, table, o->weights, o->taken, &weights->chosen));
-  if (weights->source && columns_count(weights) != 1)
-    return REFUSE("%s: has %" PRId64 " columns; expected one weight for each sample", weights->source->name,
-                  weights->source->columns);
-
+  for (int i = 0; i < others->weight_count; i++)
+    TRY(choose_column(o, port_value(&data->outputs[i], o->weights), "weight", &others->weights[i]));
+  TRY(choose_column(o, o->lengths, "length", &others->lengths));
   for (int i = 0; i < data->input_count; i++) TRY(choose_features(o, &data->inputs[i]));
   for (int i = 0; o->part == PART_TRAIN && i < data->output_count; i++) note_targets(o, &data->outputs[i]);
   return data->pool->status;
 }
 
-shale_status table_open_files(data *data, part part, const option *node, columns *weights) {
+shale_status table_open_files(data *data, part part, const option *node, part_columns *others) {
   comm *comm = &data->context->comm;
   opening o = {.data = data, .part = part};
   TRY(read_keys(&o, node));
   for (port *p = data->ports; p < data->edges; p++) p->files[part] = POOL_NEW(data->pool, columns, 1);
+  others->weight_count = option_names_ports(o.weights) ? data->output_count : o.weights != NULL;
+  others->weights = POOL_NEW(data->pool, columns, others->weight_count);
   TRY(comm_agree(comm, data->pool->status));
   for (int i = 0; i < data->input_count; i++) TRY(open_input(&o, &data->inputs[i]));
   for (int i = 0; i < data->output_count; i++) TRY(open_output(&o, &data->outputs[i]));
-  if (o.weights) TRY(open_weights(&o, weights));
-
-  TRY(comm_agree(comm, choose_columns(&o, weights)));
+  for (int i = 0; i < others->weight_count; i++)
+    TRY(open_column(&o, port_value(&data->outputs[i], o.weights), &others->weights[i]));
+  TRY(open_column(&o, o.lengths, &others->lengths));
+  if (o.lengths) json_put(data->pool, data->notes, "lengths", json_true());
+  TRY(comm_agree(comm, choose_columns(&o, others)));
   data->samples[part] = table_of(&o)->rows;
   for (int i = 0; i < data->output_count; i++)
     TRY(data_open_targets(data, &data->outputs[i], data->outputs[i].files[part]));

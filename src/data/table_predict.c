@@ -64,13 +64,13 @@ static shale_status choose_columns(pool *pool, const prediction *request, const 
 typedef struct {
   const prediction *request;
   int ends;
-  columns *files, ids; /* one for each input; and, unless its source is NULL, the column to carry along */
-  sink **sinks;        /* by output, or NULL */
-  source *mask;        /* or NULL */
+  columns *files, ids;    /* one for each input; and, unless its source is NULL, the column to carry along */
+  sink **sinks;           /* by output, or NULL */
+  source *mask, *lengths; /* or NULL */
 
   grid grid;
   grid_shape *shapes;        /* of the ends, and then of the mask */
-  matrix *chunks, **handles; /* likewise */
+  matrix *chunks, **handles; /* likewise, and then of the lengths */
   int64_t rows, chunk;
 } work;
 
@@ -131,6 +131,20 @@ static shale_status open_mask(pool *pool, work *w) {
   return SHALE_OK;
 }
 
+static shale_status open_lengths(pool *pool, work *w) {
+  const prediction *request = w->request;
+  if (!request->lengths) {
+    if (option_find(model_facts_of(request->model).notes, "lengths"))
+      WARN(&request->context->comm,
+           "the model was trained with lengths; without --lengths, every sequence is taken whole");
+    return SHALE_OK;
+  }
+  TRY(source_open(pool, request->context, request->lengths, &(source_options){.expected_rows = w->rows}, &w->lengths));
+  if (w->lengths->rows == w->rows && (w->lengths->columns == 1 || w->rows == 0)) return SHALE_OK;
+  return REFUSE("%s: has %" PRId64 " rows of %" PRId64 "; expected one length for each of the %" PRId64 " samples",
+                w->lengths->name, w->lengths->rows, w->lengths->columns, w->rows);
+}
+
 static int64_t choose_chunk(const work *w) {
   double sample_bytes = 1;
   for (int i = 0; i < w->ends; i++) {
@@ -149,7 +163,8 @@ static shale_status allocate_chunks(pool *pool, work *w, int64_t count) {
   TRY(comm_agree(comm, starts ? SHALE_OK : SHALE_ERROR_MEMORY));
 
   const rule by_group = rule_by_group(&w->grid, count), samples = rule_on_leaders(&w->grid, &by_group, starts);
-  for (int i = 0; i < w->ends + (w->mask != NULL); i++) {
+  for (int i = 0; i < w->ends + 2; i++) {
+    if (i >= w->ends && !(i == w->ends ? w->mask : w->lengths)) continue;
     const end_facts *end = i < w->ends ? &end_at(w->request, i)->end : NULL;
     const shale_dtype dtype = end ? end_dtype(end->layer) : shale_model_dtype(w->request->model);
     w->chunks[i] =
@@ -159,22 +174,26 @@ static shale_status allocate_chunks(pool *pool, work *w, int64_t count) {
   return comm_agree(comm, pool->status);
 }
 
-static shale_status read_input(const work *w, int input, int64_t first) {
+static shale_status read_input(pool *pool, const work *w, int input, int64_t first) {
   const columns *file = &w->files[input];
   const matrix *to = &w->chunks[input];
   if (!to->grid) return source_read(file->source, first, &file->chosen, to, true);
   TRY(source_read_field(file->source, first, &file->chosen, w->request->inputs[input].end.order, to));
-  return field_check_finite(file->source, first, to, w->handles[w->ends]);
+  const weighing by = {.mask = w->handles[w->ends], .lengths = w->handles[w->ends + 1]};
+  return field_check_input(pool, &w->request->inputs[input].end, file->source, first, to, by);
 }
 
 static shale_status predict_chunk(pool *pool, work *w, int64_t first) {
   const prediction *request = w->request;
-  matrix **outputs = w->handles + request->input_count, *mask = &w->chunks[w->ends];
+  matrix **outputs = w->handles + request->input_count, *mask = &w->chunks[w->ends], *lengths = mask + 1;
   TRY(allocate_chunks(pool, w, MIN(w->chunk, w->rows - first)));
   if (w->mask) TRY(field_read_mask(w->mask, mask));
-  for (int i = 0; i < request->input_count; i++) TRY(read_input(w, i, first));
+  if (w->lengths) TRY(source_read(w->lengths, first, NULL, lengths, true));
+  if (w->lengths) TRY(field_check_lengths(pool, request->model, w->shapes, w->lengths, first, lengths));
+  for (int i = 0; i < request->input_count; i++) TRY(read_input(pool, w, i, first));
 
   shale_model_set_mask(request->model, w->mask ? mask : NULL);
+  shale_model_set_lengths(request->model, w->lengths ? lengths : NULL);
   TRY(shale_model_predict(request->model, NULL, w->handles, outputs));
   for (int i = 0; i < request->output_count; i++) {
     if (!w->sinks[i]) continue;
@@ -200,13 +219,14 @@ shale_status table_predict(pool *pool, const prediction *request) {
             .ends = ends,
             .files = POOL_NEW(pool, columns, request->input_count),
             .sinks = POOL_NEW(pool, sink *, request->output_count),
-            .shapes = POOL_NEW(pool, grid_shape, ends + 1),
-            .chunks = POOL_NEW(pool, matrix, ends + 1),
-            .handles = POOL_NEW(pool, matrix *, ends + 1)};
+            .shapes = POOL_NEW(pool, grid_shape, ends + 2),
+            .chunks = POOL_NEW(pool, matrix, ends + 2),
+            .handles = POOL_NEW(pool, matrix *, ends + 2)};
   comm *comm = &request->context->comm;
   TRY(comm_agree(comm, w.files && w.sinks && w.shapes && w.chunks && w.handles ? SHALE_OK : SHALE_ERROR_MEMORY));
   TRY(open_inputs(pool, &w));
   TRY(open_mask(pool, &w));
+  TRY(open_lengths(pool, &w));
   TRY(comm_agree(comm, find_grids(pool, &w)));
   w.chunk = choose_chunk(&w);
   for (int i = 0; i < request->output_count; i++)

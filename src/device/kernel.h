@@ -124,6 +124,8 @@ typedef struct {
  * With several `pieces`, which only the CPU takes, the inner extent is cut into as many even runs, whose products lie
  * side by side in the output. With `blas`, it is instead out[0] = alpha op(in[0]) op(in[1]) + beta out[0], by the BLAS;
  * a beta of 0 does not read the output, and any other must come with the `accumulate` bit.
+ * With `batches`, the columns of in[0] and of the output are cut into as many runs, each a product with the same in[1];
+ * nothing is then transposed.
  * With `unit`, which only the CPU takes, it is the *fixed-point* product in[0] in[1]^T, in int32 or int64. in[2] has
  * the largest magnitude of each row of in[0], and then of in[1]. A term is rounded to a whole number, where `unit`
  * stands for the product of those two, so no order of summation changes a bit. Rows that are not finite give numbers of
@@ -132,6 +134,7 @@ typedef struct {
   bool transpose_a, transpose_b, blas;
   double alpha, beta, unit;
   int pieces; /* 0 stands for 1 */
+  int64_t batches;
 } gemm_work;
 
 /* The largest unit of a fixed-point product: a real holds the sum of FIXED_RUN such terms as a whole number. */
@@ -213,6 +216,55 @@ typedef struct {
   int64_t lists, entries; /* how many of each it does */
 } segment_work;
 
+/* SCATTER: adds each column of in[0] to that of out[0] which the int32 row in[1] names, in their order. */
+
+/* LOOP: runs some maps and products `turns` times over, for columns that do not depend on one another. The operands of
+ * the body's kernels follow one another in `in`, and each moves on by its `advances` bytes in a turn. Every operand has
+ * the columns of out[0], which is one of them, but for a product's weights and bias. */
+enum { LOOP_OPERANDS = 32 }; /* of one kernel */
+typedef struct {
+  int64_t turns;
+  int count;
+  const struct kernel *body;
+  const int64_t *advances;
+  double cost;
+} loop_work;
+
+/* ATTENTION: within each sample's `cells` columns, and each head's rows, out[0] = values softmax(keys^T queries / the
+ * root of a head's rows). in[ATTENTION_MIXED] has the queries, the keys and the values, one above the other. out[1] has
+ * for each head the logarithm of the softmax's sum.
+ * A sample has only its first LENGTHS cells, if that row is given, and the results past those are 0. Dropout is that of
+ * RANDOM on the softmax's entries: the row is the query, and the column's id is attention_id. The samples' ids are the
+ * int64 row IDS, or else count from `first_sample`.
+ * ATTENTION_GRADIENT: out[0] is the gradient of MIXED, from those two results and the first one's gradient.
+ * The last output of both is scratch, with a column of attention_scratch_rows for each of the CPU's threads. */
+enum {
+  ATTENTION_MIXED,
+  ATTENTION_LENGTHS,
+  ATTENTION_STEP,
+  ATTENTION_IDS,
+  ATTENTION_RESULT,
+  ATTENTION_LOGARITHMS,
+  ATTENTION_RESULT_GRADIENT,
+  ATTENTION_INPUTS
+};
+enum { ATTENTION_QUERY_BYTES = 256 }; /* of one row of a block of queries */
+
+typedef struct {
+  int64_t cells, heads, first_sample;
+  bool causal;
+  double probability;
+  uint64_t key;
+} attention_work;
+
+HOST_AND_DEVICE uint64_t attention_id(const attention_work *w, int64_t sample_id, int64_t head, int64_t key) {
+  return philox_draw(w->key, (uint64_t)sample_id, (uint64_t)head) / 4 + (uint64_t)key;
+}
+
+static inline int64_t attention_scratch_rows(int64_t head_rows, shale_dtype dtype) {
+  return 3 * head_rows * ATTENTION_QUERY_BYTES / (int64_t)dtype_size(dtype);
+}
+
 typedef enum {
   KERNEL_MAP,
   KERNEL_RANDOM,
@@ -226,6 +278,10 @@ typedef enum {
   KERNEL_WINDOW,
   KERNEL_CONV,
   KERNEL_CONV_GRADIENT,
+  KERNEL_SCATTER,
+  KERNEL_LOOP,
+  KERNEL_ATTENTION,
+  KERNEL_ATTENTION_GRADIENT,
   KERNEL_KINDS
 } kernel_kind;
 
@@ -246,6 +302,8 @@ typedef struct kernel {
     region_work region;
     window_work window;
     conv_work conv;
+    loop_work loop;
+    attention_work attention;
   };
   /* An entrywise kernel of this one's output shape, to run after it. A device may do so tile by tile, in cache. */
   const struct kernel *epilogue;
@@ -260,7 +318,7 @@ static inline bool kernel_is_entrywise(const kernel *k) {
 static inline bool kernel_takes_epilogue(const kernel *k) {
   if (k->kind == KERNEL_SEGMENT) return k->segment.operation != SEGMENT_DOT && !block_is_given(k->in[SEGMENT_COLUMNS]);
   return kernel_is_entrywise(k) || k->kind == KERNEL_CONV ||
-         (k->kind == KERNEL_GEMM && !k->gemm.blas && k->gemm.unit == 0 && k->gemm.pieces <= 1);
+         (k->kind == KERNEL_GEMM && !k->gemm.blas && k->gemm.unit == 0 && k->gemm.pieces <= 1 && k->gemm.batches == 0);
 }
 
 /* Whether its last bits may depend on how many threads share it. */
@@ -270,7 +328,11 @@ static inline bool kernel_depends_on_threads(const kernel *k) { return k->kind =
 static inline double kernel_cost(const kernel *k) {
   double written = (double)block_entries(k->out[0]);
   if (k->kind == KERNEL_COPY) return (double)k->copy.rows * (double)k->copy.columns;
-  if (k->kind == KERNEL_REDUCE || k->kind == KERNEL_EXACT) return (double)block_entries(k->in[0]);
+  if (k->kind == KERNEL_LOOP) return k->loop.cost;
+  if (k->kind == KERNEL_ATTENTION || k->kind == KERNEL_ATTENTION_GRADIENT)
+    return written * (1 + (double)k->attention.cells / 8);
+  if (k->kind == KERNEL_REDUCE || k->kind == KERNEL_EXACT || k->kind == KERNEL_SCATTER)
+    return (double)block_entries(k->in[0]);
   if (k->kind == KERNEL_SEGMENT)
     return (double)(k->segment.lists + k->segment.entries) * (double)k->in[SEGMENT_SOURCE].rows;
   if (k->kind == KERNEL_REGION) return (double)region_entries(&k->region);
@@ -279,7 +341,20 @@ static inline double kernel_cost(const kernel *k) {
   if (k->kind == KERNEL_CONV_GRADIENT) return written * (1 + (double)k->in[0].columns / MAX(k->conv.pieces, 1) / 16);
   if (k->kind != KERNEL_GEMM) return written;
   const double inner = (double)(k->gemm.transpose_a ? k->in[0].rows : k->in[0].columns);
-  return written * (1 + inner / MAX(k->gemm.pieces, 1) / 16);
+  return written * (1 + inner / (double)MAX(k->gemm.pieces + k->gemm.batches, 1) / 16);
+}
+
+/* One of a loop's kernels in one turn, with its operands in `room`. `first` is their place in the loop's, and moves on.
+ */
+static inline kernel loop_member(const kernel *loop, int index, int *first, int64_t turn, block *room) {
+  kernel member = loop->loop.body[index];
+  for (int i = 0; i < member.inputs + member.outputs; i++, ++*first) {
+    room[i] = loop->in[*first];
+    room[i].address += (uintptr_t)(turn * loop->loop.advances[*first]);
+  }
+  member.in = room;
+  member.out = room + member.inputs;
+  return member;
 }
 
 /* Operand lists for a kernel's initializer: (kernel){KERNEL_COPY, READS(x), WRITES(y), ...}. */

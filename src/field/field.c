@@ -154,27 +154,3 @@ shale_status field_move(pool *pool, const matrix *from, const matrix *to, field_
   TRY(context_run(context, true));
   return !direct && back ? matrix_move(&near, to, 0) : SHALE_OK;
 }
-
-shale_status field_weigh_cells(pool *pool, const matrix *field, const matrix *sample_weights, const matrix *mask,
-                               matrix *result) {
-  shale_context *context = field->context;
-  const bool masked = mask && grids_equal(mask->grid, field->grid);
-  *result = (matrix){0};
-  if (!masked && !sample_weights) return SHALE_OK;
-
-  const distribution cells = {.rows = rule_whole(1), .columns = field->layout.columns};
-  const distribution all = {.rows = rule_whole(1), .columns = rule_whole(sample_weights ? field_samples(field) : 0)};
-  *result = matrix_allocate(pool, context, &context->cpu, SHALE_F64, cells);
-  result->grid = field->grid;
-  const matrix of_samples = matrix_allocate(pool, context, &context->cpu, SHALE_F64, all);
-  TRY(comm_agree(&context->comm, pool->status));
-  TRY(masked ? matrix_move(mask, result, 0) : shale_matrix_fill(result, 1));
-  if (!sample_weights) return SHALE_OK;
-
-  TRY(matrix_move(sample_weights, &of_samples, 0));
-  const sample_range own = field_own_samples(field);
-  const block weights = block_by_sample(field->grid, result, own.count);
-  PLAN_MAP(context_plan(context, &context->cpu), "a * b",
-           READS(weights, block_columns(of_samples.local, own.first, own.count)), WRITES(weights));
-  return comm_agree(&context->comm, context_run(context, false));
-}

@@ -65,9 +65,25 @@ void plan_unfold(plan *plan, const grid *g, field_order order, const matrix *sam
 /* The same at once, between a field and a plain matrix of any layout and device. Collective. */
 shale_status field_move(pool *pool, const matrix *from, const matrix *to, field_order order);
 
-/* A weight for each cell of a field, on the host: its sample's, times the mask's if that is on the same grid. Either
- * may be NULL, and with nothing that applies the result has no context. Collective. */
-shale_status field_weigh_cells(pool *pool, const matrix *field, const matrix *sample_weights, const matrix *mask,
-                               matrix *result);
+/* ---- weigh.c ---- */
+
+/* What decides how much a column counts. Any matrix may be NULL. */
+typedef struct {
+  const matrix *samples; /* a row of weights, or one for each of a model's outputs; */
+  int output;            /* then that of this one, or for -1 the largest */
+  const matrix *mask;    /* which applies if it is on the same grid */
+  const matrix *lengths; /* of sequences: a row of samples */
+} weighing;
+
+/* One row with the weight of each column of a field, or of plain samples. With nothing that applies it has no context.
+ * It is on the host, unless it is the weighing's own row. Collective. */
+shale_status weigh_columns(pool *pool, const matrix *values, weighing by, matrix *result);
+
+/* Refuses a length that is no whole number from 0 to `cells`, and a field's id that is none below `count`, unless the
+ * host row `weights`, which may be NULL, is 0 there. The message starts with `name`, and counts samples from
+ * `first_sample`. Collective. */
+shale_status check_lengths(pool *pool, const matrix *lengths, int64_t cells, const char *name, int64_t first_sample);
+shale_status check_ids(pool *pool, const matrix *ids, const matrix *weights, int64_t count, const char *name,
+                       int64_t first_sample);
 
 #endif

@@ -156,6 +156,5 @@ static shale_status find_infinite(const source *source, int64_t first_row, const
 }
 
 shale_status field_check_finite(const source *source, int64_t first_row, const matrix *field, const matrix *mask) {
-  if (mask && !grids_equal(mask->grid, field->grid)) mask = NULL;
   return comm_agree(&field->context->comm, find_infinite(source, first_row, field, mask));
 }

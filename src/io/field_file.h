@@ -16,7 +16,7 @@ shale_status source_read_field(source *source, int64_t first_row, const selectio
 /* Gives every sample of a field of one channel the one grid that a file holds. */
 shale_status source_read_grid(source *source, const matrix *field);
 
-/* Refuses values that are not finite, except where a mask on the same grid, which may be NULL, is 0. */
+/* Refuses values that are not finite, except where the row `mask`, which may be NULL, is 0. */
 shale_status field_check_finite(const source *source, int64_t first_row, const matrix *field, const matrix *mask);
 
 /* For messages: "FILE: sample 3, cell [2, 5]", for a local column. Local. */

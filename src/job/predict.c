@@ -53,8 +53,8 @@ static shale_status check_graph(const char *path, const prediction *request) {
   const bool uses_graph = model_facts_of(request->model).uses_graph;
   if (uses_graph && !request->edges) return REFUSE("%s: the model has graph layers, and so needs edges", path);
   if (request->edge_features && !request->edges) return REFUSE("%s: edge features need edges", request->edge_features);
-  if (request->edges && (request->mask || model_facts_of(request->model).has_fields))
-    return REFUSE("%s: a graph goes with neither fields nor a mask", request->edges);
+  if (request->edges && (request->mask || request->lengths || model_facts_of(request->model).has_fields))
+    return REFUSE("%s: a graph goes with neither fields, a mask nor lengths", request->edges);
   if (request->edges && !uses_graph)
     WARN(&request->context->comm, "%s: the edges have no effect, since %s has no graph layers", request->edges, path);
   if (model_input_on(request->model, DOMAIN_SAMPLES).layer) return SHALE_OK;
@@ -155,6 +155,7 @@ static shale_status predict(pool *pool, const char *path, file_choice inputs, fi
   request->edges = options_text(&reader, "edges", NULL);
   request->edge_features = options_text(&reader, "edge_features", NULL);
   request->id = options_text(&reader, "id", NULL);
+  request->lengths = options_text(&reader, "lengths", NULL);
   request->mask = options_text(&reader, "mask", NULL);
   request->verbatim = options_flag(&reader, "verbatim", false);
   request->text = source_options_from(&reader);

@@ -8,15 +8,9 @@ typedef struct {
   int64_t feature, order;
 } settings;
 
-/* A block's names for its inputs and results are layers too. */
-static const layer *origin_of(const layer *l) {
-  while (l->type == &block_layer && !l->activation) l = l->inputs[0];
-  return l;
-}
-
 static shale_status configure(layer *layer, options *reader) {
   settings *own = layer->settings;
-  const struct shale_layer *function = layer->inputs[FUNCTION], *variable = origin_of(layer->inputs[VARIABLE]);
+  const struct shale_layer *function = layer->inputs[FUNCTION], *variable = layer_origin(layer->inputs[VARIABLE]);
   if (variable->type)
     return OPTION_REFUSE(
         layer->options,
@@ -36,7 +30,7 @@ static shale_status configure(layer *layer, options *reader) {
 static value *describe(tape *tape, const layer_call *call) {
   const settings *own = call->layer->settings;
   const layer *function = call->layer->inputs[FUNCTION];
-  value *y = call->inputs[FUNCTION], *x = call->given[origin_of(call->layer->inputs[VARIABLE])->index];
+  value *y = call->inputs[FUNCTION], *x = call->given[layer_origin(call->layer->inputs[VARIABLE])->index];
   if (!x) plan_check(tape->plan, REFUSE("a derivative cannot be by sparse features"));
   if (!function->type || !function->type->in_callers_units)
     y = describe_denormalized(tape, y, &function->normalization);

@@ -1,6 +1,6 @@
 /* flatten and field: from a field to a plain sample with the same entries, and back. */
 #include "io/source.h"
-#include "layers/layer.h"
+#include "layers/grids.h"
 
 static shale_status configure_flatten(layer *layer, options *reader) {
   layer_set_width(layer, layer_sample_entries(layer->inputs[0]));
@@ -8,11 +8,9 @@ static shale_status configure_flatten(layer *layer, options *reader) {
 }
 
 static shale_status regrid_flatten(const layer *layer, grid_shape *shape) {
-  const grid_shape given = *shape, own = layer->inputs[0]->grid;
+  const grid_shape given = *shape;
   *shape = (grid_shape){0};
-  if (grid_shapes_equal(given, own)) return SHALE_OK;
-  return REFUSE("its input is on %s cells, but flatten takes only the %s that the model was built for",
-                grid_phrase(given).text, grid_phrase(own).text);
+  return require_own_grid(layer, given);
 }
 
 static value *describe_flatten(tape *tape, const layer_call *call) {
@@ -48,6 +46,7 @@ const layer_type flatten_layer = {.name = "flatten",
                                   .least_inputs = 1,
                                   .most_inputs = 1,
                                   .needs_field = true,
+                                  .needs_all_cells = true,
                                   .format_version = 3,
                                   .configure = configure_flatten,
                                   .regrid = regrid_flatten,

@@ -84,3 +84,17 @@ shale_status refuse_kernel(grid_shape grid, const int64_t spans[GRID_AXES]) {
   return REFUSE("its kernel spans %s cells, which do not fit its input's %s with the padding", grid_phrase(kernel).text,
                 grid_phrase(grid).text);
 }
+
+shale_status require_own_grid(const layer *layer, grid_shape given) {
+  const grid_shape own = layer->inputs[0]->grid;
+  if (grid_shapes_equal(given, own)) return SHALE_OK;
+  return REFUSE("its input is on %s cells, but %s takes only the %s that the model was built for",
+                grid_phrase(given).text, layer->type_name, grid_phrase(own).text);
+}
+
+value *call_count_cells(tape *tape, const layer_call *call) {
+  value *lengths = call->lengths.of_samples;
+  if (lengths) return tape_cast(tape, tape_map(tape, "maximum(a, 1)", &lengths, 1, NULL), SHALE_F64);
+  const double cells = (double)grid_cells(call->inputs[0]->form.domain->grid->shape);
+  return tape_fill(tape, cells, (form){.channels = 1, .columns = 1, .dtype = SHALE_F64});
+}

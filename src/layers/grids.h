@@ -22,6 +22,12 @@ grid_shape layer_read_kernel(const layer *layer, options *reader);
 /* Refuses a grid for a kernel that spans these cells. */
 shale_status refuse_kernel(grid_shape grid, const int64_t spans[GRID_AXES]);
 
+/* The cells of each sample of its input, in float64; or 1 for an empty sequence. */
+value *call_count_cells(tape *tape, const layer_call *call);
+
+/* Refuses an input on any other grid than the model was built for. */
+shale_status require_own_grid(const layer *layer, grid_shape given);
+
 /* ---- pad.c ---- */
 
 typedef enum { PAD_ZEROS, PAD_CIRCULAR, PAD_REFLECT, PAD_REPLICATE } pad_mode;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "layers/layer.h"
+#include "layers/grids.h"
 
 typedef struct {
   int64_t groups;
@@ -32,21 +32,22 @@ static shale_status configure_instances(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-/* An expression of a group's sum, in float64, at each of its cells. $0 is the count of terms, and $1 epsilon. */
+/* An expression of a group's sum, in float64, at each of its cells. b $0 is the count of terms, and $1 epsilon. */
 static value *statistic(tape *tape, const layer_call *call, value *x, reduction operation, const char *expression) {
   const settings *own = call->layer->settings;
   const int64_t channels = call->layer->width / own->groups;
-  const double terms = (double)grid_cells(call->cells->grid->shape) * (double)channels;
   value *sums = tape_sum_groups(tape, tape_reduce_cells(tape, x, operation, SHALE_F64), own->groups);
-  value *result = tape_map(tape, expression, &sums, 1, SCALARS(terms, own->epsilon));
+  value *result =
+      tape_map(tape, expression, VALUES(sums, call_count_cells(tape, call)), SCALARS((double)channels, own->epsilon));
   return tape_spread(tape, tape_cast(tape, result, tape->dtype), call->cells);
 }
 
 /* Squares that overflow give NaN, and not a root of 0 that would pass for a result. */
 static value *describe(tape *tape, const layer_call *call) {
   value *x = call->inputs[0], *weight = call_weight(call, "weight");
-  value *centred = tape_map(tape, "a - b", VALUES(x, statistic(tape, call, x, REDUCE_SUM, "a / $0")), NULL);
-  value *scale = statistic(tape, call, centred, REDUCE_SUM_SQUARES, "rsqrt(a / $0 + $1) + 0 * a");
+  value *centred = tape_map(tape, "a - b", VALUES(x, statistic(tape, call, x, REDUCE_SUM, "a / (b * $0)")), NULL);
+  centred = call_within_lengths(tape, call, centred, 0);
+  value *scale = statistic(tape, call, centred, REDUCE_SUM_SQUARES, "rsqrt(a / (b * $0) + $1) + 0 * a");
   if (!weight) return tape_map(tape, "a * b", VALUES(centred, scale), NULL);
   return tape_map(tape, "a * b * c + d", VALUES(centred, scale, weight, call_weight(call, "bias")), NULL);
 }

@@ -16,6 +16,11 @@ int64_t layer_read_units(layer *layer, options *reader) {
   return layer->width;
 }
 
+layer *layer_origin(layer *l) {
+  while (l->type == &block_layer && !l->activation) l = l->inputs[0];
+  return l;
+}
+
 int64_t module_parameters(const module *module) {
   int64_t count = 0;
   const weight *w = module->weights;
@@ -99,4 +104,8 @@ value *call_weight(const layer_call *call, const char *key) {
   for (int i = 0; i < module->weight_count; i++, w = w->next)
     if (strcmp(w->key, key) == 0) return call->weights[i];
   return NULL;
+}
+
+value *call_within_lengths(tape *tape, const layer_call *call, value *x, double filler) {
+  return call->lengths.valid ? tape_map(tape, "where(b, a, $0)", VALUES(x, call->lengths.valid), SCALARS(filler)) : x;
 }

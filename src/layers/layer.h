@@ -13,6 +13,13 @@ enum { LAYER_LIMIT = 4096 };
 
 typedef struct shale_layer layer;
 
+/* Both are NULL unless the samples are sequences with lengths. A layer's input is 0 past those, and its result will be.
+ */
+typedef struct {
+  value *of_samples;
+  value *valid; /* a row of cells: 1 within the length, and 0 past it */
+} sequence_lengths;
+
 /* What a layer is described from. */
 typedef struct {
   const layer *layer;
@@ -20,6 +27,7 @@ typedef struct {
   value *const *weights; /* its module's, in order; see call_weight */
   value *const *given;   /* the model's inputs, before any normalisation */
   const domain *cells;   /* of its result, if that is a field */
+  sequence_lengths lengths;
 } layer_call;
 
 /* How a layer that does the same all over a grid treats one axis; {0} if it does not. Moving its input by `down` cells
@@ -27,7 +35,8 @@ typedef struct {
  * of its result at most (so many times `up`, plus that end's `edge`) / `down` are, rounded up. */
 typedef struct {
   int64_t down, up, edges[2];
-  bool wraps; /* beyond each end it reads the other */
+  bool wraps;  /* beyond each end it reads the other */
+  bool echoes; /* or its own cells near that end */
 } axis_reach;
 
 typedef struct {
@@ -38,6 +47,9 @@ typedef struct {
   bool calls_host;       /* the caller's own code, and so likewise */
   bool takes_sparse;     /* or else a sparse input is made dense for it */
   bool needs_field;      /* as its input */
+  bool needs_all_cells;  /* and so refuses lengths */
+  bool depends_on_boxes; /* in its last bits, unless the tape asks for the same */
+  bool takes_ids;        /* from an input exactly, in float64 */
   bool mixes_kinds;      /* or else all its inputs must be on one kind of domain */
   bool mixes_samples;    /* in training, as batch_norm does */
   bool in_callers_units; /* its result is, so as an output it is normalised, like its targets */
@@ -94,6 +106,7 @@ struct shale_layer {
   domain_kind kind;
   grid_shape grid; /* of a field, as the model was built; a call may bring another size */
   field_order order;
+  int64_t id_count;       /* of an input that holds ids: they are below this */
   const char *activation; /* an expression in a, or NULL */
   void *settings;         /* the type's own */
 
@@ -110,6 +123,9 @@ struct shale_layer {
 };
 
 static inline bool layer_is_field(const layer *l) { return l->grid.axes > 0; }
+
+/* The layer that computes a result, which blocks may only have given further names. */
+layer *layer_origin(layer *l);
 
 /* The first of its inputs that is a field, or NULL. */
 const layer *layer_field_input(const layer *l);
@@ -161,6 +177,9 @@ shale_status layer_require_kind(const layer *layer, domain_kind kind);
 shale_status layer_require_weighted_nodes(const layer *layer);
 
 /* ---- For `describe` ---- */
+
+/* x, with `filler` past the lengths. */
+value *call_within_lengths(tape *tape, const layer_call *call, value *x, double filler);
 
 /* The layer's weight with this key, or NULL. */
 value *call_weight(const layer_call *call, const char *key);

@@ -35,37 +35,60 @@ static shale_status configure_batch_norm(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-static value *describe_layer_norm(tape *tape, const layer_call *call) {
-  const settings *own = call->layer->settings;
-  value *x = call->inputs[0], *bias = call_weight(call, "bias");
-  value *centred = tape_map(tape, "a - b", VALUES(x, tape_mean(tape, x, false)), NULL);
-  value *operands[] = {centred, tape_inverse_root(tape, centred, false, own->epsilon, NULL),
-                       call_weight(call, "weight"), bias};
+static value *describe_affine(tape *tape, const layer_call *call, value *centred, value *scale) {
+  value *bias = call_weight(call, "bias"), *operands[] = {centred, scale, call_weight(call, "weight"), bias};
   return tape_map(tape, bias ? "a * b * c + d" : "a * b * c", operands, bias ? 4 : 3, NULL);
 }
 
-/* A step without a loss is never refused, so a variance that is not finite must be kept out here. */
-static void track(tape *tape, const layer_call *call, value *mean, value *variance, double count) {
+static value *describe_layer_norm(tape *tape, const layer_call *call) {
+  const settings *own = call->layer->settings;
+  value *x = call->inputs[0];
+  value *centred = tape_map(tape, "a - b", VALUES(x, tape_mean(tape, x, false)), NULL);
+  return describe_affine(tape, call, centred, tape_inverse_root(tape, centred, false, own->epsilon, NULL));
+}
+
+/* A step without a loss is never refused, so a variance that is not finite must be kept out here. So is that of a
+ * single sample, for which the correction of the bias is infinite. */
+static void track(tape *tape, const layer_call *call, value *mean, value *variance, value *count) {
   static const char *const blend = "where(c - c == 0, a * $0 + b * $1, a)";
-  const double momentum = ((const settings *)call->layer->settings)->momentum;
+  const double momentum = ((const settings *)call->layer->settings)->momentum,
+               *shares = SCALARS(1 - momentum, momentum);
   value *means = call_weight(call, "running_mean"), *variances = call_weight(call, "running_var");
   value *counter = call_weight(call, "num_batches_tracked");
-  tape_store(tape, means, tape_map(tape, blend, VALUES(means, mean, variance), SCALARS(1 - momentum, momentum)), false);
-  const double *unbiased = SCALARS(1 - momentum, momentum * (count / (count - 1)));
-  tape_store(tape, variances, tape_map(tape, blend, VALUES(variances, variance, variance), unbiased), false);
-  tape_store(tape, counter, tape_fill(tape, 1, form_with_channels(mean->form, 1)), true);
+  value *unbiased =
+      tape_cast(tape, tape_map(tape, "a * (b / maximum(b - 1, 0))", VALUES(variance, count), NULL), tape->dtype);
+  tape_store(tape, means, tape_map(tape, blend, VALUES(means, mean, unbiased), shares), false);
+  tape_store(tape, variances, tape_map(tape, blend, VALUES(variances, unbiased, unbiased), shares), false);
+  tape_store(tape, counter, tape_map(tape, "a > 1", &count, 1, NULL), true);
+}
+
+/* The cells past the lengths are zeros, so a factor makes means over all cells into those over the valid ones. */
+static value *describe_over_lengths(tape *tape, const layer_call *call) {
+  value *x = call->inputs[0], *variance = NULL;
+  value *count = tape_sum_columns(tape, call->lengths.valid, REDUCE_SUM, SHALE_F64);
+  value *factor =
+      tape_cast(tape, tape_map(tape, "$0 / maximum(a, 1)", &count, 1, SCALARS((double)x->form.columns)), tape->dtype);
+  value *mean = tape_map(tape, "a * b", VALUES(tape_mean(tape, x, true), factor), NULL);
+  value *centred = call_within_lengths(tape, call, tape_map(tape, "a - b", VALUES(x, mean), NULL), 0);
+  value *scale = tape_inverse_root(tape, tape_map(tape, "a * sqrt(b)", VALUES(centred, factor), NULL), true,
+                                   ((const settings *)call->layer->settings)->epsilon, &variance);
+  track(tape, call, mean, variance, count);
+  return describe_affine(tape, call, centred, scale);
 }
 
 static value *describe_batch_norm(tape *tape, const layer_call *call) {
   const settings *own = call->layer->settings;
+  if (tape->training && call->lengths.valid && call->cells) return describe_over_lengths(tape, call);
+
   standardization s = {.x = call->inputs[0], .weight = call_weight(call, "weight"), .bias = call_weight(call, "bias")};
   value *variance = call_weight(call, "running_var");
   s.mean = tape->training ? tape_mean(tape, s.x, true) : call_weight(call, "running_mean");
   s.centred = tape_map(tape, "a - b", VALUES(s.x, s.mean), NULL);
   s.scale = tape->training ? tape_inverse_root(tape, s.centred, true, own->epsilon, &variance)
                            : tape_map(tape, "rsqrt(a + $0)", &variance, 1, SCALARS(own->epsilon));
-  if (tape->training && s.x->form.columns > 1) /* one sample has no variance */
-    track(tape, call, s.mean, tape_cast(tape, variance, tape->dtype), (double)s.x->form.columns);
+  if (tape->training)
+    track(tape, call, s.mean, variance,
+          tape_fill(tape, (double)s.x->form.columns, form_with_channels(variance->form, 1)));
   return tape_standardize(tape, s);
 }
 

@@ -41,7 +41,11 @@ shale_status padding_regrid(const padding axes[GRID_AXES], grid_shape *shape) {
 axis_reach padding_reach(padding p, int64_t stride) {
   const bool wraps = p.mode == PAD_CIRCULAR;
   if (wraps && MIN(p.before, p.after) < 0) return (axis_reach){0};
-  return (axis_reach){.down = stride, .up = 1, .edges = {MAX(p.before, 0), MAX(p.after, 0)}, .wraps = wraps};
+  return (axis_reach){.down = stride,
+                      .up = 1,
+                      .edges = {MAX(p.before, 0), MAX(p.after, 0)},
+                      .wraps = wraps,
+                      .echoes = p.mode != PAD_ZEROS && !wraps};
 }
 
 static int64_t list_tap(const window_rule *rule, int64_t output, window_tap *tap) {

@@ -1,4 +1,5 @@
 /* max_pool and avg_pool, as PyTorch's; and global_pool, from a field to a plain sample. */
+#include <math.h>
 #include <string.h>
 
 #include "layers/grids.h"
@@ -77,7 +78,14 @@ static value *describe(tape *tape, const layer_call *call) {
                                 .before = own->paddings[axis],
                                 .scale = (double)pitch,
                                 .mode = (int)own->mode};
-  return tape_window(tape, own->mode == POOL_MAX ? WINDOW_MAX : WINDOW_SUM, rules, call->inputs[0], call->cells);
+  value *x = call->inputs[0], *valid = call->lengths.valid;
+  if (own->mode == POOL_MAX)
+    return tape_window(tape, WINDOW_MAX, rules, call_within_lengths(tape, call, x, -INFINITY), call->cells);
+
+  value *means = tape_window(tape, WINDOW_SUM, rules, x, call->cells);
+  if (!valid || own->mode == POOL_MEAN_WITH_PADDING) return means;
+  return tape_map(tape, "safe_div(a, b)", VALUES(means, tape_window(tape, WINDOW_SUM, rules, valid, call->cells)),
+                  NULL);
 }
 
 typedef enum { GLOBAL_MEAN, GLOBAL_SUM, GLOBAL_MAX, GLOBAL_LAST } global_mode;
@@ -92,19 +100,29 @@ static shale_status regrid_global(const layer *layer, grid_shape *shape) {
   return SHALE_OK;
 }
 
+static value *describe_last(tape *tape, const layer_call *call) {
+  value *x = call->inputs[0], *lengths = call->lengths.of_samples;
+  const domain *cells = x->form.domain;
+  if (lengths) {
+    value *last = tape_map(tape, "where(b + 1 == c, a, 0)",
+                           VALUES(x, tape_cell_places(tape, cells), tape_spread(tape, lengths, cells)), NULL);
+    return tape_reduce_cells(tape, last, REDUCE_SUM, tape->dtype);
+  }
+  const int64_t *size = cells->grid->shape.size;
+  const padding crop[] = {{.before = 1 - size[0]}, {.before = 1 - size[1]}, {.before = 1 - size[2]}};
+  return tape_flatten(tape, describe_padded(tape, x, crop), ORDER_CHANNELS_LAST);
+}
+
 static value *describe_global(tape *tape, const layer_call *call) {
   const global_mode mode = *(const global_mode *)call->layer->settings;
   value *x = call->inputs[0];
-  const grid_shape shape = x->form.domain->grid->shape;
-  if (mode == GLOBAL_LAST) {
-    const padding crop[] = {
-        {.before = 1 - shape.size[0]}, {.before = 1 - shape.size[1]}, {.before = 1 - shape.size[2]}};
-    return tape_flatten(tape, describe_padded(tape, x, crop), ORDER_CHANNELS_LAST);
-  }
-  if (mode != GLOBAL_MEAN) return tape_reduce_cells(tape, x, mode == GLOBAL_MAX ? REDUCE_MAX : REDUCE_SUM, tape->dtype);
+  if (mode == GLOBAL_LAST) return describe_last(tape, call);
+  if (mode == GLOBAL_SUM) return tape_reduce_cells(tape, x, REDUCE_SUM, tape->dtype);
+  if (mode == GLOBAL_MAX)
+    return tape_reduce_cells(tape, call_within_lengths(tape, call, x, -INFINITY), REDUCE_MAX, tape->dtype);
 
   value *sums = tape_reduce_cells(tape, x, REDUCE_SUM, SHALE_F64);
-  return tape_cast(tape, tape_map(tape, "a / $0", &sums, 1, SCALARS((double)grid_cells(shape))), tape->dtype);
+  return tape_cast(tape, tape_map(tape, "a / b", VALUES(sums, call_count_cells(tape, call)), NULL), tape->dtype);
 }
 
 const layer_type max_pool_layer = {.name = "max_pool",

@@ -47,7 +47,7 @@ static axis_reach reach(const layer *layer, int axis) {
   const double scale = own->scales[axis];
   if (frexp(scale, &(int){0}) != 0.5 || own->mode == RESIZE_BETWEEN_CORNERS) return (axis_reach){0};
   const int64_t up = MAX((int64_t)scale, 1), edge = own->mode == RESIZE_LINEAR ? up / 2 : 0;
-  return (axis_reach){.down = MAX((int64_t)(1 / scale), 1), .up = up, .edges = {edge, edge}};
+  return (axis_reach){.down = MAX((int64_t)(1 / scale), 1), .up = up, .edges = {edge, edge}, .echoes = true};
 }
 
 /* PyTorch finds the nearest cell in float32, which decides the close cases; on a long axis that would miss by cells. */

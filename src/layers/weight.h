@@ -20,6 +20,7 @@ typedef struct weight {
   shape shape;  /* in files, where the entries are those of `value`, row after row */
   matrix value; /* without memory until the model is built */
   initializer initializer;
+  int64_t zero_row;   /* if not 0, the row before this one starts as zeros */
   bool trained;       /* false if it is frozen, or a statistic */
   bool statistic;     /* its layer stores to it in training */
   const option *file; /* the key `weights` of its layer, or else of a block around that, or NULL */

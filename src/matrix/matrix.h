@@ -21,6 +21,9 @@ typedef struct shale_matrix matrix;
 
 #define MATRIX_EXTENT_LIMIT (INT64_C(1) << 44)
 
+/* Where {0} stands for none. */
+static inline const matrix *matrix_or_null(const matrix *m) { return m->context ? m : NULL; }
+
 static inline int64_t matrix_rows(const matrix *m) { return m->layout.rows.length; }
 static inline int64_t matrix_columns(const matrix *m) { return m->layout.columns.length; }
 

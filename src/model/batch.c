@@ -131,8 +131,10 @@ static shale_status take_end(runner *runner, int stream, const matrix *given, in
 }
 
 static shale_status take_row(runner *runner, int stream, const matrix *given, const char *role, grid_shape shape) {
+  const int outputs = runner->model->output_count;
+  const int64_t rows = stream == stream_of_weights(runner->model) && matrix_rows(given) == outputs ? outputs : 1;
   TRY(check(runner, given,
-            (expectation){.role = role, .rows = 1, .kind = stream_kind(runner->model, stream), .grid = shape}));
+            (expectation){.role = role, .rows = rows, .kind = stream_kind(runner->model, stream), .grid = shape}));
   runner->all.streams[stream] = *given;
   if (shape.axes == 0) runner->all.streams[stream].grid = NULL;
   return SHALE_OK;
@@ -165,8 +167,36 @@ static shale_status take_all(runner *runner, const dataset *given, const int64_t
     TRY(take_row(runner, stream_of_weights(model), given->weights, "sample weights", (grid_shape){0}));
   if (given->ids && batch_is_divisible(all))
     TRY(take_row(runner, stream_of_ids(model), given->ids, "sample ids", (grid_shape){0}));
-  const matrix *mask = given->mask ? given->mask : model->mask;
+  const matrix *mask = given->mask ? given->mask : model->mask,
+               *lengths = given->lengths ? given->lengths : model->lengths;
+  if (lengths) TRY(model_check_sequences(model, all->shapes));
+  if (lengths) TRY(take_row(runner, stream_of_lengths(model), lengths, "lengths", (grid_shape){0}));
   return mask ? take_mask(runner, mask) : SHALE_OK;
+}
+
+weighing runner_weighing(const runner *runner, int output) {
+  const matrix *streams = runner->all.streams;
+  return (weighing){.samples = matrix_or_null(&streams[stream_of_weights(runner->model)]),
+                    .output = output,
+                    .mask = matrix_or_null(&streams[stream_of_mask(runner->model)]),
+                    .lengths = matrix_or_null(&streams[stream_of_lengths(runner->model)])};
+}
+
+static shale_status check_values(runner *runner) {
+  const shale_model *model = runner->model;
+  weighing by = runner_weighing(runner, -1);
+  by.samples = NULL;
+  if (by.lengths)
+    TRY(check_lengths(&runner->call, by.lengths, model_sequence_cells(model, runner->all.shapes), "lengths", 0));
+
+  for (int i = 0; i < model->input_count; i++) {
+    const matrix *ids = &runner->all.streams[i];
+    matrix weights;
+    if (model->inputs[i]->id_count == 0) continue;
+    TRY(weigh_columns(&runner->call, ids, by, &weights));
+    TRY(check_ids(&runner->call, ids, matrix_or_null(&weights), model->inputs[i]->id_count, model->inputs[i]->name, 0));
+  }
+  return SHALE_OK;
 }
 
 shale_status runner_take(runner *runner, const dataset *given, const int64_t *target_rows) {
@@ -192,7 +222,9 @@ shale_status runner_take(runner *runner, const dataset *given, const int64_t *ta
   runner->snapshots = MAX(given->snapshots, 1);
   runner->snapshot = 0;
   pool_rewind(&runner->call);
-  return model->has_fields ? runner_align(runner) : SHALE_OK;
+  if (!model->has_fields) return SHALE_OK;
+  TRY(runner_align(runner));
+  return check_values(runner);
 }
 
 static shale_status align_stream(runner *runner, int index) {

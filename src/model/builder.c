@@ -189,6 +189,7 @@ static shale_status append(const draft *d) {
   if (!layer->type) return SHALE_OK;
   model->uses_graph |= layer->type->uses_graph;
   model->calls_host |= layer->type->calls_host;
+  model->depends_on_boxes |= layer->type->depends_on_boxes;
   model->mixes_samples |= layer->type->mixes_samples;
   model->format_version = MAX(model->format_version, layer->type->format_version);
   return SHALE_OK;

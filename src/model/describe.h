@@ -12,9 +12,10 @@ void model_begin_tape(tape *tape, const shale_model *model, plan *plan, struct p
 value **model_describe_weights(tape *tape, const shale_model *model);
 
 /* How the inputs of samples and cells with the weight 0 are kept from spoiling a gradient. */
-typedef struct {
+typedef struct silencing {
   value *weights;     /* one channel; NULL if nothing need be done */
   value *mask;        /* likewise, on cells */
+  value *lengths;     /* likewise, of sequences */
   bool shows_outputs; /* of every sample, whatever its weight */
 } silencing;
 
@@ -24,11 +25,14 @@ value **model_describe(tape *tape, const shale_model *model, value *const *input
                        silencing silencing);
 
 /* Records a prediction in the tape's plan: the outputs are scaled back and held, and `results` says where they are. If
- * the inputs are all plain, `whole` gives and takes fields as whole samples. The mask may be NULL. */
-void model_record_prediction(tape *tape, const shale_model *model, value **inputs, value *mask, bool whole,
+ * the inputs are all plain, `whole` gives and takes fields as whole samples. */
+void model_record_prediction(tape *tape, const shale_model *model, value **inputs, silencing silencing, bool whole,
                              matrix *results);
 
-/* The weight of each of a value's columns, from those of the samples and of the cells; NULL if neither applies. */
-value *describe_weights_of(tape *tape, const value *x, value *of_samples, value *mask);
+/* An output in the caller's units. The lengths may be NULL. */
+value *describe_prediction(tape *tape, const layer *output, value *x, value *lengths);
+
+/* The weight of each of a value's columns; NULL if nothing applies. */
+value *describe_weights_of(tape *tape, const value *x, silencing by);
 
 #endif

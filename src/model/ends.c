@@ -12,6 +12,7 @@ static end_facts facts_of(layer *end) {
                      .width = end->width,
                      .grid = end->grid,
                      .order = end->order,
+                     .id_count = end->id_count,
                      .options = end->options,
                      .normalization = &end->normalization};
 }
@@ -27,24 +28,19 @@ end_facts model_input_on(const shale_model *model, domain_kind kind) {
 }
 
 shale_dtype end_dtype(const layer *end) {
+  if (end->id_count > 0) return SHALE_F64;
   return end->normalization.kind == NORMALIZE_AFFINE ? end->normalization.figures.dtype : end->weights->dtype;
 }
 
-/* The layer that computes an output, which may lie within blocks. */
-static const layer *maker_of(const layer *output) {
-  while (output->type == &block_layer && !output->activation) output = output->inputs[0];
-  return output;
-}
-
 const char *end_squashing(const layer *output) {
-  const layer *maker = maker_of(output);
+  const layer *maker = layer_origin((layer *)output);
   if (maker->activation) return strcmp(maker->activation, "sigmoid(a)") == 0 ? "sigmoid" : NULL;
   if (!maker->type) return NULL;
   return strcmp(maker->type_name, "softmax") == 0 || strcmp(maker->type_name, "sigmoid") == 0 ? maker->type_name : NULL;
 }
 
 int end_added_input(const layer *output) {
-  const layer *maker = maker_of(output);
+  const layer *maker = layer_origin((layer *)output);
   if (!maker->type) return -1;
   const option *expression = option_find(maker->options, "expr");
   const bool adds = expression ? strcmp(maker->type_name, "expr") == 0 && strpbrk(expression->text, "+-")

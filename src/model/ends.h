@@ -14,6 +14,7 @@ typedef struct {
   int64_t width;   /* of a field, its channels */
   grid_shape grid; /* of a field, as the model was built */
   field_order order;
+  int64_t id_count; /* if not 0, an input holds ids below this */
   const option *options;
   const normalization *normalization; /* as it is at any time */
 } end_facts;
@@ -24,8 +25,8 @@ end_facts model_output_facts(const shale_model *model, int index);
 /* The first input on a kind of domain. */
 end_facts model_input_on(const shale_model *model, domain_kind kind);
 
-/* The dtype in which an input is taken, or an output is given: the model's, unless that is too narrow for values that
- * are not normalised. */
+/* The dtype in which an input is taken, or an output is given: the model's, unless that is too narrow for ids,
+ * or for values that are not normalised. */
 shale_dtype end_dtype(const shale_layer *end);
 
 /* "softmax" or "sigmoid", if that is the last thing done to an output; otherwise NULL. */

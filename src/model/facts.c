@@ -69,3 +69,9 @@ shale_status model_set_notes(shale_model *model, const json_t *notes) {
 }
 
 void model_note_new_weights(shale_model *model) { model->version++; }
+
+void model_keep_same_bits(shale_model *model) {
+  if (model->same_bits || !model->depends_on_boxes) return;
+  model->same_bits = true;
+  model->version++;
+}

@@ -42,15 +42,17 @@ struct shale_model {
 
   bool splits_grids; /* `layout: domain` */
   grid_split split;
-  grid grid;          /* on which samples lie that do not come as fields; set by sealing */
-  const matrix *mask; /* the caller's, or NULL */
+  grid grid;                    /* on which samples lie that do not come as fields; set by sealing */
+  const matrix *mask, *lengths; /* the caller's, or NULL */
 
   bool sealed, built, uses_graph, has_fields, calls_host, mixes_samples;
-  bool unfused;         /* for tests: every kernel a step of its own */
-  int64_t tile_entries; /* for tests: if not 0, tiles are this small, whatever that wastes */
-  int64_t tiled_runs;   /* so far, which tells them that there were tiles */
-  int format_version;   /* that its layers need */
-  int version;          /* recordings of an earlier one are out of date */
+  bool depends_on_boxes; /* some layer does, */
+  bool same_bits;        /* and must not, since it was trained reproducibly */
+  bool unfused;          /* for tests: every kernel a step of its own */
+  int64_t tile_entries;  /* for tests: if not 0, tiles are this small, whatever that wastes */
+  int64_t tiled_runs;    /* so far, which tells them that there were tiles */
+  int format_version;    /* that its layers need */
+  int version;           /* recordings of an earlier one are out of date */
 
   const option *metadata; /* the notes, in `pool` */
   fault fault;
@@ -70,6 +72,10 @@ weight *model_find_weight(const shale_model *model, const char *name);
 
 /* Fills in the shape of every layer's grid, by position, from those of the inputs. Local. */
 shale_status model_find_grids(const shale_model *model, grid_shape *shapes);
+
+/* Refuses a model that cannot take lengths on those grids. If it can, all its fields have the same cells. Local. */
+shale_status model_check_sequences(const shale_model *model, const grid_shape *shapes);
+int64_t model_sequence_cells(const shale_model *model, const grid_shape *shapes);
 
 /* Loads the weights of every module that names a file of its own; building calls it. Collective. */
 shale_status model_load_module_files(shale_model *model);

@@ -136,8 +136,10 @@ static shale_status build(shale_model *model) {
   if (comm->checking) TRY(check_same_layers(comm, model));
   model_advise(model);
   plan *plan = context_plan(model->context, model->device);
-  for (const weight *w = model->weights.first; w; w = w->next)
+  for (const weight *w = model->weights.first; w; w = w->next) {
     initializer_record(plan, w->initializer, philox_key(model->seed, PURPOSE_WEIGHT, (uint64_t)w->index), &w->value);
+    if (w->zero_row > 0) plan_fill(plan, block_part(w->value.local, w->zero_row - 1, 1, 0, w->value.local.columns), 0);
+  }
   TRY(context_run(model->context, true));
   model->built = true;
   return model_load_module_files(model);
@@ -156,6 +158,10 @@ shale_status shale_model_build(shale_model *model) {
 
 void shale_model_set_mask(shale_model *model, const shale_matrix *mask) {
   if (model) model->mask = mask;
+}
+
+void shale_model_set_lengths(shale_model *model, const shale_matrix *lengths) {
+  if (model) model->lengths = lengths;
 }
 
 shale_dtype shale_model_dtype(const shale_model *model) { return model ? model->dtype : SHALE_F32; }

@@ -76,6 +76,9 @@ int model_list_layers(const shale_model *model, pool *pool, layer_facts **lines)
 /* Copies the notes from a JSON object. Collective. */
 shale_status model_set_notes(shale_model *model, const struct json_t *notes);
 
+/* From now on, and once it is stored, its results have the same bits at any split. */
+void model_keep_same_bits(shale_model *model);
+
 /* Says that the weights' values were replaced, so that nothing computed from them is kept. */
 void model_note_new_weights(shale_model *model);
 
@@ -88,9 +91,9 @@ typedef struct {
   const shale_graph *graph;
   shale_matrix *const *inputs, *const *targets;
   const shale_matrix *weights, *ids;
-  const shale_matrix *mask;     /* in place of the model's */
-  shale_matrix *const *outputs; /* only for their grid, which no input may have */
-  int64_t snapshots;            /* 0 stands for 1 */
+  const shale_matrix *mask, *lengths; /* in place of the model's */
+  shale_matrix *const *outputs;       /* only for their grid, which no input may have */
+  int64_t snapshots;                  /* 0 stands for 1 */
 } dataset;
 
 #endif

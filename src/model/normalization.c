@@ -180,8 +180,11 @@ static shale_status fit_to_field(pool *pool, layer *end, normalization_method me
   if (mask && !(mask->grid && matrix_rows(mask) == 1 && field_samples(mask) == field_samples(&field)))
     return REFUSE("the mask is %s; expected a field of one channel and %" PRId64 " samples", matrix_phrase(mask).text,
                   field_samples(&field));
-  TRY(field_weigh_cells(pool, &field, NULL, mask, &weights));
-  return normalization_fit(end, method, &field, weights.context ? &weights : NULL, variances);
+  const matrix *lengths = model->lengths;
+  if (lengths && !(matrix_rows(lengths) == 1 && matrix_columns(lengths) == field_samples(&field)))
+    return REFUSE("the lengths are %s; expected 1 x %" PRId64, matrix_phrase(lengths).text, field_samples(&field));
+  TRY(weigh_columns(pool, &field, (weighing){.mask = mask, .lengths = lengths}, &weights));
+  return normalization_fit(end, method, &field, matrix_or_null(&weights), variances);
 }
 
 static shale_status read_method(pool *pool, const char *text, normalization_method *method, bool *variances) {

@@ -20,7 +20,7 @@ static void record(void *owner, recording *recording, tape *tape, value **stream
   const shale_model *model = runner->model;
   tiles_record(runner, recording, tape, streams);
   if (!recording->tiles)
-    model_record_prediction(tape, model, streams, streams[stream_of_mask(model)], false, recording->outputs);
+    model_record_prediction(tape, model, streams, silencing_of(model, streams), false, recording->outputs);
 }
 
 /* The cells of a field give the threads enough to share. */

@@ -35,7 +35,7 @@ shale_status runner_init(runner *runner, pool *pool, shale_model *model) {
 static shale_dtype dtype_of_stream(const shale_model *model, recording_purpose purpose, int stream) {
   if (stream < model->input_count) return end_dtype(model->inputs[stream]);
   if (stream == stream_of_ids(model)) return SHALE_I64;
-  if (stream == stream_of_weights(model) || stream == stream_of_mask(model)) return model->dtype;
+  if (stream >= stream_of_weights(model)) return model->dtype;
   return purpose == FOR_EVALUATION ? SHALE_F64 : end_dtype(model->outputs[stream - model->input_count]);
 }
 
@@ -133,6 +133,7 @@ static bool fits(const runner *runner, const recording *r, recording_purpose pur
   for (int i = 0; i < stream_count(model); i++) {
     const matrix *given = &batch->streams[i], *feed = &r->feeds[i];
     if (!given->context != !feed->context) return false;
+    if (given->context && matrix_rows(given) != matrix_rows(feed)) return false;
     if (given->grid && !grid_shapes_equal(given->grid->shape, feed->grid->shape)) return false;
     if (given->context && batch_is_constant(batch, model, i) != (feed->local.buffer == 0)) return false;
   }

@@ -10,7 +10,13 @@ static inline int stream_of_target(const shale_model *m, int output) { return m-
 static inline int stream_of_weights(const shale_model *m) { return m->input_count + m->output_count; }
 static inline int stream_of_ids(const shale_model *m) { return stream_of_weights(m) + 1; }
 static inline int stream_of_mask(const shale_model *m) { return stream_of_ids(m) + 1; }
-static inline int stream_count(const shale_model *m) { return stream_of_mask(m) + 1; }
+static inline int stream_of_lengths(const shale_model *m) { return stream_of_mask(m) + 1; }
+static inline int stream_count(const shale_model *m) { return stream_of_lengths(m) + 1; }
+
+/* What streams have for the inputs. Sample weights apply only in training, and are left out. */
+static inline silencing silencing_of(const shale_model *m, value *const *streams) {
+  return (silencing){.mask = streams[stream_of_mask(m)], .lengths = streams[stream_of_lengths(m)]};
+}
 
 domain_kind stream_kind(const shale_model *model, int stream);
 
@@ -119,6 +125,9 @@ shale_status runner_check(const runner *runner, const matrix *given, const char 
 /* Replaces any stream of divisible samples that lies elsewhere than the domain says by a copy, and whole samples by a
  * field where the model has one. Collective. */
 shale_status runner_align(runner *runner);
+
+/* How the columns of runner->all count for an output, or for -1 in any. */
+weighing runner_weighing(const runner *runner, int output);
 
 /* Makes runner->all another snapshot. */
 void runner_select_snapshot(runner *runner, int64_t snapshot);

@@ -77,6 +77,7 @@ store store_begin(pool *pool, const shale_model *model, const char *content) {
   json_put(pool, result.record, "model", json_incref(store_describe_model(pool, model)));
   const int version = store_describe_scalings(pool, result.record, model);
   json_integer_set(json_object_get(result.record, "format_version"), MAX(version, model->format_version));
+  if (model->same_bits) json_put(pool, result.record, "reproducible", json_true());
   if (model->metadata) json_put(pool, result.record, "data", option_to_json(model->metadata));
   add_weights(&result, model);
   return result;
@@ -174,6 +175,7 @@ shale_status store_restore(store *list, shale_model *model, const archive *archi
   add_weights(list, model);
   TRY(store_read_items(list, archive));
   store_apply_scalings(model, scalings);
+  if (json_is_true(json_object_get(record, "reproducible"))) model_keep_same_bits(model);
   return SHALE_OK;
 }
 

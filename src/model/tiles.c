@@ -154,7 +154,7 @@ static void record_tile(const shale_model *model, recording *r, tiles *t, grid_s
   }
 
   t->pause = plan_pause(&r->plan);
-  model_record_prediction(&tape, model, streams, streams[stream_of_mask(model)], false, t->results);
+  model_record_prediction(&tape, model, streams, silencing_of(model, streams), false, t->results);
   for (int i = 0; i < stream_count(model); i++)
     if (streams[i]) plan_hold(&r->plan, t->haloed[i].local);
   for (int i = 0; i < model->output_count; i++) plan_hold(&r->plan, r->outputs[i].local);
@@ -164,7 +164,9 @@ void tiles_record(const runner *runner, recording *recording, tape *tape, value 
   const shale_model *model = runner->model;
   pool *pool = &recording->plan.pool;
   model_reach reach;
-  if (!model->has_fields || !model_find_reach(model, pool, runner->all.shapes, &reach)) return;
+  if (!model->has_fields || streams[stream_of_lengths(model)] ||
+      !model_find_reach(model, pool, runner->all.shapes, &reach))
+    return;
   const grid outputs = grid_resized(recording->grid, reach.output);
   int64_t pieces[] = {1, 1, 1};
   choose_pieces(model, &reach, &outputs, pieces);

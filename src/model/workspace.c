@@ -48,7 +48,7 @@ static shale_status record(shale_workspace *workspace, tiling *t, int64_t count)
     t->ends[i] = value_matrix(&tape, inputs[i]);
     plan_hold(plan, t->ends[i].local);
   }
-  model_record_prediction(&tape, model, inputs, NULL, true, t->ends + model->input_count);
+  model_record_prediction(&tape, model, inputs, (silencing){0}, true, t->ends + model->input_count);
   TRY(plan_finish(plan));
   t->count = count;
   t->version = model->version;

@@ -81,6 +81,13 @@ void plan_call(plan *plan, plan_function *function, void *argument, kernel opera
 exchange *plan_start_exchange(plan *plan, exchange exchange);
 void plan_finish_exchange(plan *plan, exchange *exchange);
 
+/* A LOOP kernel. `record` is asked for two of the turns, and each operand goes on as it does between those. */
+void plan_loop(plan *plan, int64_t turns, void (*record)(struct plan *plan, const void *argument, int64_t turn),
+               const void *argument);
+
+/* Writes a block's transpose, or adds it. */
+void plan_transpose(plan *plan, block from, block to, bool accumulate);
+
 /* Names a buffer without touching it, so that code outside the plan can fill it before here or read it after. */
 void plan_hold(plan *plan, block buffer);
 

@@ -141,6 +141,12 @@ void plan_copy(plan *plan, block from, block to, bool accumulate) {
   plan_kernel(plan, COPY_KERNEL(from, to, accumulate));
 }
 
+void plan_transpose(plan *plan, block from, block to, bool accumulate) {
+  kernel copy = COPY_KERNEL(from, to, accumulate);
+  copy.copy.transposed = true;
+  plan_kernel(plan, copy);
+}
+
 block plan_in_dtype(plan *plan, block x, shale_dtype dtype) {
   if (x.dtype == dtype) return x;
   const block copy = plan_buffer(plan, dtype, x.rows, x.columns);

@@ -132,6 +132,41 @@ value *tape_flatten(tape *tape, value *x, field_order order);
 /* One int64 row: the id of each cell's sample, plus a large multiple of the cell's number in C order. */
 value *tape_cell_ids(tape *tape, const domain *cells);
 
+/* One row: each cell's place along the last axis. */
+value *tape_cell_places(tape *tape, const domain *cells);
+
+/* A field moved between tape_cells and tape_whole_cells, either way; the second goes to the latter. */
+value *tape_regroup(tape *tape, value *x, const domain *to);
+value *tape_gather_samples(tape *tape, value *x);
+
+/* ---- recurrence.c: on whole samples, whose cells are the steps ---- */
+
+typedef enum { RECURRENCE_LSTM, RECURRENCE_GRU } recurrence_kind;
+
+/* The state after each step, from zeros. `gates` is the input's share of them, in PyTorch's order, and the weights and
+ * the bias, which may be NULL, give the state's. Steps where the row `valid` is 0 leave a state of zeros as it is. */
+value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, value *gates, value *weights, value *bias,
+                  value *valid);
+
+/* ---- attention.c: on whole samples ---- */
+
+/* `mixed` has the queries, the keys and the values. `lengths` is a row of plain samples, or NULL. Dropout is as in
+ * random.c. */
+value *tape_attend(tape *tape, value *mixed, value *lengths, int64_t heads, bool causal, double probability, int call);
+
+/* ---- lookup.c ---- */
+
+/* The row of a table that each id names, or NaN for what is no id. The row `idle`, unless that is -1, gets no gradient.
+ */
+value *tape_look_up(tape *tape, value *table, value *ids, int64_t idle);
+
+/* ---- fourier.c ---- */
+
+/* A Fourier layer. Along the last axis it keeps the frequencies below `modes`, and along the others those from -modes.
+ * The weights have a row for each input channel, and a column for each output channel, mode, and real and imaginary
+ * part. */
+value *tape_filter(tape *tape, value *weights, value *x, const int64_t modes[GRID_AXES]);
+
 /* ---- halo.c ---- */
 
 /* A field on a box that includes this rank's of the `wanted`, which has one for each part and lasts as long as the

@@ -28,6 +28,18 @@ const domain *tape_cells(tape *tape, grid_shape shape) {
   return tape->cells = made;
 }
 
+const domain *tape_whole_cells(tape *tape, grid_shape shape) {
+  domain samples = *tape->domains[DOMAIN_SAMPLES];
+  const domain *cells = tape_cells(tape, shape);
+  if (!tape_is_sound(tape) || samples.grid->parts == 1) return cells;
+
+  const grid unsplit = grid_unsplit(tape->context, tape->context->comm.ranks, tape->context->comm.rank);
+  samples.grid = &unsplit;
+  samples.given = samples.columns;
+  const domain *made = domain_of_cells(&tape->plan->pool, &samples, shape);
+  return made ? made : cells;
+}
+
 form form_on(const tape *tape, const domain *domain, int64_t channels) {
   return (form){.channels = channels, .columns = domain->columns.length, .domain = domain, .dtype = tape->dtype};
 }

@@ -111,8 +111,9 @@ struct tape {
   uint64_t seed;
   bool training;
   sums_kind sums;
-  bool weighted; /* the columns have weights, which may be 0 */
-  block step;    /* one int64, which keys the step's random numbers */
+  bool same_bits; /* at any split of a grid, even where that costs messages */
+  bool weighted;  /* the columns have weights, which may be 0 */
+  block step;     /* one int64, which keys the step's random numbers */
 
   /* Each kind of columns in its own order, and in that of the caller's matrices; often the very same. */
   const domain *domains[DOMAIN_KINDS], *given_domains[DOMAIN_KINDS];
@@ -134,6 +135,9 @@ static inline bool tape_is_sound(tape *tape) { return plan_check(tape->plan, SHA
 
 /* The cells of the tape's samples on a grid of this shape. After a failure it is the samples' own domain. */
 const domain *tape_cells(tape *tape, grid_shape shape);
+
+/* The same on the ranks that have the plain samples, each sample whole. */
+const domain *tape_whole_cells(tape *tape, grid_shape shape);
 
 /* A form with these channels, in the model's dtype. */
 form form_on(const tape *tape, const domain *domain, int64_t channels);

@@ -74,8 +74,8 @@ static void describe_errors(const shale_trainer *trainer, tape *tape, int index,
 void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **streams) {
   const shale_model *model = trainer->model;
   tape->setting.phase = tape->plan->phase = PHASE_EVALUATE;
-  const silencing masked = {.mask = streams[stream_of_mask(model)]};
-  value **outputs = model_describe(tape, model, streams, model_describe_weights(tape, model), masked);
+  value **outputs =
+      model_describe(tape, model, streams, model_describe_weights(tape, model), silencing_of(model, streams));
   loss_term *terms = trainer_describe_targets(trainer, tape, streams);
   if (!outputs || !terms) return;
   for (int i = 0; i < model->output_count; i++) {
@@ -87,16 +87,11 @@ void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **strea
   tape_lower(tape);
 }
 
-static const matrix *given(const matrix *stream) { return stream->context ? stream : NULL; }
-
 static shale_status survey_targets(runner *runner, int output, survey *result) {
-  const shale_model *model = runner->model;
-  const matrix *streams = runner->all.streams, *targets = &streams[stream_of_target(model, output)];
-  matrix weights = streams[stream_of_weights(model)];
-  if (targets->grid)
-    TRY(field_weigh_cells(&runner->call, targets, given(&streams[stream_of_weights(model)]),
-                          given(&streams[stream_of_mask(model)]), &weights));
-  return survey_samples(&runner->call, targets, given(&weights), SURVEY_FOR_SCORES, result);
+  const matrix *targets = &runner->all.streams[stream_of_target(runner->model, output)];
+  matrix weights;
+  TRY(weigh_columns(&runner->call, targets, runner_weighing(runner, output), &weights));
+  return survey_samples(&runner->call, targets, matrix_or_null(&weights), SURVEY_FOR_SCORES, result);
 }
 
 /* Zeroes the sums, and surveys the regressions' targets to choose the scales. */

@@ -26,8 +26,10 @@ loss_term *trainer_describe_targets(const shale_trainer *trainer, tape *tape, va
     /* An output that is also an input may have l1, which is not for targets. */
     targets =
         own->kind == NORMALIZE_AFFINE ? describe_normalized(tape, targets, own) : tape_cast(tape, targets, tape->dtype);
-    value *weights =
-        describe_weights_of(tape, targets, streams[stream_of_weights(model)], streams[stream_of_mask(model)]);
+    silencing by = silencing_of(model, streams);
+    by.weights = streams[stream_of_weights(model)];
+    if (by.weights && by.weights->form.channels > 1) by.weights = tape_slice(tape, by.weights, i, 1);
+    value *weights = describe_weights_of(tape, targets, by);
     terms[i] = (loss_term){.loss = &trainer->settings.losses[i], .targets = targets, .given_weights = weights};
   }
   return terms;
@@ -111,9 +113,13 @@ static void describe_model(step_description *s) {
     s->streams[i]->constant = false;
   }
 
-  silencing silencing = {.mask = s->streams[stream_of_mask(model)], .shows_outputs = open};
+  silencing silencing = silencing_of(model, s->streams);
+  value *weights = s->streams[stream_of_weights(model)];
+  silencing.shows_outputs = open;
   /* A node of weight 0 still speaks to its neighbours. */
-  if (tape->domains[DOMAIN_SAMPLES]->type->divisible) silencing.weights = s->streams[stream_of_weights(model)];
+  if (weights && tape->domains[DOMAIN_SAMPLES]->type->divisible)
+    silencing.weights =
+        weights->form.channels > 1 ? tape_reduce_channels(tape, weights, REDUCE_MAX, tape->dtype) : weights;
   s->outputs = model_describe(tape, model, s->streams, s->weights, silencing);
 }
 
@@ -134,7 +140,8 @@ static void describe_open_outputs(step_description *s) {
   if (!held) return;
   s->output_gradients = held + count;
   for (int i = 0; i < count; i++) {
-    held[i] = s->outputs[i] = describe_denormalized(s->tape, s->outputs[i], &model->outputs[i]->normalization);
+    held[i] = s->outputs[i] =
+        describe_prediction(s->tape, model->outputs[i], s->outputs[i], s->streams[stream_of_lengths(model)]);
     if (!s->terms) s->output_gradients[i] = tape_buffer(s->tape, held[i]->form);
   }
   tape_deliver(s->tape, held, 2 * count, s->recording->outputs);

@@ -75,7 +75,7 @@ static shale_status check_reproducible(const shale_model *model, const option *k
 }
 
 /* `reproducible` is a flag, or the word precise. */
-static sums_kind read_sums(const shale_model *model, options *reader) {
+static sums_kind read_sums(shale_model *model, options *reader) {
   const bool precise = strcasecmp(options_text(reader, "reproducible", ""), "precise") == 0;
   const option *key = options_node(reader, "reproducible");
   options flag;
@@ -85,6 +85,7 @@ static sums_kind read_sums(const shale_model *model, options *reader) {
     fault_keep(&reader->fault, OPTION_REFUSE(key, "reproducible must be true, false or precise"));
   if (!wanted) return SUMS_ORDINARY;
   fault_keep(&reader->fault, check_reproducible(model, key));
+  model_keep_same_bits(model);
   return precise ? SUMS_PRECISE : SUMS_REPRODUCIBLE;
 }
 

@@ -103,3 +103,18 @@ static cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t on_a, cublas
 
 cublas_gemm<float> *const cublasSgemm_64 = gemm<float>;
 cublas_gemm<double> *const cublasDgemm_64 = gemm<double>;
+
+template <class T>
+static cublasStatus_t batches(cublasHandle_t handle, cublasOperation_t on_a, cublasOperation_t on_b, int64_t m,
+                              int64_t n, int64_t k, const T *alpha, const T *a, int64_t lda, long long a_step,
+                              const T *b, int64_t ldb, long long b_step, const T *beta, T *c, int64_t ldc,
+                              long long c_step, int64_t count) {
+  cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+  for (int64_t i = 0; i < count && status == CUBLAS_STATUS_SUCCESS; i++)
+    status =
+        gemm(handle, on_a, on_b, m, n, k, alpha, a + i * a_step, lda, b + i * b_step, ldb, beta, c + i * c_step, ldc);
+  return status;
+}
+
+cublas_batches<float> *const cublasSgemmStridedBatched_64 = batches<float>;
+cublas_batches<double> *const cublasDgemmStridedBatched_64 = batches<double>;

@@ -33,6 +33,7 @@ OPTIONAL = {
     ("trainer_forward", "outputs"),
     ("trainer_backward", "output_gradients"),
     ("model_set_mask", "mask"),
+    ("model_set_lengths", "lengths"),
     *((name, parameter) for name in ("field_put", "field_get") for parameter in ("ghosts", "strides")),
     ("matrix_wrap_scalapack", "data"),  # where a rank has no entry
 }

@@ -11,6 +11,9 @@ CPU_VARIANTS(cpu_shared_kernel, cpu_exact);
 CPU_VARIANTS(cpu_shared_kernel, cpu_window);
 CPU_VARIANTS(cpu_shared_kernel, cpu_conv);
 CPU_VARIANTS(cpu_shared_kernel, cpu_conv_gradient);
+CPU_VARIANTS(cpu_shared_kernel, cpu_scatter);
+CPU_VARIANTS(cpu_shared_kernel, cpu_attention);
+CPU_VARIANTS(cpu_shared_kernel, cpu_attention_gradient);
 
 /* The entries of a window that a chain of kernels passes over in turn; its operands stay in the level 2 cache. */
 enum { WINDOW_ENTRIES = 8192 };
@@ -82,6 +85,12 @@ static void run(device *device, const kernel *kernel, int thread, int threads) {
   case KERNEL_WINDOW: cpu_window[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
   case KERNEL_CONV: cpu_conv[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
   case KERNEL_CONV_GRADIENT: cpu_conv_gradient[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
+  case KERNEL_SCATTER: cpu_scatter[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
+  case KERNEL_LOOP: cpu_loop(device, kernel, thread, threads); break;
+  case KERNEL_ATTENTION: cpu_attention[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
+  case KERNEL_ATTENTION_GRADIENT:
+    cpu_attention_gradient[device->isa][real_dtype(kernel)](device, kernel, thread, threads);
+    break;
   default: run_entrywise(device, kernel, thread, threads);
   }
 }

@@ -23,7 +23,7 @@ typedef void cpu_entrywise_kernel(const device *device, const kernel *kernel, wi
 typedef void cpu_shared_kernel(const device *device, const kernel *kernel, int thread, int threads);
 
 cpu_entrywise_kernel cpu_map;
-cpu_shared_kernel cpu_copy, cpu_region, cpu_reduce, cpu_blas_gemm;
+cpu_shared_kernel cpu_copy, cpu_loop, cpu_region, cpu_reduce, cpu_blas_gemm;
 
 /* Runs an entrywise kernel (or NULL) and its epilogues on a window, which should fit in the cache. */
 void cpu_run_window(const device *device, const kernel *kernel, window window);

@@ -106,7 +106,7 @@ static void multiply_window(const device *device, const kernel *kernel, block c,
   }
 }
 
-void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, int threads) {
+static void multiply_one(const device *device, const kernel *kernel, int thread, int threads) {
   const int pieces = MAX(kernel->gemm.pieces, 1);
   const int64_t rows = kernel->out[0].rows, columns = kernel->out[0].columns / pieces;
   const int64_t inner = kernel->gemm.transpose_a ? kernel->in[0].rows : kernel->in[0].columns;
@@ -125,4 +125,23 @@ void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, 
     multiply_window(device, kernel, block_columns(kernel->out[0], piece * columns, columns), share, first,
                     share_start(inner, piece + 1, pieces) - first);
   }
+}
+
+/* Threads share the batches, unless there are too few to go round evenly. */
+static void multiply_batches(const device *device, const kernel *kernel, int thread, int threads) {
+  const int64_t batches = kernel->gemm.batches, inner = kernel->in[0].columns / batches,
+                columns = kernel->out[0].columns / batches;
+  const bool apart = batches >= 4 * (int64_t)threads;
+  const int64_t end = apart ? share_start(batches, thread + 1, threads) : batches;
+  for (int64_t batch = apart ? share_start(batches, thread, threads) : 0; batch < end; batch++) {
+    const struct kernel one = {.kind = KERNEL_GEMM,
+                               READS(block_columns(kernel->in[0], batch * inner, inner), kernel->in[1]),
+                               WRITES(block_columns(kernel->out[0], batch * columns, columns)),
+                               .accumulate = kernel->accumulate};
+    multiply_one(device, &one, apart ? 0 : thread, apart ? 1 : threads);
+  }
+}
+
+void INSTANCE(cpu_gemm)(const device *device, const kernel *kernel, int thread, int threads) {
+  (kernel->gemm.batches > 0 ? multiply_batches : multiply_one)(device, kernel, thread, threads);
 }

@@ -13,6 +13,15 @@ template <class T, class F> static void multiply(cuda_device *gpu, F gemm, const
                 (const T *)b.address, leading(b), &beta, (T *)c.address, leading(c)));
 }
 
+template <class T, class F> static void multiply_batches(cuda_device *gpu, F gemm, const kernel *k, T beta) {
+  const block a = k->in[0], b = k->in[1], c = k->out[0];
+  const T alpha = 1;
+  succeeds(gpu, "a matrix product",
+           gemm(gpu->blas, CUBLAS_OP_N, CUBLAS_OP_N, c.rows, b.columns, b.rows, &alpha, (const T *)a.address,
+                leading(a), b.rows * a.stride, (const T *)b.address, leading(b), 0, &beta, (T *)c.address, leading(c),
+                b.columns * c.stride, k->gemm.batches));
+}
+
 void cuda_gemm(fusion &pending, const kernel *k) {
   block out = k->out[0];
   double alpha = k->gemm.blas ? k->gemm.alpha : 1, beta = k->gemm.blas ? k->gemm.beta : k->accumulate & 1;
@@ -20,6 +29,10 @@ void cuda_gemm(fusion &pending, const kernel *k) {
   if (block_entries(k->in[0]) == 0) {
     int factor = pending.constant(beta, 0);
     pending.store(beta == 0 ? factor : pending.combine(OPERATOR_mul, factor, pending.load(out)), out, false);
+  } else if (k->gemm.batches > 0 && out.dtype == SHALE_F32) {
+    multiply_batches(pending.gpu, cublasSgemmStridedBatched_64, k, (float)beta);
+  } else if (k->gemm.batches > 0) {
+    multiply_batches(pending.gpu, cublasDgemmStridedBatched_64, k, beta);
   } else if (out.dtype == SHALE_F32) {
     multiply(pending.gpu, cublasSgemm_64, k, (float)alpha, (float)beta);
   } else {

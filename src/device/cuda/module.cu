@@ -117,6 +117,15 @@ static void download(device *base, void *to, const void *from, size_t bytes) {
     memset(to, 0, bytes);
 }
 
+static void run_loop(device *base, const kernel *loop) {
+  for (int64_t turn = 0; turn < loop->loop.turns; turn++)
+    for (int index = 0, first = 0; index < loop->loop.count; index++) {
+      block operands[LOOP_OPERANDS];
+      const kernel member = loop_member(loop, index, &first, turn, operands);
+      base->run(base, &member, 0, 1);
+    }
+}
+
 static void run(device *base, const kernel *k, int, int) {
   if (block_entries(k->out[0]) == 0) return;
   entered gpu(base);
@@ -135,6 +144,10 @@ static void run(device *base, const kernel *k, int, int) {
     case KERNEL_WINDOW: cuda_window(gpu, k); break;
     case KERNEL_CONV:
     case KERNEL_CONV_GRADIENT: cuda_conv(pending, k); break;
+    case KERNEL_SCATTER: cuda_scatter(gpu, k); break;
+    case KERNEL_LOOP: run_loop(base, k); break;
+    case KERNEL_ATTENTION:
+    case KERNEL_ATTENTION_GRADIENT: cuda_attention(gpu, k); break;
     default: note_fault(gpu, "a kernel", "its kind is unknown");
     }
     for (k = k->epilogue; k && k->kind == KERNEL_MAP && k->out[0].dtype == dtype; k = k->epilogue) cuda_map(pending, k);

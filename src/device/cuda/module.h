@@ -119,5 +119,7 @@ void cuda_reduce(cuda_device *gpu, const kernel *k);
 void cuda_segment(cuda_device *gpu, const kernel *k);
 void cuda_region(cuda_device *gpu, const kernel *k);
 void cuda_window(cuda_device *gpu, const kernel *k);
+void cuda_scatter(cuda_device *gpu, const kernel *k);
+void cuda_attention(cuda_device *gpu, const kernel *k); /* or its gradient */
 
 #endif

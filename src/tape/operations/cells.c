@@ -198,6 +198,35 @@ value *tape_flatten(tape *tape, value *x, field_order order) {
                     form_like(tape, tape->domains[DOMAIN_SAMPLES], entries, x->form.dtype), &order);
 }
 
+static void regroup_adjoint(tape *tape, const node *node) {
+  tape_add_gradient(tape, node->inputs[0],
+                    tape_regroup(tape, node->outputs[0]->gradient, node->inputs[0]->form.domain));
+}
+
+/* The cells of whole samples lie in memory as plain samples with their channels last do. */
+static void lower_regroup(plan *plan, const node *node) {
+  const bool back = node->inputs[0]->form.domain->grid->parts > 1;
+  const value *split = back ? node->inputs[0] : node->outputs[0], *whole = back ? node->outputs[0] : node->inputs[0];
+  const grid *g = split->form.domain->grid;
+  const matrix samples = {
+      .layout = {.columns = *(const rule *)node->attributes},
+      .local = block_reshape(whole->local, whole->local.rows * grid_cells(g->shape), whole->form.domain->samples)};
+  plan_unfold(plan, g, ORDER_CHANNELS_LAST, &samples, split->local, back);
+}
+
+static const operation regroup_operation = {
+    .name = "regroup", .attributes_size = sizeof(rule), .adjoint = regroup_adjoint, .lower = lower_regroup};
+
+value *tape_regroup(tape *tape, value *x, const domain *to) {
+  if (!tape_is_sound(tape) || x->form.domain->grid->parts == to->grid->parts) return x;
+  return tape_apply(tape, &regroup_operation, &x, 1, form_like(tape, to, x->form.channels, x->form.dtype),
+                    &tape->domains[DOMAIN_SAMPLES]->columns);
+}
+
+value *tape_gather_samples(tape *tape, value *x) {
+  return tape_is_sound(tape) ? tape_regroup(tape, x, tape_whole_cells(tape, x->form.domain->grid->shape)) : x;
+}
+
 /* ---- Ids ---- */
 
 /* Adds `pitch` times the place along one axis, which starts at `first`. */
@@ -232,4 +261,18 @@ static const operation ids_operation = {.name = "cell ids", .lower = lower_ids};
 value *tape_cell_ids(tape *tape, const domain *cells) {
   value *of_samples = tape->sample_ids ? tape_spread(tape, tape->sample_ids, cells) : NULL;
   return tape_apply(tape, &ids_operation, &of_samples, 1, form_like(tape, cells, 1, SHALE_I64), NULL);
+}
+
+static void lower_places(plan *plan, const node *node) {
+  const value *places = node->outputs[0];
+  const box own = places->form.domain->box;
+  plan_fill(plan, places->local, 0);
+  add_places(plan, places, GRID_AXES - 1, own.first[GRID_AXES - 1], own.count[GRID_AXES - 1], 1);
+}
+
+static const operation places_operation = {.name = "cell places", .lower = lower_places};
+
+value *tape_cell_places(tape *tape, const domain *cells) {
+  return tape_cast(tape, tape_apply(tape, &places_operation, NULL, 0, form_like(tape, cells, 1, SHALE_I64), NULL),
+                   tape->dtype);
 }

@@ -26,6 +26,14 @@ using cublas_gemm = cublasStatus_t(cublasHandle_t handle, cublasOperation_t on_a
 extern cublas_gemm<float> *const cublasSgemm_64;
 extern cublas_gemm<double> *const cublasDgemm_64;
 
+template <class T>
+using cublas_batches = cublasStatus_t(cublasHandle_t handle, cublasOperation_t on_a, cublasOperation_t on_b, int64_t m,
+                                      int64_t n, int64_t k, const T *alpha, const T *a, int64_t lda, long long a_step,
+                                      const T *b, int64_t ldb, long long b_step, const T *beta, T *c, int64_t ldc,
+                                      long long c_step, int64_t count);
+extern cublas_batches<float> *const cublasSgemmStridedBatched_64;
+extern cublas_batches<double> *const cublasDgemmStridedBatched_64;
+
 #pragma GCC visibility pop
 
 #endif

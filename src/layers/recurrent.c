@@ -1,0 +1,87 @@
+/* lstm and gru: PyTorch's, from a state of zeros, along a sample's cells in C order. */
+#include <math.h>
+#include <stdio.h>
+
+#include "layers/layer.h"
+
+enum { MOST_LAYERS = 64 };
+
+typedef struct {
+  recurrence_kind kind;
+  int layers, directions;
+} settings;
+
+static phrase key_of(const char *name, int level, int direction) {
+  phrase key;
+  (void)snprintf(key.text, sizeof key.text, "%s_l%d%s", name, level, direction ? "_reverse" : "");
+  return key;
+}
+
+static shale_status configure(layer *layer, options *reader, recurrence_kind kind) {
+  settings *own = layer->settings;
+  *own = (settings){.kind = kind,
+                    .layers = (int)options_integer(reader, "layers", 1, 1, MOST_LAYERS),
+                    .directions = options_flag(reader, "bidirectional", false) ? 2 : 1};
+  const int64_t units = layer_read_units(layer, reader), gates = units * (kind == RECURRENCE_LSTM ? 4 : 3);
+  const bool biased = options_flag(reader, "bias", true);
+  layer_set_width(layer, units * own->directions);
+
+  const initializer usual = initializer_within(1 / sqrt((double)units));
+  for (int level = 0; level < own->layers; level++)
+    for (int direction = 0; direction < own->directions; direction++) {
+      layer_add_weight(layer, key_of("weight_ih", level, direction).text, gates,
+                       level == 0 ? layer->inputs[0]->width : layer->width, usual);
+      layer_add_weight(layer, key_of("weight_hh", level, direction).text, gates, units, usual);
+      if (!biased) continue;
+      layer_add_weight(layer, key_of("bias_ih", level, direction).text, gates, 0, usual);
+      layer_add_weight(layer, key_of("bias_hh", level, direction).text, gates, 0, usual);
+    }
+  return SHALE_OK;
+}
+
+static shale_status configure_lstm(layer *layer, options *reader) { return configure(layer, reader, RECURRENCE_LSTM); }
+static shale_status configure_gru(layer *layer, options *reader) { return configure(layer, reader, RECURRENCE_GRU); }
+
+/* An LSTM's two biases do the same, so they are added once, and share one gradient. */
+static value *describe_direction(tape *tape, const layer_call *call, int level, int direction, value *x, value *valid) {
+  const recurrence_kind kind = ((const settings *)call->layer->settings)->kind;
+  value *of_input = call_weight(call, key_of("bias_ih", level, direction).text);
+  value *of_state = call_weight(call, key_of("bias_hh", level, direction).text);
+  if (of_state && kind == RECURRENCE_LSTM) {
+    of_input = tape_map(tape, "a + b", VALUES(of_input, of_state), NULL);
+    of_state = NULL;
+  }
+  value *gates = tape_linear(tape, call_weight(call, key_of("weight_ih", level, direction).text), x, of_input);
+  return tape_recur(tape, kind, direction == 1, gates, call_weight(call, key_of("weight_hh", level, direction).text),
+                    of_state, valid);
+}
+
+static value *describe(tape *tape, const layer_call *call) {
+  const settings *own = call->layer->settings;
+  value *x = tape_gather_samples(tape, call->inputs[0]);
+  value *valid = call->lengths.valid ? tape_gather_samples(tape, call->lengths.valid) : NULL;
+  for (int level = 0; level < own->layers; level++) {
+    value *forth = describe_direction(tape, call, level, 0, x, valid);
+    x = own->directions == 1 ? forth
+                             : tape_concat(tape, VALUES(forth, describe_direction(tape, call, level, 1, x, valid)));
+  }
+  return tape_regroup(tape, x, call->cells);
+}
+
+const layer_type lstm_layer = {.name = "lstm",
+                               .least_inputs = 1,
+                               .most_inputs = 1,
+                               .settings_size = sizeof(settings),
+                               .needs_field = true,
+                               .format_version = 3,
+                               .configure = configure_lstm,
+                               .describe = describe};
+
+const layer_type gru_layer = {.name = "gru",
+                              .least_inputs = 1,
+                              .most_inputs = 1,
+                              .settings_size = sizeof(settings),
+                              .needs_field = true,
+                              .format_version = 3,
+                              .configure = configure_gru,
+                              .describe = describe};

@@ -1,0 +1,197 @@
+/* Recurrences. A step is a product with the state, and one map for the gates; its adjoint is one map and a product. */
+#include <math.h>
+
+#include "tape/operations.h"
+
+enum { MOST_GATES = 4 };
+
+/* The expressions of a step. Each has several results, in the order in which its operands are listed here. */
+typedef struct {
+  int gates, states;         /* an LSTM's second state is its cell */
+  double closed[MOST_GATES]; /* the gates' inputs that keep a state of zeros */
+
+  /* From the input's gates, the state's gates and the states: the states, and the output; and for training the four
+   * kept gates and the states before. */
+  const char *forward, *training;
+  /* From the kept gates, the last of the states before, the output's gradient and the states' gradients: the gates'
+   * gradient, for a GRU also that of the state's gates, and the last state's gradient. */
+  const char *backward;
+} cell_type;
+
+#define LSTM_CELL "(sigmoid(b + f) * j + sigmoid(a + e) * tanh(c + g))"
+#define LSTM_STATE "sigmoid(d + h) * tanh" LSTM_CELL
+#define LSTM_STEP LSTM_STATE ";" LSTM_CELL ";" LSTM_STATE
+#define LSTM_SQUASHED "tanh(b * e + a * c)"
+#define LSTM_SLOPE "(h + (f + g) * d * (1 - square(" LSTM_SQUASHED ")))"
+
+#define GRU_NEW "tanh(c + sigmoid(a + d) * f)"
+#define GRU_STATE "(" GRU_NEW " + sigmoid(b + e) * (g - " GRU_NEW "))"
+#define GRU_STEP GRU_STATE ";" GRU_STATE
+#define GRU_OF_NEW "((f + g) * (1 - b) * (1 - c * c))"
+#define GRU_OF_BOTH GRU_OF_NEW " * a * d * (1 - a); (f + g) * b * (e - c) * (1 - b);"
+
+static const cell_type cell_types[] = {
+    [RECURRENCE_LSTM] = {.gates = 4,
+                         .states = 2,
+                         .closed = {-INFINITY, -INFINITY},
+                         .forward = LSTM_STEP,
+                         .training = LSTM_STEP "; sigmoid(a + e); sigmoid(b + f); tanh(c + g); sigmoid(d + h); i; j",
+                         .backward = LSTM_SLOPE " * a * c * (1 - a);" LSTM_SLOPE " * b * e * (1 - b);" LSTM_SLOPE
+                                                " * a * (1 - c * c);"
+                                                "(f + g) * d * " LSTM_SQUASHED " * (1 - d);" LSTM_SLOPE " * b"},
+    [RECURRENCE_GRU] = {.gates = 3,
+                        .states = 1,
+                        .closed = {0, INFINITY},
+                        .forward = GRU_STEP,
+                        .training = GRU_STEP "; sigmoid(a + d); sigmoid(b + e);" GRU_NEW "; f; g",
+                        .backward = GRU_OF_BOTH GRU_OF_NEW ";" GRU_OF_BOTH GRU_OF_NEW " * a; (f + g) * b"}};
+
+typedef struct {
+  const cell_type *type;
+  bool reversed;
+} recurrence;
+
+enum { GATES, WEIGHTS, BIAS };
+enum { OUTPUT_RESULT, OUTPUT_KEPT, OUTPUT_BEFORE /* each of the states */ };
+enum { BACK_KEPT, BACK_WEIGHTS, BACK_BEFORE, BACK_GRADIENT };
+
+/* What the turns of a loop share. */
+typedef struct {
+  const node *node;
+  const cell_type *type;
+  int64_t units, steps;
+  bool reversed;
+  block states[2], product, weights;
+} loop;
+
+typedef struct {
+  block blocks[LOOP_OPERANDS];
+  int count;
+} list;
+
+/* One step of every sample. */
+static block at_turn(const loop *l, const value *x, int64_t turn) {
+  block step = block_columns(x->local, l->reversed ? l->steps - 1 - turn : turn, x->local.columns / l->steps);
+  step.stride *= l->steps;
+  return step;
+}
+
+static void add_parts(const loop *l, list *to, block all) {
+  for (int64_t row = 0; row < all.rows; row += l->units)
+    to->blocks[to->count++] = block_part(all, row, l->units, 0, all.columns);
+}
+
+static void map_lists(plan *plan, const char *expression, list *in, list *out) {
+  plan_map(plan, expression,
+           (kernel){.inputs = in->count, .outputs = out->count, .in = in->blocks, .out = out->blocks});
+}
+
+static loop begin_loop(plan *plan, const node *node, block weights) {
+  const recurrence *r = node->attributes;
+  const domain *cells = node->outputs[0]->form.domain;
+  loop l = {.node = node,
+            .type = r->type,
+            .units = weights.columns,
+            .steps = grid_cells(cells->grid->shape),
+            .reversed = r->reversed,
+            .weights = weights};
+  for (int i = 0; i < r->type->states; i++) {
+    l.states[i] = plan_buffer(plan, weights.dtype, l.units, cells->samples);
+    plan_fill(plan, l.states[i], 0);
+  }
+  return l;
+}
+
+static void record_step(plan *plan, const void *argument, int64_t turn) {
+  const loop *l = argument;
+  const node *node = l->node;
+  block operands[] = {l->weights, l->states[0], local_of(node->inputs[BIAS])};
+  plan_kernel(plan,
+              (kernel){.kind = KERNEL_GEMM, .inputs = node->inputs[BIAS] ? 3 : 2, .in = operands, WRITES(l->product)});
+
+  list in = {0}, out = {0};
+  add_parts(l, &in, at_turn(l, node->inputs[GATES], turn));
+  add_parts(l, &in, l->product);
+  for (int i = 0; i < l->type->states; i++) in.blocks[in.count++] = out.blocks[out.count++] = l->states[i];
+  for (int i = 0; i < node->output_count; i++) add_parts(l, &out, at_turn(l, node->outputs[i], turn));
+  map_lists(plan, node->output_count > 1 ? l->type->training : l->type->forward, &in, &out);
+}
+
+static void lower(plan *plan, const node *node) {
+  loop l = begin_loop(plan, node, node->inputs[WEIGHTS]->local);
+  l.product = plan_buffer(plan, l.weights.dtype, l.weights.rows, l.states[0].columns);
+  plan_loop(plan, l.steps, record_step, &l);
+}
+
+/* The states are those of the gradient. A GRU's passes its step both directly and through the product. */
+static void record_step_back(plan *plan, const void *argument, int64_t turn) {
+  const loop *l = argument;
+  const node *node = l->node;
+  list in = {0}, out = {0};
+  add_parts(l, &in, at_turn(l, node->inputs[BACK_KEPT], turn));
+  add_parts(l, &in, at_turn(l, node->inputs[BACK_BEFORE], turn));
+  add_parts(l, &in, at_turn(l, node->inputs[BACK_GRADIENT], turn));
+  for (int i = 0; i < l->type->states; i++) add_parts(l, &in, l->states[i]);
+  for (int i = 0; i < node->output_count; i++) add_parts(l, &out, at_turn(l, node->outputs[i], turn));
+  add_parts(l, &out, l->states[l->type->states - 1]);
+  map_lists(plan, l->type->backward, &in, &out);
+
+  plan_kernel(plan, (kernel){.kind = KERNEL_GEMM,
+                             READS(l->weights, at_turn(l, node->outputs[node->output_count - 1], turn)),
+                             WRITES(l->states[0]),
+                             .accumulate = l->type->states == 1});
+}
+
+static void lower_back(plan *plan, const node *node) {
+  const block weights = node->inputs[BACK_WEIGHTS]->local;
+  loop l = begin_loop(plan, node, weights);
+  l.reversed = !l.reversed;
+  l.weights = plan_buffer(plan, weights.dtype, weights.columns, weights.rows);
+  plan_transpose(plan, weights, l.weights, false);
+  plan_loop(plan, l.steps, record_step_back, &l);
+}
+
+static const operation back_operation = {
+    .name = "recurrence's gradient", .attributes_size = sizeof(recurrence), .lower = lower_back};
+
+static void adjoint(tape *tape, const node *node) {
+  value *const *in = node->inputs, *const *out = node->outputs;
+  const int outputs = ((const recurrence *)node->attributes)->type->states == 1 ? 2 : 1;
+  const struct node *back =
+      tape_add_node(tape, &back_operation,
+                    VALUES([BACK_KEPT] = out[OUTPUT_KEPT], [BACK_WEIGHTS] = in[WEIGHTS],
+                           [BACK_BEFORE] = out[node->output_count - 1], [BACK_GRADIENT] = out[OUTPUT_RESULT]->gradient),
+                    (form[]){in[GATES]->form, in[GATES]->form}, outputs, node->attributes);
+  if (!back) return;
+
+  value *of_product = back->outputs[outputs - 1];
+  if (wants_gradient(in[BIAS]))
+    tape_add_gradient(tape, in[BIAS], tape_sum_columns(tape, of_product, REDUCE_SUM, tape->dtype));
+  if (wants_gradient(in[WEIGHTS]))
+    tape_add_gradient(tape, in[WEIGHTS], tape_sum_products(tape, of_product, out[OUTPUT_BEFORE]));
+  tape_add_gradient(tape, in[GATES], back->outputs[0]);
+}
+
+static const operation recurrence_operation = {
+    .name = "recurrence", .attributes_size = sizeof(recurrence), .adjoint = adjoint, .lower = lower};
+
+static value *close_gates(tape *tape, const cell_type *type, value *gates, value *valid) {
+  const int64_t rows = gates->form.channels, units = rows / type->gates;
+  double *inputs = POOL_NEW(&tape->plan->pool, double, rows);
+  if (!inputs) return &tape->failed;
+  for (int64_t i = 0; i < rows; i++) inputs[i] = type->closed[i / units];
+  return tape_map(tape, "where(b, a, c)", VALUES(gates, valid, tape_table(tape, inputs, rows)), NULL);
+}
+
+value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, value *gates, value *weights, value *bias,
+                  value *valid) {
+  const recurrence r = {.type = &cell_types[kind], .reversed = reversed};
+  if (valid && tape_is_sound(tape)) gates = close_gates(tape, r.type, gates, valid);
+  const form state = form_with_channels(gates->form, weights->form.columns);
+  const form forms[] = {
+      [OUTPUT_RESULT] = state, [OUTPUT_KEPT] = form_with_channels(state, MOST_GATES * state.channels), state, state};
+  const node *made =
+      tape_add_node(tape, &recurrence_operation, VALUES([GATES] = gates, [WEIGHTS] = weights, [BIAS] = bias), forms,
+                    tape->training ? OUTPUT_BEFORE + r.type->states : 1, &r);
+  return made ? made->outputs[OUTPUT_RESULT] : &tape->failed;
+}
