@@ -23,6 +23,7 @@ GROUPS = [
     "matrices",
     "graph",
     "fields",
+    "sequences",
 ]
 
 # Without these, glibc returns large tensors to the system, and the peers spend half their time on page faults.
@@ -37,7 +38,9 @@ def main() -> None:
     parser.add_argument("--earlier", type=Path, help="another build of Shale, to take turns with this one")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant; the median ratio counts")
     parser.add_argument("--cora", type=Path, help="a folder with Cora, as examples/cora/convert.py writes it")
-    parser.add_argument("--python", action="append", default=[], help="fields: one with another build of PyTorch")
+    parser.add_argument(
+        "--python", action="append", default=[], help="fields, sequences: one with another build of PyTorch"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(unknown)}")

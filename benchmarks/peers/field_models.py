@@ -1,6 +1,7 @@
-"""Convolutional models, as the layers of a job. All train with mse and Adam."""
+"""Models on grids and sequences, as the layers of a job. All train with mse and Adam."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 Layer = dict[str, Any]
@@ -9,8 +10,18 @@ Layer = dict[str, Any]
 @dataclass
 class Workload:
     layers: list[Layer]
-    shape: tuple[int, ...]  # of a batch: samples, channels and the grid
+    shape: tuple[int, ...]  # of a batch
     dtype: str = "float32"
+    order: str | None = "channels_first"  # None for plain samples
+
+    def output_shape(self) -> tuple[int, ...]:
+        width = next(
+            layer.get("channels") or layer["units"] for layer in self.layers[::-1] if layer["type"] in ("conv", "dense")
+        )
+        if self.order != "channels_first":
+            return *self.shape[:-1], width
+        stride = prod(layer.get("stride", 1) for layer in self.layers if layer["type"] == "conv")
+        return self.shape[0], width, *(size // stride for size in self.shape[2:])
 
 
 def conv(channels: int, kernel: int = 3, **keys: object) -> Layer:
@@ -43,7 +54,7 @@ def closure() -> list[Layer]:
 
 THIN = [conv(16, padding_mode="circular", activation="tanh")] * 2 + [conv(3, padding_mode="circular")]
 SEPARABLE = [conv(64, groups=64, activation="relu"), conv(64, 1, activation="relu")]
-WORKLOADS = {
+CONVOLUTIONAL = {
     "unet": Workload(unet([32, 64, 128, 256, 512], 2), (4, 2, 128, 128)),
     "closure": Workload(closure(), (8, 2, 64, 64)),
     "thin-3d": Workload(THIN, (1, 3, 48, 48, 48)),
@@ -52,3 +63,45 @@ WORKLOADS = {
     "strided": Workload([conv(width, stride=2, activation="relu") for width in (32, 64, 128, 128)], (16, 3, 128, 128)),
     "columns": Workload([*[conv(48, 5, activation="relu")] * 4, conv(6, 1)], (256, 9, 60)),
 }
+
+
+def dense(units: int, **keys: object) -> Layer:
+    return {"type": "dense", "units": units, **keys}
+
+
+ENCODER: list[Layer] = [
+    {"type": "layer_norm"},
+    {"type": "attention", "heads": 4, "name": "mixed"},
+    {"type": "add", "inputs": ["input", "mixed"], "name": "x"},
+    {"type": "layer_norm"},
+    dense(512, activation="gelu"),
+    dense(128, name="y"),
+    {"type": "add", "inputs": ["x", "y"]},
+]
+FOURIER: list[Layer] = [
+    {"type": "spectral", "channels": 20, "modes": 12, "name": "waves"},
+    dense(20, inputs=["input"], name="local"),
+    {"type": "expr", "expr": "gelu(a + b)", "inputs": ["waves", "local"]},
+]
+POISSON: list[Layer] = [
+    *[dense(32, activation="tanh")] * 3,
+    dense(1, name="u"),
+    {"type": "derivative", "inputs": ["u", "input"], "feature": 0, "order": 2, "name": "u_xx"},
+    {"type": "derivative", "inputs": ["u", "input"], "feature": 1, "order": 2, "name": "u_yy"},
+    {"type": "add", "inputs": ["u", "u_xx", "u_yy"]},
+]
+SEQUENCES = {
+    "bilstm": Workload(
+        [{"type": "lstm", "units": 96, "bidirectional": True}, dense(1)], (128, 47, 9), order="channels_last"
+    ),
+    "encoder": Workload(
+        [dense(128), {"type": "block", "times": 4, "layers": ENCODER}, dense(8)], (16, 128, 16), order="channels_last"
+    ),
+    "fno": Workload(
+        [dense(20), {"type": "block", "times": 4, "layers": FOURIER}, dense(128, activation="gelu"), dense(1)],
+        (5, 3, 128, 128),
+    ),
+    "poisson": Workload(POISSON, (128, 2), order=None),
+    "poisson-4096": Workload(POISSON, (4096, 2), order=None),
+}
+WORKLOADS = CONVOLUTIONAL | SEQUENCES

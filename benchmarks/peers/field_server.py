@@ -1,4 +1,4 @@
-"""Times a convolutional model in PyTorch or ONNX Runtime for each line of its input: `WORKLOAD WAY THREADS`.
+"""Times a model of field_models in PyTorch or ONNX Runtime for each line of its input: `WORKLOAD WAY THREADS`.
 
 It is a program of its own, so that several builds of PyTorch can take turns.
 """
@@ -15,6 +15,7 @@ from torch import nn
 
 from peers.field_models import WORKLOADS, Layer, Workload
 from peers.race import seconds_of
+from peers.sequence_modules import MODULES
 
 ACTIVATIONS = {None: nn.Identity(), "relu": nn.ReLU(inplace=True), "tanh": nn.Tanh()}
 CLASSES = {
@@ -63,11 +64,13 @@ def onnx_runtime(model: nn.Module, x: torch.Tensor, threads: int) -> Callable[[]
 def prepare(name: str, way: str, threads: int) -> Callable[[], object]:
     """The way is `train` or `predict`, either with `-last` for channels last; or `onnx`."""
     work = WORKLOADS[name]
-    model, x = Network(work), torch.randn(work.shape)
+    model, x = MODULES[name]() if name in MODULES else Network(work), torch.randn(work.shape)
     y = torch.randn(model(x).shape)
     form = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.dim()) if way.endswith("-last") else None
     like: dict[str, Any] = {"dtype": getattr(torch, work.dtype), "memory_format": form or torch.preserve_format}
-    model, x, y = model.to(**like).train(way.startswith("train")), x.to(**like), y.to(**like)
+    model, x, y = model.to(x.to(**like).dtype).train(way.startswith("train")), x.to(**like), y.to(**like)
+    for weight in model.parameters():
+        weight.data = weight.data.to(**like) if weight.dim() == x.dim() else weight.data
     if way == "onnx":
         return onnx_runtime(model, x, threads)
     if way.startswith("predict"):
@@ -89,5 +92,5 @@ if __name__ == "__main__":
         name, way, threads = line.split()
         torch.set_num_threads(int(threads))
         work = prepare(name, way, int(threads))
-        work()
-        print(seconds_of(work, 3), flush=True)
+        calls = 1 + int(0.02 / seconds_of(work, 2))
+        print(seconds_of(work, 3, calls), flush=True)

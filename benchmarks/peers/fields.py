@@ -2,28 +2,28 @@
 
 import subprocess
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from peers.field_models import WORKLOADS
+from peers.field_models import CONVOLUTIONAL, WORKLOADS
 from peers.race import CORES, Contestant, Race
 
 
 def job_of(race: Race, name: str) -> Path:
-    """The job has one batch, whose targets have the shape of its predictions."""
+    """An epoch is one step, or for a small model so many that its own cost does not count."""
     work, random = WORKLOADS[name], np.random.default_rng(0)
-    x, y = race.folder / f"{name}-x.npy", race.folder / f"{name}-y.npy"
-    shrinkage = np.prod([layer.get("stride", 1) for layer in work.layers if layer["type"] == "conv"])
-    outputs = work.shape[0], work.layers[-1]["channels"], *(size // shrinkage for size in work.shape[2:])
-    np.save(x, random.normal(size=work.shape).astype(work.dtype))
-    np.save(y, random.normal(size=outputs).astype(work.dtype))
+    files = {key: race.folder / f"{name}-{key}.npy" for key in ("features", "targets")}
+    for path, shape in zip(files.values(), (work.shape, work.output_shape())):
+        np.save(path, random.normal(size=(shape[0] * (1 if work.order else 32), *shape[1:])).astype(work.dtype))
     return race.job(
         {
             "dtype": work.dtype,
-            "inputs": {"input": {"field": "channels_first"}},
-            "data": {"train": {"features": str(x), "targets": str(y)}},
+            "inputs": {"input": {"field": work.order}} if work.order else None,
+            "data": {"train": {key: str(path) for key, path in files.items()}},
             "model": work.layers,
             "loss": "mse",
             "optimizer": "adam",
@@ -37,40 +37,58 @@ def shale(race: Race, name: str, case: str = "train", *flags: str, ranks: int = 
     return lambda: race.bench(*arguments, ranks=ranks)["seconds"]
 
 
-def peer(server: "subprocess.Popen[str]", name: str, way: str) -> Contestant:
-    def turn() -> float:
-        assert server.stdin and server.stdout
-        print(name, way, CORES, file=server.stdin, flush=True)
-        return float(server.stdout.readline())
+@dataclass
+class Peers:
+    """A server for each build of PyTorch."""
 
-    return turn
+    servers: list["subprocess.Popen[str]"]
+
+    def contestant(self, name: str, way: str, build: int = 0, threads: int = CORES) -> Contestant:
+        def turn() -> float:
+            server = self.servers[build]
+            assert server.stdin and server.stdout
+            print(name, way, threads, file=server.stdin, flush=True)
+            return float(server.stdout.readline())
+
+        return turn
+
+    def pytorch(self, name: str, way: str) -> dict[str, Contestant]:
+        """Images have two memory formats, and a small model may do better on one thread."""
+        work = WORKLOADS[name]
+        variants = (
+            [("", "", CORES)] + [("/1", "", 1)] * (not work.order) + [("-last", "-last", CORES)] * (len(work.shape) > 3)
+        )
+        return {
+            f"PyTorch {build + 1}{label}": self.contestant(name, way + form, build, threads)
+            for build in range(len(self.servers))
+            for label, form, threads in variants
+        }
+
+
+@contextmanager
+def start_peers(race: Race) -> Iterator[Peers]:
+    with ExitStack() as stack:
+        yield Peers(
+            [
+                stack.enter_context(
+                    subprocess.Popen(
+                        [python, "-B", "-m", "peers.field_server"],
+                        cwd=Path(__file__).parent.parent,
+                        stdin=subprocess.PIPE,
+                        stdout=subprocess.PIPE,
+                        text=True,
+                    )
+                )
+                for python in [sys.executable, *race.other_pythons]
+            ]
+        )
 
 
 def run(race: Race) -> None:
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(
-                subprocess.Popen(
-                    [python, "-B", "-m", "peers.field_server"],
-                    cwd=Path(__file__).parent.parent,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                )
-            )
-            for python in [sys.executable, *race.other_pythons]
-        ]
-
-        def pytorch(name: str, way: str) -> dict[str, Contestant]:
-            return {
-                f"PyTorch {build}{form}": peer(server, name, way + form)
-                for build, server in enumerate(servers, 1)
-                for form in ("", "-last")
-            }
-
-        for name in WORKLOADS:
-            race.against(f"step of {name}", shale(race, name), pytorch(name, "train"))
-        predictors = pytorch("closure", "predict") | {"ONNX Runtime": peer(servers[0], "closure", "onnx")}
+    with start_peers(race) as peers:
+        for name in CONVOLUTIONAL:
+            race.against(f"step of {name}", shale(race, name), peers.pytorch(name, "train"))
+        predictors = peers.pytorch("closure", "predict") | {"ONNX Runtime": peers.contestant("closure", "onnx")}
         race.against("prediction by closure", shale(race, "closure", "predict"), predictors)
 
     split = shale(race, "thin-3d", "train", "--layout", "domain", ranks=2)

@@ -128,7 +128,9 @@ def test_cells_may_have_labels_that_do_not_count_from_0(shale):
 
 
 def test_micro_batches_of_plain_targets_beside_a_split_grid(shale):
-    job = field_job(fields(7)[0], np.arange(7) % 3, model=[conv(2), {"type": "flatten"}, dense(3)], loss="cross_entropy")
+    job = field_job(
+        fields(7)[0], np.arange(7) % 3, model=[conv(2), {"type": "flatten"}, dense(3)], loss="cross_entropy"
+    )
     shale("train", job, "--out", "run")
     shale("train", job, "--out", "other", "--set", "layout=domain", "--set", "micro_batch=3", ranks=2)
     assert read_summary("other")["test_loss"] == pytest.approx(read_summary("run")["test_loss"], rel=1e-9)
@@ -140,7 +142,12 @@ def test_micro_batches_of_plain_targets_beside_a_split_grid(shale):
 
 def test_what_cannot_work_is_named(shale):
     x, y = fields()
-    shale.refuses("train", field_job(x, y[..., :6]), saying=["train_y.npy", "[2, 5, 6]", "[2, 5, 7]", "2 channels on 5 x 7"], ranks=2)
+    shale.refuses(
+        "train",
+        field_job(x, y[..., :6]),
+        saying=["train_y.npy", "[2, 5, 6]", "[2, 5, 7]", "2 channels on 5 x 7"],
+        ranks=2,
+    )
     shale.refuses("train", field_job(x, y, layout="domain", split=[2, 2]), saying="4 parts", ranks=3)
     np.save("mask.npy", np.ones((7, 5)))
     shale.refuses("train", field_job(x, y, data={"mask": "mask.npy"}), saying=["mask.npy", "[7, 5]", "5 x 7"])
