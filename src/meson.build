@@ -17,13 +17,15 @@ library_files = {
   'io/text': ['cells', 'detect', 'doubts', 'edge_ends', 'edge_values', 'index', 'lines', 'market', 'number', 'preamble',
               'rule', 'sample', 'table', 'tecplot', 'words', 'write'],
   'tape': ['derive', 'differentiate', 'domain', 'lower', 'place', 'recompute', 'tape'],
-  'tape/operations': ['attention', 'cells', 'channels', 'conv', 'conv_gradient', 'cross_entropy', 'effects', 'fixed_point', 'fourier', 'halo', 'lookup',
-                      'map', 'messages', 'product', 'random', 'recurrence', 'rows', 'sparse', 'standardize', 'statistics', 'sum', 'window'],
-  'layers': ['aggregate', 'attention', 'conv', 'custom', 'dense', 'derivative', 'dropout', 'embedding', 'entrywise', 'flatten', 'gat', 'gcn', 'grids',
-             'group_norm', 'initializer', 'layer', 'norm', 'pad', 'pool', 'recurrent', 'resize', 'sage', 'scaling', 'shapes',
-             'softmax', 'spectral', 'types'],
+  'tape/operations': ['attention', 'cells', 'channels', 'conv', 'conv_gradient', 'cross_entropy', 'effects',
+                      'fixed_point', 'fourier', 'halo', 'lookup', 'map', 'messages', 'product', 'random', 'recurrence',
+                      'rows', 'sparse', 'standardize', 'statistics', 'sum', 'window'],
+  'layers': ['aggregate', 'attention', 'conv', 'custom', 'dense', 'derivative', 'dropout', 'embedding', 'entrywise',
+             'flatten', 'gat', 'gcn', 'grids', 'group_norm', 'initializer', 'layer', 'norm', 'pad', 'pool', 'recurrent',
+             'resize', 'sage', 'scaling', 'shapes', 'softmax', 'spectral', 'types'],
   'model': ['advice', 'batch', 'block', 'builder', 'chunks', 'describe', 'ends', 'facts', 'model', 'normalization',
-            'predict', 'reach', 'runner', 'sequences', 'store', 'store_scaling', 'store_weights', 'survey', 'tiles', 'workspace'],
+            'predict', 'reach', 'runner', 'sequences', 'store', 'store_scaling', 'store_weights', 'survey', 'tiles',
+            'workspace'],
   'train': ['batches', 'checkpoint', 'dealer', 'epoch', 'ledger', 'loss', 'optimizer', 'schedule', 'scores', 'shuffle',
             'step', 'step_record', 'trainer', 'update'],
   'data': ['data', 'fields', 'graph_data', 'graph_generate', 'graph_load', 'graph_open', 'graph_predict', 'graph_set',
@@ -39,8 +41,8 @@ foreach folder, names : library_files
   endforeach
 endforeach
 templates = []
-foreach name : ['attention', 'scatter', 'conv_gradient', 'conv_narrow', 'conv_sparse', 'conv_sweep', 'conv', 'exact', 'gemm_dense', 'gemm_fixed', 'gemm_sparse', 'gemm', 'random',
-                'reduce', 'segment', 'update', 'window']
+foreach name : ['attention', 'conv', 'conv_gradient', 'conv_narrow', 'conv_sparse', 'conv_sweep', 'exact', 'gemm',
+                'gemm_dense', 'gemm_fixed', 'gemm_sparse', 'random', 'reduce', 'scatter', 'segment', 'update', 'window']
   templates += files('device/cpu' / name + '_tmpl.c')
 endforeach
 program_sources = files('cli/address_space.c', 'cli/apply.c', 'cli/bench.c', 'cli/bench_job.c', 'cli/bench_matrix.c',

@@ -31,7 +31,8 @@ areas = {
   'graph': ['build'],
   'io': ['arrays', 'files', 'findings', 'lines', 'names', 'number', 'table'],
   'tape': ['threads'],
-  'layers': ['convolutions', 'edge_weights', 'gradients', 'graph_training', 'graph_values', 'grid_values', 'noise'],
+  'layers': ['convolutions', 'derivatives', 'edge_weights', 'gradients', 'graph_training', 'graph_values', 'grid_values',
+             'noise', 'sequences'],
   'model': ['blocks', 'fields', 'import', 'model', 'store', 'tiles'],
   'train': ['guest', 'losses', 'micro_batches', 'optimizers', 'refusals', 'reproducible', 'schedules', 'statistics',
             'trainer'],
@@ -98,7 +99,7 @@ endif
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
   'cli': ['advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'fields', 'files', 'graph', 'hold_out',
-          'import', 'matmul', 'ports', 'predict', 'reproducible', 'resume', 'text', 'train', 'trajectory', 'version1'],
+          'import', 'matmul', 'ports', 'predict', 'reproducible', 'resume', 'sequences', 'text', 'train', 'trajectory', 'version1'],
   'install': ['install'],
   'project': ['calls', 'project'],
   'scaling': ['scaling'],

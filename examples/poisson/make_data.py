@@ -1,4 +1,4 @@
-"""Writes points for job.yaml beside this script. The exact solution is sin(pi x) sin(pi y), which training never sees."""
+"""Writes points for job.yaml beside this script. The solution is sin(pi x) sin(pi y), which training never sees."""
 
 from pathlib import Path
 

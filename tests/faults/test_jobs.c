@@ -132,3 +132,32 @@ TEST(memory_for_generated_data) {
                          "model: [{type: gcn, units: 2}]\n" TRAINING);
   trials_run(describe);
 }
+
+TEST(memory_for_a_job_on_sequences) {
+  char options[600];
+  write_text("ids.txt", "1 2 0 1\n2 1 9 9\n0 0 1 9\n");
+  write_text("lengths.txt", "4\n2\n3\n");
+  snprintf(options, sizeof options, "layout: domain, lengths: '%s'", test_path("lengths.txt"));
+  features = "ids.txt";
+  prediction_options = options;
+  write_text(
+      "job.yaml",
+      "inputs: {input: {field: scalar}}\n"
+      "data: {train: {features: ids.txt, targets: ids.txt, lengths: lengths.txt}}\n"
+      "model: [{type: embedding, count: 3, channels: 2}, {type: position}, {type: attention}, {type: gru, units: 1}]\n"
+      "layout: domain\n"
+      "loss: mse\n");
+  trials_run(train);
+  trials_run(predict);
+}
+
+TEST(memory_for_physics) {
+  write_text("points.txt", "1 2 0 1\n2 1 1 0\n0 0 1 2\n");
+  write_text(
+      "job.yaml",
+      "data: {train: {table: points.txt, columns: [0, 1], target: 2, weights: 3}}\n"
+      "model: [{type: gelu}, {type: concat, inputs: [0, input]}, {type: derivative, inputs: [1, input], feature: 0},\n"
+      "        {type: field, order: scalar}, {type: spectral, channels: 1, modes: 2}, {type: global_pool}]\n"
+      "loss: mse\n");
+  trials_run(train);
+}

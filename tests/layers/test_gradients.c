@@ -51,7 +51,7 @@ static void check_model(shale_context *context, const char *layout, const char *
   check_slope(&p, "input", p.x);
   for (int i = 0; i < shale_model_weight_count(model); i++) {
     const char *name = shale_model_weight_name(model, i);
-    if (strstr(name, ".weight") || strstr(name, ".bias")) check_slope(&p, name, weight_of(model, name));
+    if (strstr(name, "weight") || strstr(name, "bias")) check_slope(&p, name, weight_of(model, name));
   }
   shale_trainer_destroy(p.trainer);
   shale_model_destroy(model);
@@ -92,6 +92,13 @@ TEST(gradient_of_each_layer_on_a_grid) {
       "type: pad, widths: [[0, 2], [1, -2]], mode: [replicate, zeros]",
       "type: group_norm, groups: 2",
       "type: instance_norm",
+      "type: lstm, units: 3, layers: 2, bidirectional: true",
+      "type: gru, units: 3, layers: 2, bidirectional: true",
+      "type: gru, units: 2, bias: false",
+      "type: attention, heads: 2, dropout: 0.3",
+      "type: block, recompute: true, layers: [{type: attention, causal: true, bias: false}, {type: lstm, units: 2}]",
+      "type: position",
+      "type: spectral, channels: 3, modes: [1, 3]",
       "type: batch_norm",
       "type: block, recompute: true, layers: [{type: relu}, {type: batch_norm}, {type: conv, channels: 64, kernel: 2}]",
       "type: block, layers: [{type: relu}, {type: batch_norm, bias: false}, {type: conv, channels: 64, kernel: 1}]",
@@ -111,6 +118,25 @@ TEST(gradient_of_windows_with_many_channels) {
               LAYERS("type: dense, units: 366", "type: reshape, shape: [6, 61]", "type: field, order: channels_last",
                      "type: max_pool, kernel: 2, stride: 1", "type: resize, size: 7, mode: linear", "type: flatten",
                      HEAD));
+}
+
+/* More cells than a block of queries or of keys has. */
+TEST(gradient_of_attention_over_several_blocks) {
+  if (strcmp(test_device(), "cpu") != 0) return;
+  check_model(context, "column", "mse", 2,
+              LAYERS("type: dense, units: 600", "type: reshape, shape: [150, 4]", "type: field, order: channels_last",
+                     "type: attention, heads: 2, dropout: 0.2", "type: attention, causal: true", "type: flatten",
+                     HEAD));
+}
+
+TEST(gradient_through_derivatives) {
+  check_layers(context, LAYERS("type: dense, units: 6, activation: gelu, name: first", "type: layer_norm",
+                               "type: dropout, p: 0.2", "type: batch_norm, activation: tanh", "type: softmax",
+                               "type: concat, inputs: [4, first, input]", "type: slice, start: 2, stop: 14",
+                               "type: dense, units: 2, activation: sin, name: u",
+                               "type: derivative, inputs: [u, input], feature: 1, name: slope",
+                               "type: derivative, inputs: [slope, input], feature: 3, order: 2",
+                               "type: concat, inputs: [u, slope, 9]", "type: tanh", HEAD));
 }
 
 TEST(gradient_through_branches) {

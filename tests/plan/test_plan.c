@@ -28,6 +28,25 @@ TEST(a_chain_of_maps_is_one_step_in_one_buffer) {
   CHECK(last == 1024);
 }
 
+/* Of rows of a block, from the last but one backwards, each gets the next added to it. */
+static void add_next_row(plan *plan, const void *argument, int64_t turn) {
+  const block all = *(const block *)argument, row = block_part(all, all.rows - 2 - turn, 1, 0, all.columns);
+  PLAN_MAP(plan, "a + b", READS(row, block_part(all, all.rows - 1 - turn, 1, 0, all.columns)), WRITES(row));
+}
+
+TEST(a_loop_is_one_step_whatever_its_turns) {
+  plan *plan = context_plan(context, context->device);
+  const block x = plan_buffer(plan, SHALE_F64, SIDE, 701);
+  plan_fill(plan, x, 1);
+  plan_loop(plan, SIDE - 1, add_next_row, &x);
+  plan_hold(plan, x);
+  CHECK_OK(context_run(context, false));
+  CHECK(count_steps(plan) == 3);
+  double last[SIDE];
+  plan->device->download(plan->device, last, block_data(plan_resolve(plan, block_columns(x, 700, 1))), sizeof last);
+  for (int i = 0; i < SIDE; i++) CHECK(last[i] == SIDE - i);
+}
+
 /* Random kernels on a few live buffers, with outputs that are new, overwritten or added to. */
 static void run_random_plan(shale_context *context, uint64_t state, bool fuse, double *result) {
   plan *plan = context_plan(context, context->device);

@@ -5,7 +5,7 @@
 
 #include "device/cpu/gemm.h"
 
-enum { QUERIES = ATTENTION_QUERY_BYTES / sizeof(real), KEYS = 96, PACKED_COLUMNS = 48 };
+enum { QUERIES = ATTENTION_QUERY_BYTES / sizeof(real), KEYS = 132, PACKED_COLUMNS = 48 };
 
 /* One head of one sample, and the blocks at hand. */
 typedef struct {
@@ -78,14 +78,31 @@ static void drop_out(const task *t, scores s) {
                  (window){.rows = t->queries, .columns = t->keys});
 }
 
+/* A head's rows of neighbouring cells lie far apart, so the hardware does not see them coming. */
+static void prefetch_cells(const task *t, strided from, int64_t cells) {
+  for (int64_t j = 0; j < cells; j++)
+    for (int64_t i = 0; i < t->size; i += LINE) __builtin_prefetch(from.data + i + j * from.across);
+}
+
 static void turn(const task *t, int which, strided from) {
+  prefetch_cells(t, from, t->queries);
   pack_panel(t->turned[which], QUERIES, transposed(from), t->queries, t->size);
 }
 
+/* The factors, one for each query, may be NULL. */
 static void turn_back(const task *t, const real *factors, strided to) {
-  const real *from = t->turned[TURNED_SUMS];
-  for (int64_t q = 0; q < t->queries; q++)
-    for (int64_t i = 0; i < t->size; i++) ((real *)to.data)[i + q * to.across] = from[q + i * QUERIES] * factors[q];
+  real *from = t->turned[TURNED_SUMS];
+  for (int64_t i = 0; factors && i < t->size; i++)
+    for (int64_t q = 0; q < t->rows; q += LANES)
+      vector_store(from + q + i * QUERIES, vector_load(from + q + i * QUERIES) * vector_load(factors + q));
+
+  const int64_t down = t->size - t->size % SQUARE, across = t->queries - t->queries % LANES;
+  for (int64_t q = 0; q < across; q += LANES)
+    for (int64_t i = 0; i < down; i += SQUARE)
+      transpose_squares(from + q + i * QUERIES, QUERIES, (real *)to.data + i + q * to.across, to.across);
+  for (int64_t q = down < t->size ? 0 : across; q < t->queries; q++)
+    for (int64_t i = q < across ? down : 0; i < t->size; i++)
+      ((real *)to.data)[i + q * to.across] = from[q + i * QUERIES];
 }
 
 static void begin_queries(task *t, int64_t query) {
@@ -104,6 +121,7 @@ static bool next_keys(task *t, scores s) {
   t->key += t->keys;
   t->keys = MIN(KEYS, (causal ? t->query + t->queries : t->length) - t->key);
   if (t->keys <= 0) return false;
+  prefetch_cells(t, mixed_at(t, PART_VALUES, t->key), t->keys);
 
   multiply(t->rows, t->keys, t->size, of_queries(t->turned[TURNED_QUERIES]), mixed_at(t, PART_KEYS, t->key),
            of_queries(s[0]), false);
@@ -158,7 +176,7 @@ static void attend(task *t, scores s) {
   }
 
   _Alignas(64) real factors[QUERIES];
-  for (int64_t q = 0; q < t->queries; q++) factors[q] = 1 / totals[q];
+  for (int64_t q = 0; q < t->rows; q++) factors[q] = 1 / totals[q];
   turn_back(t, factors, head_of(t, t->kernel->out[0], 0, t->query));
   apply(t, OPERATOR_log, totals, 1);
   for (int64_t q = 0; q < t->queries; q++) *logarithm_at(t, t->kernel->out[1], t->query + q) = largest[q] + totals[q];
@@ -244,8 +262,7 @@ static void differentiate(task *t, scores shares, scores slopes) {
              of_queries(t->turned[TURNED_SUMS]), t->key > 0);
   }
 
-  for (int64_t q = 0; q < QUERIES; q++) means[q] = 1;
-  turn_back(t, means, head_of(t, result, PART_QUERIES, t->query));
+  turn_back(t, NULL, head_of(t, result, PART_QUERIES, t->query));
 }
 
 /* A thread has whole heads, since all their queries add to their keys' gradients. */

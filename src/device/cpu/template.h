@@ -69,20 +69,33 @@ ALWAYS_INLINE void vector_store_part(real *to, lane_mask m, vector v) { _mm512_m
 #elif defined(__AVX2__)
 typedef struct {
   __m256i words;
-  bool all; /* AMD's masked stores are slow */
+  int count;
 } lane_mask;
 ALWAYS_INLINE lane_mask first_lanes(int64_t count) {
   const __m256i words = _mm256_set1_epi32((int)MIN(count, LANES) * (REAL_BITS / 32));
-  return (lane_mask){_mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)), count >= LANES};
+  return (lane_mask){_mm256_cmpgt_epi32(words, _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)), (int)count};
 }
 ALWAYS_INLINE vector vector_load_part(const real *from, lane_mask m) {
   return (vector)_mm256_maskload_ps((const float *)from, m.words);
 }
+/* AMD's masked stores are slow. */
 ALWAYS_INLINE void vector_store_part(real *to, lane_mask m, vector v) {
-  if (m.all)
+  if (m.count >= LANES) {
     vector_store(to, v);
-  else
-    _mm256_maskstore_ps((float *)to, m.words, (__m256)v);
+    return;
+  }
+  const int bytes = m.count * (int)sizeof(real);
+  __m128 rest = _mm256_castps256_ps128((__m256)v);
+  char *at = (char *)to;
+  if (bytes & 16) {
+    memcpy(at, &rest, 16);
+    rest = _mm256_extractf128_ps((__m256)v, 1);
+  }
+  if (bytes & 8) {
+    memcpy(at + (bytes & 16), &rest, 8);
+    rest = _mm_movehl_ps(rest, rest);
+  }
+  if (bytes & 4) memcpy(at + (bytes & 24), &rest, 4);
 }
 #else
 typedef int lane_mask;
