@@ -32,7 +32,7 @@ library_files = {
            'graph_split', 'hold_out', 'notes', 'ports', 'prediction', 'scaling', 'table_columns', 'table_data',
            'table_generate', 'table_open', 'table_predict', 'targets'],
   'job': ['advice', 'describe', 'evaluate', 'folder', 'job', 'memory', 'model', 'partition', 'predict', 'report', 'run',
-          'run_checkpoint', 'run_record'],
+          'run_checkpoint', 'run_record', 'scores'],
 }
 sources = []
 foreach folder, names : library_files

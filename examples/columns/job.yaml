@@ -1,5 +1,5 @@
 # Radiative heating in columns of air of different heights, by a bidirectional LSTM.
-#   python3 examples/columns/make_data.py && mpirun -np 2 shale train examples/columns/job.yaml
+#   python3 examples/columns/make_columns.py && mpirun -np 2 shale train examples/columns/job.yaml
 inputs: {input: {field: channels_last}}
 data:
   train: {features: "columns.npz:air", targets: "columns.npz:heating", lengths: "columns.npz:lengths"}

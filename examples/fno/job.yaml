@@ -1,5 +1,5 @@
 # A Fourier neural operator for Burgers' equation. It trains on 64 cells, and is tested on 256.
-#   python3 examples/fno/make_data.py && mpirun -np 2 shale train examples/fno/job.yaml
+#   python3 examples/fno/make_states.py && mpirun -np 2 shale train examples/fno/job.yaml
 inputs: {input: {field: scalar}}
 data:
   train: {features: "coarse.npz:before", targets: "coarse.npz:after"}

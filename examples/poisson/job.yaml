@@ -1,5 +1,5 @@
 # A physics-informed network for (u_xx + u_yy) / pi^2 = source on the unit square, with u = 0 on its edge.
-#   python3 examples/poisson/make_data.py && shale train examples/poisson/job.yaml
+#   python3 examples/poisson/make_points.py && shale train examples/poisson/job.yaml
 # The test's RMSE is that of u against the exact solution, whose own root mean square is 0.5.
 data:
   train: {table: train.csv, target: {u: u, equation: source}, weights: {u: known}}

@@ -105,6 +105,9 @@ shale_status job_fit(shale_job *job);
 /* Leaves a part's scores in the trainer. Collective. */
 shale_status job_score(shale_job *job, part part);
 
+/* Prints those under the name of their part. Local. */
+void job_print_scores(buffer *text, const shale_job *job, const char *part, int64_t samples);
+
 /* The first stage: checks every key, opens the data, and configures a model and a trainer on `launch`, which is the
  * job's context or describes another. It ends any earlier stage, and allocates nothing large. Collective. */
 shale_status job_open(shale_job *job, shale_context *launch);

@@ -160,8 +160,7 @@ def test_outputs_have_sample_weights_of_their_own(shale):
 def test_examples_learn(shale, example, epochs, most):
     if shale.device != "cpu":
         pytest.skip("too long for the emulator")
-    for name in "make_data.py", "job.yaml":
-        shutil.copy(ROOT / "examples" / example / name, name)
-    run(sys.executable, "make_data.py")
+    shutil.copy(ROOT / "examples" / example / "job.yaml", ".")
+    run(sys.executable, shutil.copy(next((ROOT / "examples" / example).glob("make_*.py")), "."))
     shale("train", "job.yaml", "--out", "run", "--set", f"epochs={epochs}", "--threads", 1)
     assert read_summary("run")["test_rmse"] < most
