@@ -78,5 +78,6 @@ if get_option('tests') and not meson.is_subproject()
   subdir('benchmarks')
 endif
 
+summary({'HDF5': hdf5.found(), 'NetCDF': netcdf.found()}, bool_yn: true)
 summary({'MPI': open_mpi ? 'Open MPI' : 'MPICH or another', 'BLAS': get_option('cblas'),
          'CUDA': cuda_found, 'METIS': metis.found(), 'Fortran': with_fortran}, bool_yn: true)

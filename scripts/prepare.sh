@@ -22,6 +22,9 @@ provided() {
     libjansson-dev) has_library jansson ;;
     libutf8proc-dev) has_library libutf8proc ;;
     zlib1g-dev) has_library zlib ;;
+    libhdf5-dev) has_library hdf5-serial || has_library hdf5 ;;
+    libnetcdf-dev) has_library netcdf ;;
+    python3-netcdf4) has_module netCDF4 ;;
     libmetis-dev) has_header metis.h ;;
     libscalapack-openmpi-dev) has_library scalapack-openmpi || has_library scalapack ;;
     python3-venv) python3 -c 'import ensurepip' ;;

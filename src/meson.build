@@ -1,7 +1,7 @@
 # The operators come first, since they take longest to compile.
 library_files = {
   'ops': ['builtin', 'check', 'differentiate', 'formula', 'integer', 'parse', 'registry', 'schedule', 'tangent', 'tree'],
-  'base': ['call', 'difference', 'error', 'json', 'memory', 'names', 'options', 'text', 'unicode', 'wait', 'warning',
+  'base': ['call', 'difference', 'error', 'json', 'memory', 'module', 'names', 'options', 'text', 'unicode', 'wait', 'warning',
            'yaml'],
   'device': ['device', 'gpu', 'team'],
   'device/cpu': ['blas', 'copy', 'copy_loops', 'cpu', 'loop', 'map', 'reduce', 'region'],
@@ -11,9 +11,10 @@ library_files = {
              'operators', 'pack', 'redistribute', 'reduce', 'threads'],
   'field': ['field', 'handles', 'move', 'weigh'],
   'graph': ['build', 'features', 'graph', 'halo', 'lists', 'order', 'partition', 'route', 'steps'],
-  'io': ['archive', 'array', 'buffer', 'column_names', 'decode', 'element', 'entries', 'field_file', 'file', 'format',
-         'graph_file', 'idx', 'input', 'matrix_file', 'npy', 'npz', 'safetensors', 'sink', 'slab', 'source', 'spelling',
-         'vocabulary'],
+  'io': ['archive', 'array', 'buffer', 'collection', 'collection_file', 'collection_paths', 'column_names', 'decode',
+         'element', 'entries', 'field_file', 'file', 'format', 'graph_file', 'idx', 'input', 'matrix_file', 'npy', 'npz',
+         'portion', 'safetensors', 'sink', 'slab', 'source', 'spelling', 'vocabulary'],
+  'io/netcdf': ['packing', 'read', 'write'],
   'io/text': ['cells', 'detect', 'doubts', 'edge_ends', 'edge_values', 'index', 'lines', 'market', 'number', 'preamble',
               'rule', 'sample', 'table', 'tecplot', 'words', 'write'],
   'tape': ['derive', 'differentiate', 'domain', 'lower', 'place', 'recompute', 'tape'],
@@ -26,11 +27,12 @@ library_files = {
   'model': ['advice', 'batch', 'block', 'builder', 'chunks', 'describe', 'ends', 'facts', 'model', 'normalization',
             'predict', 'reach', 'runner', 'sequences', 'store', 'store_scaling', 'store_weights', 'survey', 'tiles',
             'workspace'],
-  'train': ['batches', 'checkpoint', 'dealer', 'epoch', 'ledger', 'loss', 'optimizer', 'schedule', 'scores', 'shuffle',
-            'step', 'step_record', 'trainer', 'update'],
-  'data': ['data', 'fields', 'graph_data', 'graph_generate', 'graph_load', 'graph_open', 'graph_predict', 'graph_set',
-           'graph_split', 'hold_out', 'notes', 'ports', 'prediction', 'scaling', 'table_columns', 'table_data',
-           'table_generate', 'table_open', 'table_predict', 'targets'],
+  'train': ['batches', 'checkpoint', 'dealer', 'epoch', 'ledger', 'loss', 'optimizer', 'read_ahead', 'rollout',
+            'schedule', 'scores', 'shuffle', 'step', 'step_record', 'trainer', 'update'],
+  'data': ['data', 'fields', 'files', 'graph_data', 'graph_generate', 'graph_load', 'graph_open', 'graph_predict',
+           'graph_set', 'graph_split', 'hold_out', 'mesh_data', 'mesh_open', 'notes', 'part', 'ports', 'prediction',
+           'prediction_series', 'prediction_sink', 'rows', 'scaling', 'series', 'series_data', 'table_columns',
+           'table_data', 'table_generate', 'table_open', 'table_predict', 'targets', 'variables'],
   'job': ['advice', 'describe', 'evaluate', 'folder', 'job', 'memory', 'model', 'partition', 'predict', 'report', 'run',
           'run_checkpoint', 'run_record', 'scores'],
 }
@@ -74,3 +76,4 @@ library_rpath = '$ORIGIN'
 internals = declare_dependency(link_with: parts, include_directories: private_headers, dependencies: dependencies)
 
 subdir('device/cuda')
+subdir('io/netcdf/module')

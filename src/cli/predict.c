@@ -3,7 +3,7 @@
 
 static const flag flags[] = {
     {"features", "FILE", "a row for each sample or node", .required = true, .substitute = "input"},
-    {"out", "FILE", "where the outputs go: .npy, or .csv, which also has ids and class names", .required = true,
+    {"out", "FILE", "where the outputs go: .npy, .nc, or .csv, which also has ids and class names", .required = true,
      .substitute = "output"},
     {"input", "NAME=FILE", "the rows of one of several inputs; --features serves the others", .repeats = true},
     {"output", "NAME=FILE", "where one of several outputs goes", .repeats = true},
@@ -13,6 +13,7 @@ static const flag flags[] = {
     {"weights", "FILE", "a safetensors state_dict, when MODEL is a job file"},
     {"id", "COLUMN", "a column of the table to carry along (default: the one named in training)"},
     {"verbatim", NULL, "put no apostrophe before ids and names that a spreadsheet would run, such as =x"},
+    {"steps", "N", "feed the output back to the input, and write the next N states of each sample"},
     {"lengths", "FILE", "the length of each sequence; what lies past it is not read, and gives 0"},
     {"mask", "FILE", "a weight for each cell of a field; those of 0 may hold NaN, and are read as 0"},
     {"layout", "L", "column (default); element for a model, or domain for a grid, too large for one rank"},

@@ -1,4 +1,4 @@
-/* What all kinds of data share: paths, fingerprints, and the move to a device. */
+/* What all kinds of data share: their first keys, fingerprints, and the move to a device. */
 #include "data/data.h"
 
 #include <inttypes.h>
@@ -14,11 +14,27 @@ void data_note_keys(data *data, const char *const *keys, int count) {
   }
 }
 
+/* A graph's part may be a list, with an entry for each mesh. */
+static const option *first_entry(const option *part) { return part && part->kind == OPTION_LIST ? part->first : part; }
+
+bool data_has_series(const data *data) {
+  return option_find(first_entry(option_find(data->node, "train")), "series") != NULL;
+}
+
+static const data_kind *choose_kind(const option *node) {
+  const option *generate = option_find(node, "generate"), *training = option_find(node, "train");
+  if (generate && (!generate->text || strcasecmp(generate->text, "table") == 0)) return &table_data;
+  if (generate)
+    return option_find(node, "snapshots") && strcasecmp(generate->text, "mesh") == 0 ? &mesh_data : &graph_data;
+
+  if (option_find(node, "edges") || option_find(first_entry(training), "edges"))
+    return training ? &mesh_data : &graph_data;
+  return option_find(training, "series") ? &series_data : &table_data;
+}
+
 shale_status data_begin(data *data, const option *inputs, const option *outputs, options *reader) {
   const option *generate = option_find(data->node, "generate");
-  bool graph =
-      generate ? generate->text && strcasecmp(generate->text, "table") != 0 : option_find(data->node, "edges") != NULL;
-  data->kind = graph ? &graph_data : &table_data;
+  data->kind = choose_kind(data->node);
   data->notes = json_own(data->pool, json_object());
   data->fingerprint = json_own(data->pool, json_object());
   TRY(data_find_ports(data, inputs, outputs));
@@ -34,39 +50,27 @@ shale_status data_begin(data *data, const option *inputs, const option *outputs,
   return data->pool->status;
 }
 
-shale_status data_path(const data *data, const option *node, const char **path) {
-  if (node->kind != OPTION_SCALAR)
-    return OPTION_REFUSE(node, "%s is a %s; expected a file's path", node->key ? node->key : "an item",
-                         node->kind == OPTION_LIST ? "list" : "mapping");
-  *path = pool_format(data->pool, "%s%s", node->text[0] == '/' ? "" : data->folder, node->text);
-  return *path ? SHALE_OK : SHALE_ERROR_MEMORY;
+void data_read_stream(data *data, options *reader) {
+  const bool chosen = strcasecmp(options_text(reader, "stream", "auto"), "auto") != 0;
+  data->stream_wish = chosen ? options_flag(reader, "stream", false) : -1;
+  data->can_stream = data->stream_wish != 0;
+  data->streams = data->stream_wish == 1;
 }
 
-shale_status data_name_file(const data *data, const option *node, named_file *file) {
-  *file = (named_file){0};
-  if (node->kind == OPTION_MAP) {
-    options reader;
-    options_open(&reader, node);
-    options_require(&reader, "file");
-    file->text = source_options_from(&reader);
-    TRY(options_close(&reader));
-    node = option_find(node, "file");
-  }
-  return comm_agree(&data->context->comm, data_path(data, node, &file->path));
+shale_status data_allow_streaming(data *data, const source *file) {
+  if (source_is_array(file) && !file->sequential) return SHALE_OK;
+  data->can_stream = false;
+  if (!data->streams) return SHALE_OK;
+  return REFUSE("%s: cannot be streamed, since it is %s; save it as .npy in C order, NetCDF or HDF5", file->name,
+                source_is_array(file) ? "compressed as a whole or in Fortran order" : "text");
 }
 
-shale_status data_open_source(data *data, const option *node, const source_options *text, source **result) {
-  named_file file;
-  TRY(data_name_file(data, node, &file));
-  if (text) { /* where the file's own are silent */
-    if (!file.text.separator) file.text.separator = text->separator;
-    if (!file.text.decimal) file.text.decimal = text->decimal;
-    if (!file.text.header) file.text.header = text->header;
-    if (!file.text.skip) file.text.skip = text->skip;
-    file.text.expected_rows = text->expected_rows;
-    file.text.known_names = text->known_names;
-  }
-  return source_open(data->pool, data->context, file.path, &file.text, result);
+void data_advise_on_chunks(const data *data, const source *file, int64_t rows) {
+  enum { WASTE_LIMIT = 8 };
+  if (data->streams && file->chunk_rows > WASTE_LIMIT * rows)
+    WARN(&data->context->comm,
+         "%s: is streamed, but compressed %" PRId64 " rows at a time; chunks of one row would be read faster",
+         file->name, file->chunk_rows);
 }
 
 generation data_read_generation(const data *data, options *reader) {
@@ -94,12 +98,12 @@ static uint64_t hash_bytes(const char *bytes, size_t count) {
 }
 
 /* A field has a column for each cell, for which a Philox draw would take longer than reading it. */
-static uint64_t hash_cells(const matrix *field) {
+static uint64_t hash_cells(const matrix *field, int64_t shift) {
   const size_t bytes = (size_t)field->local.rows * dtype_size(field->local.dtype);
   const int64_t length = grid_own_box(field->grid).count[GRID_AXES - 1];
   uint64_t sum = 0;
   for (int64_t first = 0; first < field->local.columns; first += length)
-    for (int64_t j = 0, id = field_cell_id(field, first); j < length; j++) {
+    for (int64_t j = 0, id = field_cell_id(field, first) + shift * grid_cells(field->grid->shape); j < length; j++) {
       const uint64_t pair[] = {hash_bytes(block_data(block_columns(field->local, first + j, 1)), bytes),
                                (uint64_t)(id + j)};
       const uint64_t hash = hash_bytes((const char *)pair, sizeof pair);
@@ -108,19 +112,22 @@ static uint64_t hash_cells(const matrix *field) {
   return sum;
 }
 
-shale_status data_fingerprint(data *data, const char *name, const matrix *values, const int64_t *ids) {
-  if (values->grid)
-    return data_fingerprint_sum(data, name, matrix_rows(values) * grid_cells(values->grid->shape),
-                                field_samples(values), hash_cells(values));
-
+uint64_t data_hash(const matrix *values, int64_t shift) {
+  if (values->grid) return hash_cells(values, shift);
   const rule *columns = &values->layout.columns;
-  int part = comm_part(&data->context->comm, columns->over);
+  int part = comm_part(&values->context->comm, columns->over);
   size_t bytes = (size_t)values->local.rows * dtype_size(values->local.dtype);
   uint64_t sum = 0; /* which comes out the same in any order, and so on any ranks */
   for (int64_t j = 0; j < values->local.columns; j++)
     sum += philox_draw(0, hash_bytes(block_data(block_columns(values->local, j, 1)), bytes),
-                       (uint64_t)(ids ? ids[j] : rule_global(columns, part, j)));
-  return data_fingerprint_sum(data, name, matrix_rows(values), matrix_columns(values), sum);
+                       (uint64_t)(shift + rule_global(columns, part, j)));
+  return sum;
+}
+
+shale_status data_fingerprint(data *data, const char *name, const matrix *values) {
+  const int64_t cells = values->grid ? grid_cells(values->grid->shape) : 1;
+  return data_fingerprint_sum(data, name, matrix_rows(values) * cells, matrix_columns(values) / cells,
+                              data_hash(values, 0));
 }
 
 shale_status data_fingerprint_sum(data *data, const char *name, int64_t rows, int64_t columns, uint64_t sum) {
@@ -138,17 +145,18 @@ shale_status data_fingerprint_sum(data *data, const char *name, int64_t rows, in
 
 static size_t local_bytes(const matrix *m) { return (size_t)block_entries(m->local) * dtype_size(m->local.dtype); }
 
-shale_status data_move_to_device(data *data, matrix *matrices, int count, double reserve) {
+shale_status data_move_to_device(data *data, matrix *const *matrices, int count, double reserve) {
   comm *comm = &data->context->comm;
   device *device = data->device;
   if (device->host) return SHALE_OK;
   size_t bytes = (size_t)reserve;
-  for (int i = 0; i < count; i++) bytes += matrices[i].context ? local_bytes(&matrices[i]) : 0;
+  for (int i = 0; i < count; i++) bytes += matrices[i]->context ? local_bytes(matrices[i]) : 0;
   void *trial = device->allocate(device, bytes);
   int64_t fits = trial != NULL;
   comm_allreduce(comm, OVER_ALL, &fits, 1, SHALE_I64, REDUCE_MIN); /* while it is held: ranks may share a GPU */
   if (trial) device->release(device, trial);
-  for (matrix *host = matrices; fits && host < matrices + count; host++) {
+  for (int i = 0; fits && i < count; i++) {
+    matrix *host = matrices[i];
     if (!host->context) continue;
     matrix moved = matrix_allocate(data->pool, data->context, device, host->local.dtype, host->layout);
     moved.grid = host->grid;

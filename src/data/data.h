@@ -3,6 +3,7 @@
 #define DATA_DATA_H
 
 #include "data/port.h"
+#include "io/collection.h"
 #include "train/trainer.h"
 
 typedef struct data_kind data_kind;
@@ -22,10 +23,12 @@ typedef struct {
   int port_count, input_count, output_count;
   double fractions[PARTS]; /* to hold out of the training part; 0 for a part that is not made so */
   json_t *notes;           /* become the model's */
+  int stream_wish;         /* the key `stream`: 0 or 1, or -1 to leave it to the memory */
 
   /* Set by `open`. */
-  int64_t samples[PARTS]; /* 0 for an absent part. `load` may correct a count that is not 0 */
-  int64_t steps;          /* in an epoch; 0 leaves it to the batch size */
+  int64_t samples[PARTS];   /* 0 for an absent part. `load` may correct a count that is not 0 */
+  int64_t steps;            /* in an epoch; 0 leaves it to the batch size */
+  bool can_stream, streams; /* samples are then read from their files as they are needed */
   void *state;
 
   /* Set by data_bind, between `open` and the rest. The model is sealed, and in `load` it is built. */
@@ -43,6 +46,9 @@ struct data_kind {
   /* Reads its keys, closes the reader (the keys of normalisation, and classes, are taken already), and opens
    * the files to learn their extents. */
   shale_status (*open)(data *data, options *reader);
+
+  /* Once data_bind has given it a trainer, settles what depends on that. It may correct the counts. May be NULL. */
+  shale_status (*bind)(data *data);
 
   /* What a rank needs for the trainer and, in host memory, for the data; before `load`. The model's context describes
    * `data->ranks` ranks, which need not exist: only data->context can send messages. */
@@ -64,10 +70,16 @@ struct data_kind {
   shale_status (*infer)(data *data, double *norm);
 };
 
-/* A job's data are a graph if they have `edges` or generate anything but a table. */
-extern const data_kind table_data, graph_data;
+/* Samples that stand alone; windows of a time series; one graph whose nodes are split into parts; and snapshots, or a
+ * series, on graphs. */
+extern const data_kind table_data, series_data, graph_data, mesh_data;
+
+static inline bool data_is_graph(const data *data) { return data->kind == &graph_data || data->kind == &mesh_data; }
 
 /* ---- data.c ---- */
+
+/* Whether the training part is a time series. Local. */
+bool data_has_series(const data *data);
 
 /* Chooses the kind, reads the keys that all kinds share, and leaves `reader` open on the rest. `inputs` and `outputs`
  * are the job's keys, or NULL. Local. */
@@ -76,36 +88,77 @@ shale_status data_begin(data *data, const option *inputs, const option *outputs,
 /* Keeps with the model these keys of the data or of its training part, which say how to read inputs. Local. */
 void data_note_keys(data *data, const char *const *keys, int count);
 
-/* The path that a scalar names, relative to the job file. Local. */
-shale_status data_path(const data *data, const option *node, const char **path);
-
-/* What a path, or a mapping with `file` and a table's options, stands for. Collective. */
-typedef struct {
-  const char *path;
-  source_options text;
-} named_file;
-shale_status data_name_file(const data *data, const option *node, named_file *file);
-
-/* Opens the file there; `text` may be NULL. The node may also be {file: PATH} with text options of its own. Collective.
- */
-shale_status data_open_source(data *data, const option *node, const source_options *text, source **result);
-
 /* Notes a host matrix whose columns are whole under a name such as "train_features", so that a checkpoint of other data
- * is refused. `ids` has the global id of each local column, or is NULL for its position. Collective. */
-shale_status data_fingerprint(data *data, const char *name, const matrix *values, const int64_t *ids);
+ * is refused. Collective. */
+shale_status data_fingerprint(data *data, const char *name, const matrix *values);
 
 /* The same for anything else: `sum` is this rank's wrapping sum of a hash (philox_draw) of each of its items. */
 shale_status data_fingerprint_sum(data *data, const char *name, int64_t rows, int64_t columns, uint64_t sum);
 
+/* That sum for such a matrix, whose samples have numbers that are `shift` past their places in it. Local. */
+uint64_t data_hash(const matrix *values, int64_t shift);
+
+/* Takes the key `stream`. Local. */
+void data_read_stream(data *data, options *reader);
+
+/* For `open`: notes whether a file lets the data be streamed, and refuses it if not and they must be. Local. */
+shale_status data_allow_streaming(data *data, const source *file);
+
+/* Warns if streaming would decompress far more of a file than the rows that are wanted together. Uniform. */
+void data_advise_on_chunks(const data *data, const source *file, int64_t rows);
+
 /* Moves host matrices to the model's device if all fit there beside `reserve` bytes; skips those without a context.
  * They must come from matrix_allocate on data->pool. Collective. */
-shale_status data_move_to_device(data *data, matrix *matrices, int count, double reserve);
+shale_status data_move_to_device(data *data, matrix *const *matrices, int count, double reserve);
 
 /* The keys of generated data; `size` is that of the whole launch. */
 typedef struct {
   int64_t size, features, classes;
 } generation;
 generation data_read_generation(const data *data, options *reader);
+
+/* ---- files.c ---- */
+
+/* The path that a scalar names, relative to the job file. Local. */
+shale_status data_path(const data *data, const option *node, const char **path);
+
+/* Completes a request from a path, a list of them, or a mapping with `file`, `variables` and a table's options. What it
+ * has already serves where those are silent, and says how samples and variables are to be arranged. Collective. */
+shale_status data_arrange_file(const data *data, const option *node, collection_request *file);
+
+/* The same where only one whole file can serve. Collective. */
+typedef struct {
+  const char *path;
+  source_options text;
+} named_file;
+shale_status data_name_single_file(const data *data, const option *node, named_file *file);
+
+/* Opens the first; `like` is such a request, or NULL. Collective. */
+shale_status data_open_source(data *data, const option *node, const collection_request *like, source **result);
+
+/* How a port's variables are to be arranged. For an output, the inputs must be open. Local. */
+collection_request data_arrangement_of(const data *data, const port *port);
+
+/* Gives a field the shape of a file's samples, in its own order and with so many times their channels. Local. */
+void port_take_shape(port *input, const source *file, int64_t times);
+
+/* ---- variables.c: all are local ---- */
+
+/* Keeps with the model which variables a port's file has. */
+void port_note_variables(pool *pool, port *port, const source *file);
+
+/* The request for a path, which finds the variables that an input's notes name. */
+shale_status variables_recall(pool *pool, const json_t *notes, const end_facts *input, const char *const *path,
+                              collection_request *request);
+
+/* A port's variables as the notes have them, or NULL. `listed` tells whether they were made channels. */
+const json_t *variables_in(const json_t *notes, role role, bool *listed);
+
+/* Reads one of those. Its texts are borrowed. */
+collection_member variable_from_note(const json_t *note);
+
+/* The name of one of an output's channels or columns: from a header, a variable, or else its number. */
+const char *port_channel_name(pool *pool, const port *output, int64_t index);
 
 /* ---- ports.c: all are local ---- */
 
@@ -154,13 +207,15 @@ shale_status data_note_classes(data *data, port *output);
 /* Refuses a file that has other targets a sample than the loss and the model take. Local. */
 shale_status data_check_target_count(const port *output, const columns *targets);
 
-/* Turns a field's labels into class ids, if they are the numbers that `classes` lists. The weights may be NULL.
- * Collective. */
+/* Whether a field's labels may be numbers that `classes` lists. Local. */
+bool data_may_name_cells(const port *output);
+
+/* Turns those into class ids, if they are. The weights may be NULL. Collective. */
 shale_status data_name_cells(port *output, const columns *file, const matrix *labels, const matrix *weights);
 
-/* Checks targets on the host whose columns are whole, and are the file's rows in order. Class ids must be in range, and
- * other values finite, except where `weights` (NULL, or laid out alike) is 0. Collective. */
-shale_status data_check_targets(const port *output, const columns *targets, const matrix *values,
+/* Checks targets on the host whose columns are whole, and are the file's rows in order from `first_row`. Class ids must
+ * be in range, and other values finite, except where `weights` (NULL, or laid out alike) is 0. Collective. */
+shale_status data_check_targets(const port *output, const columns *targets, int64_t first_row, const matrix *values,
                                 const matrix *weights);
 
 /* Likewise a file's sample weights, which must be 0 or more, and not all 0. Collective. */
@@ -191,10 +246,20 @@ bool data_gives_figures(const option *node);
  * are loaded, which bring a normalisation for the rest. Collective. */
 shale_status data_give_scalings(data *data);
 
-/* The training samples of one port, on the host. Figures come from the columns whose weight is not 0. */
+/* A survey that another port may use again. It starts as {0}. */
 typedef struct {
-  const matrix *values, *weights; /* either may be NULL */
-  const source *file;             /* NULL if they were generated */
+  survey found;
+  survey_use use;
+  shale_dtype dtype;
+} kept_survey;
+
+/* The training samples of one port. Figures come from the columns whose weight is not 0. */
+typedef struct {
+  sample_pieces pieces; /* {0} if there are none */
+  shale_dtype dtype;    /* that they are held in */
+  int repeats;          /* of their features in the port's; 0 stands for 1 */
+  const source *file;   /* NULL if they were generated */
+  kept_survey *kept;    /* may be NULL */
 } port_samples;
 
 /* Fits the port's normalisation, unless it has one by now. If float32 has lost what that needs, the values are read

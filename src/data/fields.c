@@ -22,7 +22,7 @@ static bool read_grid(const columns *file, field_order order, int64_t channels, 
   const source *from = file->source;
   const int64_t count = columns_count(file), *extents = is_flat(file) ? &count : from->shape + 1;
   const int given = MAX(from->axes - 1, 1);
-  if (given == axes) order = ORDER_SCALAR;
+  order = given == axes ? ORDER_SCALAR : source_order(from, order);
   if (given != axes && order == ORDER_SCALAR) order = ORDER_CHANNELS_FIRST;
   int64_t found = 0;
   return field_read_extents(order, given, extents, &found, grid) == SHALE_OK && found == channels && grid->axes == axes;
@@ -80,6 +80,15 @@ shale_status field_find_mask_grid(const source *mask, const grid_shape *grids, i
   if (!first) return REFUSE("%s: a mask weighs cells, but no input or output is a field", mask->name);
   return REFUSE("%s: the mask has the shape %s; expected a weight for each cell of the grid, which is %s", mask->name,
                 shape_phrase(axes, given).text, grid_phrase(*first).text);
+}
+
+shale_status data_find_mask_grid(const data *data, const source *mask, const grid_shape *shapes, grid_shape *grid) {
+  TRY(field_find_mask_grid(mask, shapes, data->input_count + data->output_count, grid));
+  for (const port *p = data->ports; p < data->edges; p++)
+    if (end_is_field(&p->end) && !grid_shapes_equal(shapes[p - data->ports], *grid))
+      WARN(&data->context->comm, "%s: the mask does not apply to '%s', whose grid is %s", mask->name, p->end.name,
+           grid_phrase(shapes[p - data->ports]).text);
+  return SHALE_OK;
 }
 
 static shale_status check_weights(const source *mask, const matrix *field, int64_t *counted) {

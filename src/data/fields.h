@@ -2,7 +2,7 @@
 #ifndef DATA_FIELDS_H
 #define DATA_FIELDS_H
 
-#include "data/port.h"
+#include "data/data.h"
 #include "io/field_file.h"
 
 static inline bool end_is_field(const end_facts *end) { return end->grid.axes > 0; }
@@ -23,6 +23,9 @@ phrase field_reading_phrase(const end_facts *input, grid_shape grid);
 
 /* Which of these grids a mask's file is on. Local. */
 shale_status field_find_mask_grid(const source *mask, const grid_shape *grids, int count, grid_shape *grid);
+
+/* The same among the grids of the data's ports, with a warning for those that it does not serve. Uniform. */
+shale_status data_find_mask_grid(const data *data, const source *mask, const grid_shape *shapes, grid_shape *grid);
 
 /* Fills a field with the mask, whose weights must be 0 or more, and not all 0. Collective. */
 shale_status field_read_mask(source *mask, const matrix *field);

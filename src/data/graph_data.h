@@ -11,9 +11,8 @@ typedef enum { GENERATE_MESH, GENERATE_SKEWED, GENERATE_NOTHING } generator;
 typedef struct {
   columns file;
   int64_t snapshots;
-  const int64_t *picked; /* which of the file's they are; NULL for all */
   matrix values;
-} field;
+} node_values;
 
 /* A graph and what comes with it, for training or for a prediction. */
 typedef struct {
@@ -30,34 +29,74 @@ typedef struct {
   generation generation;
   double degree;
 
-  bool series;                           /* of snapshots; otherwise all parts share the first features and targets */
-  field features[PARTS], targets[PARTS]; /* an absent part has no snapshots */
+  bool has_snapshots; /* its features have an axis of those */
+  node_values features, targets;
   source *split, *split_lists[PARTS];
 
   shale_graph *graph;
+  const grid *node_grid; /* if it has snapshots */
   matrix edge_features, masks[PARTS];
 
   /* What the latest `dataset` points to. */
-  matrix first_features, first_targets, *inputs[DOMAIN_KINDS], *targets_handle;
+  matrix given_features, given_targets, *inputs[DOMAIN_KINDS], *targets_handle;
 } graph_set;
 
-/* The kind's first stages. */
-shale_status graph_data_open(data *data, options *reader);
-shale_status graph_data_load(data *data);
-shale_status graph_data_reread(data *data, const port *port, shale_dtype dtype);
-shale_status graph_data_adopt(data *data);
+/* ---- graph_open.c: for both kinds of data. All are collective ---- */
 
-/* The method that the job's `normalize` names; "" if it gives figures instead. */
-const char *graph_data_normalization(const data *data);
+/* Starts a set from the keys that say how a graph is made. */
+shale_status graph_set_begin(data *data, options *reader, graph_set **result);
 
-/* Refuses a model that the data cannot train, and tells it which inputs are constant. Uniform. */
-shale_status graph_data_suit_model(data *data);
+/* Takes the keys of generated data, and closes the reader. */
+shale_status graph_set_open_generated(data *data, graph_set *set, options *reader, int64_t *snapshots);
+
+/* Opens a job's files, of which the last may be NULL; `like` arranges the features. The first set gives the ports
+ * their widths and names. */
+typedef struct {
+  const option *edges, *features, *edge_features;
+} graph_keys;
+shale_status graph_set_open_keys(data *data, graph_set *set, graph_keys keys, collection_request like);
+
+/* Refuses a key of the other kind. */
+shale_status graph_refuse_mixture(const option *stray);
+
+/* Takes over the stored model's word that the graph is undirected. */
+shale_status graph_set_adopt(data *data, graph_set *set);
+
+/* Refuses a model that the data cannot train, and tells it which inputs are constant. */
+shale_status graph_suit_model(data *data, bool constant_features);
+
+/* What a step needs, and this rank's bytes of the graph and its edge features. */
+shale_status graph_set_measure(data *data, const graph_set *set, footprint *training, double *bytes);
+
+/* ---- graph_load.c: likewise ---- */
+
+/* Builds the graph, and notes it and its edge features in the fingerprint, with a suffix to the names, unless that is
+ * NULL. */
+shale_status graph_set_load(data *data, graph_set *set, const char *suffix);
+
+/* Allocates node values, in place of any that they have, and reads them if they have a file. */
+shale_status graph_set_read_values(const graph_set *set, node_values *values, shale_dtype dtype, int64_t rows,
+                                   bool finite);
+shale_status graph_set_reread_edges(graph_set *set, shale_dtype dtype);
+
+enum { GRAPH_SET_MATRICES = 3 + PARTS };
+void graph_set_list_matrices(graph_set *set, matrix *list[GRAPH_SET_MATRICES]);
+
+/* Replaces matrices of nodes, which may be absent, by ones in the graph's order; and last, all of the set's own. */
+shale_status graph_set_arrange_values(const graph_set *set, matrix *const *list, int count);
+shale_status graph_set_arrange(graph_set *set);
+
+/* ---- graph_set.c ---- */
+
+/* The nodes of a file of snapshots. Local. */
+int64_t graph_snapshot_nodes(const source *file);
 
 /* Warns if a file with a row for each node starts with pandas' row numbers, and those are shuffled. Uniform. */
 void graph_doubt_index(source *file);
 
 /* Opens the edges and the features, which set the node count; a path to edge features may be NULL. Collective. */
-shale_status graph_set_open(graph_set *set, named_file edges, named_file features, named_file edge_features);
+shale_status graph_set_open(graph_set *set, named_file edges, const collection_request *features,
+                            named_file edge_features);
 
 /* Gives set->draft, whose memory then comes from `work`, this rank's share of the edges. Collective. */
 shale_status graph_set_draft(graph_set *set, pool *work);
@@ -70,23 +109,31 @@ shale_status graph_set_build(graph_set *set, const shale_model *model, shale_dty
 shale_status graph_set_allocate(const graph_set *set, bool edges, shale_dtype dtype, int64_t rows, int64_t times,
                                 matrix *result);
 
-/* Reads one snapshot of a file of [snapshots, nodes...] into such a matrix. Collective. */
-shale_status graph_set_read_snapshot(source *source, int64_t snapshot, const matrix *to);
+/* The nodes or the edges as the cells of one sample, so that such a matrix can pass for a field. Collective. */
+shale_status graph_set_find_grid(const graph_set *set, bool edges, const grid **result);
 
-/* One snapshot of a field. */
-matrix field_snapshot(const graph_set *set, const field *field, int64_t snapshot);
+/* Reads one snapshot of a file of [snapshots, nodes...] into such a matrix's block. Collective. */
+shale_status graph_set_read_snapshot(const graph_set *set, source *source, int64_t snapshot, block to);
+
+/* One snapshot of some values. */
+matrix graph_set_snapshot(const graph_set *set, const node_values *values, int64_t snapshot);
 
 /* Fills a list with a matrix for each of the model's inputs; NULL stands for sparse features. */
 void graph_set_inputs(graph_set *set, const shale_model *model, matrix *features, matrix **inputs);
+
+/* For the trainer; it lasts until the set's next. */
+dataset graph_set_dataset(graph_set *set, const shale_model *model, matrix features, matrix targets);
+
+/* Predicts from such a dataset, and adds the output to a 2-norm. Collective. */
+shale_status graph_infer(const data *data, const dataset *samples, double *norm);
 
 /* Opens the job's `split`, without which all nodes are for training; and reads it into set->masks, which are allocated.
  * Collective. */
 shale_status graph_split_open(data *data, graph_set *set, const option *node);
 shale_status graph_split_read(graph_set *set);
 
-/* Holds the job's fractions out of the training nodes, or out of its snapshots, before those are read. Collective. */
+/* Holds the job's fractions out of the training nodes. Collective. */
 shale_status graph_split_hold_out_nodes(data *data, graph_set *set);
-shale_status graph_split_hold_out_snapshots(data *data, graph_set *set);
 
 /* Generated data depend on a node's or an edge's number alone. The last three fill what is allocated. All are local. */
 int64_t graph_generated_edges(const graph_set *set); /* about how many, over all ranks */
@@ -94,7 +141,7 @@ int64_t graph_generated_share(int64_t nodes, part part);
 shale_status graph_generate_edges(graph_set *set);
 void graph_generate_edge_features(const graph_set *set);
 void graph_generate_nodes(const graph_set *set, bool class_ids);
-void graph_generate_snapshots(const graph_set *set, part part);
+void graph_generate_snapshots(const graph_set *set, part part, const node_values *features, const node_values *targets);
 
 enum { MESH_DIMENSIONS = 3, MESH_DEGREE_LIMIT = 124 };
 

@@ -107,7 +107,7 @@ int64_t graph_generated_share(int64_t nodes, part part) {
 
 /* A node's features are noise, raised where their number matches its class. */
 void graph_generate_nodes(const graph_set *set, bool class_ids) {
-  const block features = set->features[0].values.local, targets = set->targets[0].values.local;
+  const block features = set->features.values.local, targets = set->targets.values.local;
   const uint64_t noise = key_of(STREAM_NOISE), classes = key_of(STREAM_CLASSES);
   const int64_t first = first_given_node(set), count = class_ids ? MAX(set->generation.classes, 1) : targets.rows;
   for (int64_t j = 0; j < features.columns; j++) {
@@ -144,10 +144,11 @@ static void add_wave(const graph_set *set, philox_bits bits, int64_t row, block 
   }
 }
 
-void graph_generate_snapshots(const graph_set *set, part part) {
-  for (int64_t snapshot = 0; snapshot < set->features[part].snapshots; snapshot++) {
-    block now = field_snapshot(set, &set->features[part], snapshot).local;
-    block next = field_snapshot(set, &set->targets[part], snapshot).local;
+void graph_generate_snapshots(const graph_set *set, part part, const node_values *features,
+                              const node_values *targets) {
+  for (int64_t snapshot = 0; snapshot < features->snapshots; snapshot++) {
+    block now = graph_set_snapshot(set, features, snapshot).local;
+    block next = graph_set_snapshot(set, targets, snapshot).local;
     memset(block_data(now), 0, (size_t)block_entries(now) * dtype_size(now.dtype));
     memset(block_data(next), 0, (size_t)block_entries(next) * dtype_size(next.dtype));
     for (int64_t row = 0; row < now.rows; row++)

@@ -1,17 +1,25 @@
 /* What training and prediction share: a graph with its features, from files to matrices. */
 #include "data/graph_data.h"
+#include "io/field_file.h"
 
 #include <inttypes.h>
 #include <math.h>
 
-static shale_status open_features(graph_set *set, const named_file *file, source **features) {
-  const char *suffix = strrchr(file->path, '.');
-  if (!suffix || strcmp(suffix, ".bin") != 0)
-    return source_open(set->pool, set->context, file->path, &file->text, features);
-  source_warn_of_options(&set->context->comm, file->path, "raw float32", &file->text);
+static shale_status open_features(graph_set *set, const collection_request *file, source **features) {
+  const char *typed = file->paths[0], *suffix = strrchr(typed, '.');
+  if (!suffix || strcmp(suffix, ".bin") != 0 || file->path_count > 1)
+    return collection_open(set->pool, set->context, file, features);
+
+  const char *path = pool_format(set->pool, "%s%s", *typed == '/' ? "" : or_empty(file->folder), typed);
+  TRY(comm_agree(&set->context->comm, path ? SHALE_OK : SHALE_ERROR_MEMORY));
+  source_warn_of_options(&set->context->comm, path, "raw float32", &file->text);
   if (set->edges.nodes >= 0)
-    return source_open_raw(set->pool, set->context, file->path, SHALE_F32, set->edges.nodes, features);
-  return REFUSE("%s: raw float32 rows need edges that state the node count, as a .lux file does", file->path);
+    return source_open_raw(set->pool, set->context, path, SHALE_F32, set->edges.nodes, features);
+  return REFUSE("%s: raw float32 rows need edges that state the node count, as a .lux file does", path);
+}
+
+int64_t graph_snapshot_nodes(const source *file) {
+  return file->shape[file->axes == 3 && source_order(file, ORDER_CHANNELS_LAST) == ORDER_CHANNELS_FIRST ? 2 : 1];
 }
 
 /* The values in the file of edges are their features, if the model reads any and nothing stands in the way. */
@@ -42,21 +50,22 @@ void graph_doubt_index(source *file) {
                 file->name);
 }
 
-shale_status graph_set_open(graph_set *set, named_file edges, named_file features, named_file edge_features) {
+shale_status graph_set_open(graph_set *set, named_file edges, const collection_request *features,
+                            named_file edge_features) {
   if (edge_features.path && set->draft.undirected)
     return REFUSE(
         "%s: edge_features cannot go with `undirected`, which adds and merges edges; list each edge both ways",
         edge_features.path);
   TRY(edge_file_open(set->pool, set->context, edges.path, &edges.text, &set->edges));
-  TRY(open_features(set, &features, &set->features[0].file.source));
-  const source *nodes = set->features[0].file.source;
-  set->series = nodes->axes == 3;
+  TRY(open_features(set, features, &set->features.file.source));
+  source *nodes = set->features.file.source;
+  set->has_snapshots |= nodes->axes == 3;
   set->sparse = nodes->sparse;
-  set->features[0].snapshots = set->series ? nodes->rows : 1;
-  set->draft.nodes = nodes->shape[set->series];
+  set->features.snapshots = set->has_snapshots ? nodes->rows : 1;
+  set->draft.nodes = set->has_snapshots ? graph_snapshot_nodes(nodes) : nodes->shape[0];
   if (nodes->rows == 0 || nodes->columns == 0)
-    return REFUSE("%s: it holds no features; expected a row for each node", features.path);
-  graph_doubt_index(set->features[0].file.source);
+    return REFUSE("%s: it holds no features; expected a row for each node", nodes->name);
+  graph_doubt_index(nodes);
   take_edge_values(set, edge_features.path);
   if (!edge_features.path) return SHALE_OK;
   if (set->edges.source && set->edges.source->mirrored)
@@ -85,6 +94,24 @@ shale_status graph_set_allocate(const graph_set *set, bool edges, shale_dtype dt
   return comm_agree(comm, starts ? set->pool->status : SHALE_ERROR_MEMORY);
 }
 
+shale_status graph_set_find_grid(const graph_set *set, bool edges, const grid **result) {
+  comm *comm = &set->context->comm;
+  const rule given = graph_given_columns(set->graph, edges);
+  box *boxes = POOL_NEW(set->pool, box, comm->ranks);
+  for (int rank = 0; boxes && rank < comm->ranks; rank++)
+    boxes[rank] = (box){.first = {0, 0, given.starts[rank]}, .count = {1, 1, rule_count(&given, rank)}};
+  grid made = {.context = set->context,
+               .shape = grid_shape_of(1, &given.length),
+               .groups = 1,
+               .parts = comm->ranks,
+               .part = comm->rank,
+               .base = {1, 1, given.length},
+               .boxes = boxes};
+  if (boxes) grid_seal(&made);
+  *result = pool_copy(set->pool, &made, 1, sizeof made);
+  return comm_agree(comm, set->pool->status);
+}
+
 static void destroy_graph(void *owner, void *graph) { shale_graph_destroy(graph); }
 
 static shale_status build(graph_set *set, pool *work, uint64_t *hash) {
@@ -105,36 +132,37 @@ shale_status graph_set_build(graph_set *set, const shale_model *model, shale_dty
   pool_release(&work);
   set->draft.pool = NULL;
   TRY(status);
-  if (set->sparse) TRY(graph_read_features(set->graph, set->features[0].file.source));
+  if (set->has_snapshots) TRY(graph_set_find_grid(set, false, &set->node_grid));
+  if (set->sparse) TRY(graph_read_features(set->graph, set->features.file.source));
   if (set->edge_columns.source) {
     TRY(graph_set_allocate(set, true, dtype, set->edge_columns.source->columns, 1, &set->edge_features));
     set->edge_columns.chosen.finite = true;
     return source_read(set->edge_columns.source, 0, &set->edge_columns.chosen, &set->edge_features, true);
   }
-  if (set->generator == GENERATE_NOTHING || !set->series) return SHALE_OK;
+  if (set->generator == GENERATE_NOTHING || !set->has_snapshots) return SHALE_OK;
   TRY(graph_set_allocate(set, true, dtype, MESH_DIMENSIONS, 1, &set->edge_features));
   graph_generate_edge_features(set);
   return SHALE_OK;
 }
 
-static shale_status read_snapshot(source *source, int64_t snapshot, block to, int64_t first) {
-  TRY(source_read_range(source, snapshot, 1, first * to.rows, block_entries(to), to.dtype, block_data(to)));
-  for (int64_t j = 0; j < to.columns; j++)
-    for (int64_t i = 0; i < to.rows; i++)
-      if (!isfinite(block_get(to, i, j)))
-        return REFUSE("%s: the value at [%" PRId64 ", %" PRId64 ", %" PRId64 "] is %g; expected a finite number",
-                      source->name, snapshot, first + j, i, block_get(to, i, j));
-  return SHALE_OK;
+static shale_status read_snapshot(const grid *nodes, source *source, int64_t snapshot, block to) {
+  TRY(source_read_box(source, ORDER_CHANNELS_LAST,
+                      (box_samples){.grid = nodes, .cells = to, .rows = {.first = snapshot, .count = 1}}));
+  int64_t feature = 0;
+  const int64_t node = field_find_infinite(&(matrix){.local = to}, NULL, &feature);
+  if (node < 0) return SHALE_OK;
+  return REFUSE("%s: the value at [%" PRId64 ", %" PRId64 ", %" PRId64 "] is %g; expected a finite number",
+                source->name, snapshot, grid_own_box(nodes).first[GRID_AXES - 1] + node, feature,
+                block_get(to, feature, node));
 }
 
-shale_status graph_set_read_snapshot(source *source, int64_t snapshot, const matrix *to) {
-  comm *comm = &to->context->comm;
-  return comm_agree(comm, read_snapshot(source, snapshot, to->local, to->layout.columns.starts[comm->rank]));
+shale_status graph_set_read_snapshot(const graph_set *set, source *source, int64_t snapshot, block to) {
+  return comm_agree(&set->context->comm, read_snapshot(set->node_grid, source, snapshot, to));
 }
 
-matrix field_snapshot(const graph_set *set, const field *field, int64_t snapshot) {
-  matrix result = field->values;
-  int64_t count = result.local.columns / field->snapshots;
+matrix graph_set_snapshot(const graph_set *set, const node_values *values, int64_t snapshot) {
+  matrix result = values->values;
+  int64_t count = result.local.columns / values->snapshots;
   result.layout.columns = graph_given_columns(set->graph, false);
   result.local = block_columns(result.local, snapshot * count, count);
   return result;
@@ -143,4 +171,26 @@ matrix field_snapshot(const graph_set *set, const field *field, int64_t snapshot
 void graph_set_inputs(graph_set *set, const shale_model *model, matrix *features, matrix **inputs) {
   for (int i = 0; i < shale_model_input_count(model); i++)
     inputs[i] = model_input_facts(model, i).kind == DOMAIN_EDGES ? &set->edge_features : set->sparse ? NULL : features;
+}
+
+dataset graph_set_dataset(graph_set *set, const shale_model *model, matrix features, matrix targets) {
+  set->given_features = features;
+  set->given_targets = targets;
+  set->targets_handle = &set->given_targets;
+  graph_set_inputs(set, model, &set->given_features, set->inputs);
+  return (dataset){.graph = set->graph, .inputs = set->inputs, .targets = &set->targets_handle};
+}
+
+shale_status graph_infer(const data *data, const dataset *samples, double *norm) {
+  const distribution layout = {.rows = rule_whole(data->outputs->end.width),
+                               .columns = graph_columns(samples->graph, false)};
+  matrix *output = NULL;
+  double own = 0;
+  shale_status status =
+      comm_agree(&data->context->comm, matrix_create(data->context, data->device, data->dtype, layout, &output));
+  if (status == SHALE_OK) status = shale_model_predict(data->model, samples->graph, samples->inputs, &output);
+  if (status == SHALE_OK) status = shale_matrix_reduce(output, SHALE_NORM_2, &own);
+  shale_matrix_destroy(output);
+  *norm = hypot(*norm, own);
+  return status;
 }

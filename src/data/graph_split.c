@@ -33,7 +33,7 @@ shale_status graph_split_open(data *data, graph_set *set, const option *node) {
     return SHALE_OK;
   }
   if (node->kind != OPTION_MAP || option_find(node, "file")) {
-    TRY(data_open_source(data, node, &(source_options){.expected_rows = nodes}, &set->split));
+    TRY(data_open_source(data, node, &(collection_request){.text = {.expected_rows = nodes}}, &set->split));
     if (!set->split->table || set->split->rows != nodes || set->split->columns != 1)
       return REFUSE("%s: it has %" PRId64 " rows of %" PRId64
                     "; expected train, valid, test or none for each of the %" PRId64
@@ -145,21 +145,5 @@ shale_status graph_split_hold_out_nodes(data *data, graph_set *set) {
     block_set(set->masks[fates[j]].local, 0, j, 1);
   }
   pool_drop(data->pool, fates);
-  return SHALE_OK;
-}
-
-shale_status graph_split_hold_out_snapshots(data *data, graph_set *set) {
-  const int64_t all = set->features[PART_TRAIN].file.source->rows;
-  uint8_t *fates = POOL_NEW(data->pool, uint8_t, all);
-  int64_t *picked = POOL_NEW(data->pool, int64_t, all), counts[PARTS];
-  TRY(comm_agree(&data->context->comm, data->pool->status));
-  for (part part = 0; part < PARTS; part++) counts[part] = set->features[part].snapshots;
-  TRY(hold_out_choose(data, counts, (held_items){.fates = fates, .count = all, .replicated = true}));
-  for (part part = 0; part < PARTS; part++) {
-    if (part != PART_TRAIN && data->fractions[part] == 0) continue;
-    set->features[part].picked = set->targets[part].picked = picked;
-    for (int64_t i = 0; i < all; i++)
-      if (fates[i] == part) *picked++ = i;
-  }
   return SHALE_OK;
 }

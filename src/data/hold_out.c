@@ -11,7 +11,7 @@ shale_status hold_out_read(data *data) {
     if (!fraction) continue;
     if (part == PART_TRAIN)
       return OPTION_REFUSE(fraction, "fraction is for valid and test, which are held out of train");
-    if (node->count > 1)
+    if (node->count > 1 + (option_find(node, "rollout") && data_has_series(data)))
       return OPTION_REFUSE(node, "%s has a fraction and other keys; expected either a fraction of train, or files",
                            node->key);
     TRY(option_to_real(fraction, -INFINITY, INFINITY, &data->fractions[part]));

@@ -234,7 +234,7 @@ static void adopt_keys(const adoption *a) {
     take_note(a, "undirected");
   }
   const json_int_t first_node = json_integer_value(json_object_get(a->stored, "first_node"));
-  if (first_node != 0 && data->kind == &graph_data && !json_object_get(data->notes, "first_node"))
+  if (first_node != 0 && data_is_graph(data) && !json_object_get(data->notes, "first_node"))
     TELL(a, "%s: its model's edges counted nodes from %lld, but the job's count from 0; give `first_node` to be sure",
          a->path, first_node);
   /* These describe files, and so serve only a job that names none. */

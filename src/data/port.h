@@ -3,6 +3,7 @@
 #define DATA_PORT_H
 
 #include "base/json.h"
+#include "field/field.h"
 #include "io/source.h"
 #include "layers/weight.h"
 #include "model/ends.h"
@@ -31,15 +32,18 @@ static inline int64_t columns_count(const columns *c) {
 
 typedef struct {
   role role;
-  const char *name; /* NULL for an output that is just the last layer */
-  bool has_peers;   /* other ports of its role */
-  bool is_field;    /* an input that the job declares as one */
-  json_t *notes;    /* see port_notes_key */
+  const char *name;  /* NULL for an output that is just the last layer */
+  bool has_peers;    /* other ports of its role */
+  bool is_field;     /* an input that the job declares as one, */
+  field_order order; /* in this order, */
+  int grid_axes;     /* and with so many axes if it gives a shape; or else 0 */
+  json_t *notes;     /* see port_notes_key */
 
   /* Set when the data are opened. */
   int64_t width;         /* of an input, a whole sample's; 0 if the data lack it */
   shape shape;           /* of a sample in a field's file, if that is an array */
   columns *files[PARTS]; /* of those whose columns can be chosen, or NULL */
+  bool gains_channels;   /* it is declared scalar, but has several, which come first */
   vocabulary classes;    /* see data_open_targets */
   bool targets_opened;
 

@@ -7,7 +7,7 @@
 static const char edge_name[] = "edge_input";
 
 bool option_names_ports(const option *node) {
-  static const char *const of_a_file[] = {"file", "separator", "decimal", "header", "skip"};
+  static const char *const of_a_file[] = {"file", "variables", "separator", "decimal", "header", "skip"};
   if (!node || node->kind != OPTION_MAP || node->count == 0) return false;
   for (const option *child = node->first; child; child = child->next)
     for (int i = 0; i < COUNT(of_a_file); i++)
@@ -77,6 +77,17 @@ static shale_status add_ports(data *data, role role, const option *names, const 
   return data->pool->status;
 }
 
+/* The model checks these keys. */
+static void read_declaration(port *input, const option *node) {
+  options reader;
+  const option *shape = option_find(node, "shape");
+  input->is_field = option_find(node, "field") != NULL;
+  if (!input->is_field) return;
+  options_open(&reader, node);
+  input->order = options_choice(&reader, "field", ORDER_CHANNELS_FIRST, FIELD_ORDERS);
+  if (shape) input->grid_axes = MAX(shape->count, 1) - (input->order != ORDER_SCALAR);
+}
+
 shale_status data_find_ports(data *data, const option *inputs, const option *outputs) {
   if (inputs && inputs->kind != OPTION_MAP)
     return OPTION_REFUSE(inputs, "inputs is no mapping; expected widths or shapes by name, as in {input: 784}");
@@ -98,7 +109,7 @@ shale_status data_find_ports(data *data, const option *inputs, const option *out
   TRY(add_ports(data, ROLE_FEATURES, names[0], "input"));
   data->input_count = data->port_count;
   for (port *p = data->ports; p < data->ports + data->input_count; p++)
-    p->is_field = option_find(option_find(inputs, p->name), "field") != NULL;
+    read_declaration(p, option_find(inputs, p->name));
   TRY(add_ports(data, ROLE_TARGETS, names[1], NULL));
   data->output_count = data->port_count - data->input_count;
   TRY(add_ports(data, ROLE_EDGE_FEATURES, NULL, edge_name));

@@ -1,7 +1,5 @@
-/* What predictions for tables and for graphs share: the names of columns and classes, and probabilities. */
+/* What predictions for tables and for graphs share: the model's ends, and probabilities. */
 #include "data/prediction.h"
-
-#include "data/table.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -31,8 +29,7 @@ shale_status prediction_list_ends(pool *pool, prediction *request) {
   return SHALE_OK;
 }
 
-/* {0} if the model does not say, as one that a program trained does not. */
-static loss noted_loss(pool *pool, const end_file *output) {
+loss prediction_noted_loss(pool *pool, const end_file *output) {
   const option *name = option_find(output->keys, "loss");
   loss found;
   return name && loss_read(pool, name, output->end.name, output->end.width, &found) == SHALE_OK ? found : (loss){0};
@@ -72,7 +69,7 @@ shale_status prediction_ask_probabilities(pool *pool, prediction *request, const
   bool found = false;
   for (end_file *output = request->outputs; output < request->outputs + request->output_count; output++) {
     if (!output->path) continue;
-    const loss loss = noted_loss(pool, output);
+    const loss loss = prediction_noted_loss(pool, output);
     if (is_regression(output, &loss)) {
       regression = output;
       continue;
@@ -103,41 +100,4 @@ shale_status prediction_finish(const end_file *output, matrix *values) {
   if (status == SHALE_OK) status = shale_model_predict(output->squash, NULL, &logits, &values);
   shale_matrix_destroy(logits);
   return status;
-}
-
-/* The targets' names; for a loss with variances, then those again, as "NAME_variance". */
-static const char *const *column_names(pool *pool, const end_file *output) {
-  const vocabulary targets = table_words_of(pool, json_object_get(output->notes, "target_names"));
-  if (targets.count == output->end.width) return targets.words;
-  if (2 * targets.count != output->end.width || !noted_loss(pool, output).variances) return NULL;
-  const char **names = POOL_NEW(pool, const char *, output->end.width);
-  for (int64_t j = 0; names && j < targets.count; j++) {
-    names[j] = targets.words[j];
-    names[targets.count + j] = pool_format(pool, "%s_variance", targets.words[j]);
-  }
-  return names;
-}
-
-shale_status prediction_open_sink(pool *pool, const prediction *request, const end_file *output, int64_t rows,
-                                  grid_shape grid, columns ids, sink **result) {
-  const int64_t width = output->end.width;
-  const vocabulary classes = table_words_of(pool, json_object_get(output->notes, "classes"));
-  sink_options wanted = {.dtype = end_dtype(output->end.layer),
-                         .axes = 2,
-                         .shape = {rows, width},
-                         .names = request->edges ? NULL : column_names(pool, output),
-                         .ids = ids.source,
-                         .id_column = ids.source ? *ids.chosen.columns : 0,
-                         .threshold = output->probabilities ? 0.5 : 0,
-                         .verbatim = request->verbatim};
-  if (classes.count == MAX(width, 2)) wanted.classes = pool_copy(pool, &classes, 1, sizeof classes);
-  if (wanted.classes && width > 1) wanted.names = classes.words;
-  if (grid.axes > 0) {
-    wanted.axes = 1 + field_list_extents(output->end.order, width, grid, wanted.shape + 1);
-    wanted.names = NULL;
-    wanted.classes = NULL;
-  }
-  const sink_options *kept = pool_copy(pool, &wanted, 1, sizeof wanted);
-  TRY(comm_agree(&request->context->comm, pool->status));
-  return sink_open(pool, request->context, output->path, kept, result);
 }

@@ -214,8 +214,8 @@ static bool has_constant_feature(const end_facts *end) {
 }
 
 static bool may_have_lost_digits(const end_facts *end, const port_samples *samples, bool fitted) {
-  if (end->normalization->kind != NORMALIZE_AFFINE || !samples->values || !samples->file) return false;
-  if (samples->values->local.dtype == SHALE_F64 || samples->file->dtype == SHALE_F32) return false;
+  if (end->normalization->kind != NORMALIZE_AFFINE || samples->pieces.count == 0 || !samples->file) return false;
+  if (samples->dtype == SHALE_F64 || samples->file->dtype == SHALE_F32) return false;
   return end_dtype(end->layer) == SHALE_F64 ||
          (fitted && samples->file->dtype == SHALE_F64 && has_constant_feature(end));
 }
@@ -231,21 +231,35 @@ static void advise_on_stored(const data *data, const port *port, const wish *wan
        keys[port->role], method_names[wanted->method]);
 }
 
-static shale_status fit(const port *port, const wish *wanted, const port_samples *samples) {
-  return option_locate(wanted->node, normalization_fit(port->end.layer, wanted->method, samples->values,
-                                                       samples->weights, has_variances(port)));
+static shale_status fit(data *data, const port *port, const wish *wanted, const port_samples *samples) {
+  const bool surveys = method_needs_samples(wanted->method);
+  const survey_use use = method_survey_use(wanted->method);
+  kept_survey own = {0}, *kept = samples->kept ? samples->kept : &own;
+  pool scratch = {0};
+  shale_status status = SHALE_OK;
+  if (surveys && (kept->found.width == 0 || kept->use != use || kept->dtype != samples->dtype)) {
+    *kept = (kept_survey){.use = use, .dtype = samples->dtype};
+    status = survey_pieces(samples->kept ? data->pool : &scratch, &samples->pieces, use, &kept->found);
+  }
+  if (status == SHALE_OK)
+    status =
+        option_locate(wanted->node, normalization_fit(port->end.layer, wanted->method, surveys ? &kept->found : NULL,
+                                                      MAX(samples->repeats, 1), has_variances(port)));
+  pool_release(&scratch);
+  return status;
 }
 
 shale_status data_normalize(data *data, const port *port, port_samples samples) {
   const wish wanted = wish_for(data, port);
   const end_facts *end = &port->end;
   if (!end->layer || end->id_count > 0) return SHALE_OK;
-  const bool fits = data_fits(data, port) && (samples.values || !method_needs_samples(wanted.method));
+  const bool fits = data_fits(data, port) && (samples.pieces.count > 0 || !method_needs_samples(wanted.method));
   if (end->normalization->chooser == CHOSEN_BY_FILE) advise_on_stored(data, port, &wanted);
-  if (fits && wanted.node) TRY(fit(port, &wanted, &samples));
+  if (fits && wanted.node) TRY(fit(data, port, &wanted, &samples));
   if (!may_have_lost_digits(end, &samples, fits)) return SHALE_OK;
 
   TRY(data->kind->reread(data, port, SHALE_F64));
-  if (fits) TRY(fit(port, &wanted, &samples));
+  samples.dtype = SHALE_F64;
+  if (fits) TRY(fit(data, port, &wanted, &samples));
   return end_dtype(end->layer) == SHALE_F64 ? SHALE_OK : data->kind->reread(data, port, data->dtype);
 }

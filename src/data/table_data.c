@@ -1,57 +1,38 @@
-/* Data whose samples stand alone: a rank holds its share of each part, and trains in mini-batches. */
+/* Data whose samples stand alone: a rank holds its share of each part, or streams it, and trains in mini-batches. */
 #include "data/fields.h"
+#include "data/part.h"
 #include "data/table.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
-enum { SHUFFLE_BYTES = 64 }; /* about what an epoch keeps for each sample: its id, key and places */
-
-/* A part has a matrix for each *stream*: the inputs and the outputs, in the ports' order, then the weights, the mask
- * and the lengths. */
 typedef struct {
   generation generated; /* its size is 0 for files */
   part_columns others[PARTS];
   source *mask;
-  int streams;
-  matrix *matrices, **handles; /* part after part, */
-  grid_shape *shapes;          /* as these are */
+  part_samples parts[PARTS];
+  grid_shape *shapes; /* of each stream, part after part */
 
   const grid *grid;
   int64_t *ranges[PARTS]; /* over the ranks, of the rows of a part's files */
   uint8_t *fates;         /* if parts are held out: that of each of this group's rows of the training files */
   int64_t *starts[PARTS]; /* and the ranges over the ranks of those that go to each part */
 
-  matrix **predicted; /* by `infer` */
+  /* If they are streamed: */
+  stretch_list rows[PARTS];
+  row_reader *readers[PARTS]; /* by port */
 } tables;
 
-static int stream_of_weights(const data *data) { return data->input_count + data->output_count; }
-static int stream_of_mask(const data *data) { return stream_of_weights(data) + 1; }
-
-static int stream_of_lengths(const data *data) { return stream_of_mask(data) + 1; }
-
-static matrix *matrices_of(const data *data, part part) {
-  const tables *self = data->state;
-  return self->matrices + (ptrdiff_t)part * self->streams;
-}
-
-static const matrix *optional_stream(const data *data, part part, int stream) {
-  return matrix_or_null(&matrices_of(data, part)[stream]);
-}
-
-static const matrix *weights_of(const data *data, part part) {
-  return optional_stream(data, part, stream_of_weights(data));
-}
-static const matrix *mask_of(const data *data, part part) { return optional_stream(data, part, stream_of_mask(data)); }
-
-static const matrix *lengths_of(const data *data, part part) {
-  return optional_stream(data, part, stream_of_lengths(data));
-}
+static matrix *matrices_of(const data *data, part part) { return ((tables *)data->state)->parts[part].streams; }
 
 static grid_shape *shapes_of(const data *data, part origin) {
   const tables *self = data->state;
-  return self->shapes + (ptrdiff_t)origin * self->streams;
+  return self->shapes + (ptrdiff_t)origin * data_stream_count(data);
+}
+
+/* Whether a stream is to be left in its file. */
+static bool is_streamed(const data *data, int stream) {
+  return data->streams && (stream < data_stream_of_weights(data) || stream == data_stream_of_mask(data));
 }
 
 /* The part whose files have a part's samples. */
@@ -68,23 +49,24 @@ static shale_status open_generated(data *data, options *reader) {
 }
 
 static shale_status open_tables(data *data, options *reader) {
-  const int streams = stream_of_lengths(data) + 1;
-  const tables empty = {.streams = streams,
-                        .matrices = POOL_NEW(data->pool, matrix, (int64_t)PARTS * streams),
-                        .handles = POOL_NEW(data->pool, matrix *, (int64_t)PARTS * streams),
-                        .shapes = POOL_NEW(data->pool, grid_shape, (int64_t)PARTS * streams)};
-  tables *self = data->state = pool_copy(data->pool, &empty, 1, sizeof empty);
+  tables *self = data->state = POOL_NEW(data->pool, tables, 1);
+  for (part part = 0; self && part < PARTS; part++) self->parts[part] = part_begin(data);
+  if (self) self->shapes = POOL_NEW(data->pool, grid_shape, (int64_t)PARTS * data_stream_count(data));
   TRY(comm_agree(&data->context->comm, self ? data->pool->status : SHALE_ERROR_MEMORY));
-  for (int i = 0; i < PARTS * streams; i++) self->handles[i] = &self->matrices[i];
   if (option_find(data->node, "generate")) return open_generated(data, reader);
 
   options_require(reader, "train");
   const option *nodes[PARTS];
   for (part part = 0; part < PARTS; part++) nodes[part] = options_node(reader, part_name(part));
   const option *mask = options_node(reader, "mask");
+  data_read_stream(data, reader);
   options_node(reader, "generate"); /* so that these are suggested */
   options_node(reader, "edges");
+  const option *history = options_node(reader, "history"), *rollout = options_node(reader, "rollout");
   TRY(options_close(reader));
+  if (history || rollout)
+    return OPTION_REFUSE(history ? history : rollout, "%s is for a time series, as in train: {series: FILE}",
+                         history ? "history" : "rollout");
   for (part part = 0; part < PARTS; part++)
     if (nodes[part] && origin_of(data, part) == part)
       TRY(table_open_files(data, part, nodes[part], &self->others[part]));
@@ -93,6 +75,19 @@ static shale_status open_tables(data *data, options *reader) {
     TRY(data_open_source(data, mask, NULL, &self->mask));
   }
   return hold_out_count(data, "samples", data->samples);
+}
+
+/* Fields are streamed by the box, and as their files have them. */
+static shale_status bind(data *data) {
+  for (const port *p = data->ports; p < data->edges && data->can_stream; p++) {
+    const columns *file = p->files[PART_TRAIN];
+    if (!end_is_field(&p->end) || !(file->chosen.columns || file->chosen.words || data_may_name_cells(p))) continue;
+    data->can_stream = false;
+    if (data->streams)
+      return REFUSE("%s: cannot be streamed, since the field '%s' has chosen columns or listed classes",
+                    file->source->name, p->end.name);
+  }
+  return SHALE_OK;
 }
 
 static shale_status check_generated_targets(const data *data) {
@@ -127,30 +122,22 @@ static shale_status suit_model(const data *data, part origin) {
         field_check_targets(&output->end, output->files[origin], output->loss->target_rows, shape) != SHALE_OK)
       return REFUSE("%s%s", shale_error_message(), field_reading_phrase(&data->inputs->end, shapes[0]).text);
   }
-  if (!self->mask) return SHALE_OK;
-
-  grid_shape *masked = &shapes[stream_of_mask(data)];
-  TRY(field_find_mask_grid(self->mask, shapes, stream_of_weights(data), masked));
-  for (const port *p = data->ports; p < data->edges; p++)
-    if (end_is_field(&p->end) && !grid_shapes_equal(shapes[p - data->ports], *masked))
-      WARN(&data->context->comm, "%s: the mask does not apply to '%s', whose grid is %s", self->mask->name, p->end.name,
-           grid_phrase(shapes[p - data->ports]).text);
-  return SHALE_OK;
+  return self->mask ? data_find_mask_grid(data, self->mask, shapes, &shapes[data_stream_of_mask(data)]) : SHALE_OK;
 }
 
 /* 0 for a stream that the part lacks. */
 static int64_t rows_of(const data *data, part origin, int stream) {
   const tables *self = data->state;
-  if (stream == stream_of_weights(data)) return self->others[origin].weight_count;
-  if (stream == stream_of_lengths(data)) return self->others[origin].lengths.source != NULL;
-  if (stream == stream_of_mask(data)) return self->mask != NULL;
+  if (stream == data_stream_of_weights(data)) return self->others[origin].weight_count;
+  if (stream == data_stream_of_lengths(data)) return self->others[origin].lengths.source != NULL;
+  if (stream == data_stream_of_mask(data)) return self->mask != NULL;
   return stream < data->input_count ? data->ports[stream].end.width : data->ports[stream].loss->target_rows;
 }
 
 /* What the first rank holds of a sample. */
 static double entries_of(const data *data, part origin) {
   double entries = 0;
-  for (int stream = 0; stream <= stream_of_lengths(data); stream++) {
+  for (int stream = 0; stream <= data_stream_of_lengths(data); stream++) {
     const grid own = grid_resized(model_facts_of(data->model).grid, shapes_of(data, origin)[stream]);
     entries += (double)rows_of(data, origin, stream) * (own.shape.axes > 0 ? (double)box_cells(grid_own_box(&own)) : 1);
   }
@@ -166,8 +153,11 @@ static shale_status measure(data *data, footprint *training, double *data_bytes)
     if (data->samples[part] == 0) continue;
     TRY(comm_agree(&data->context->comm, suit_model(data, origin_of(data, part))));
     int64_t share = (data->samples[part] - 1) / groups + 1;
-    if (part == PART_TRAIN && model.has_fields && groups > 1) share += (batch - 1) / groups + 1; /* as it arrives */
     double sample_bytes = entries_of(data, origin_of(data, part)) * (double)dtype_size(data->dtype);
+    if (data->streams && part == PART_TRAIN)
+      *data_bytes += part_streaming_bytes(sample_bytes, (batch - 1) / groups + 1);
+    if (data->streams) sample_bytes = STREAMED_SAMPLE_BYTES;
+    if (part == PART_TRAIN && model.has_fields && groups > 1) share += (batch - 1) / groups + 1; /* as it arrives */
     if (origin_of(data, part) != part) sample_bytes *= 2; /* the room that they were read into stays */
     *data_bytes += (double)share * (sample_bytes + (part == PART_TRAIN ? SHUFFLE_BYTES : 0));
   }
@@ -214,22 +204,23 @@ static shale_status read_stream(data *data, part origin, int stream, shale_dtype
   *to = matrix_with_memory(data->pool, table_describe(data->pool, self->grid, shapes_of(data, origin)[stream], dtype,
                                                       rows_of(data, origin, stream), &rows));
   TRY(comm_agree(&data->context->comm, data->pool->status));
-  if (stream == stream_of_mask(data)) return field_read_mask(self->mask, to);
+  if (stream == data_stream_of_mask(data)) return field_read_mask(self->mask, to);
 
-  if (stream == stream_of_weights(data)) return read_weights(&self->others[origin], to);
+  if (stream == data_stream_of_weights(data)) return read_weights(&self->others[origin], to);
 
   const columns *file =
-      stream == stream_of_lengths(data) ? &self->others[origin].lengths : data->ports[stream].files[origin];
+      stream == data_stream_of_lengths(data) ? &self->others[origin].lengths : data->ports[stream].files[origin];
   if (to->grid) return source_read_field(file->source, 0, &file->chosen, data->ports[stream].end.order, to);
   return file ? source_read(file->source, 0, &file->chosen, to, true) : SHALE_OK;
 }
 
-/* The parts of a group must agree on its samples, so there every rank chooses for all. */
+/* The parts of a group must agree on its samples, and a stream brings any sample to any rank. So there every rank
+ * chooses for all. */
 static shale_status choose_fates(data *data) {
   tables *self = data->state;
   comm *comm = &data->context->comm;
   const rule rows = rows_in(data, self->ranges[PART_TRAIN]);
-  const bool replicated = self->grid->parts > 1;
+  const bool replicated = self->grid->parts > 1 || data->streams;
   const sample_range own = group_samples(self->grid, &rows, self->grid->group);
   const sample_range chosen = replicated ? (sample_range){.count = rows.length} : own;
   uint8_t *fates = POOL_NEW(data->pool, uint8_t, chosen.count);
@@ -245,7 +236,11 @@ static shale_status choose_fates(data *data) {
     comm_allreduce(comm, OVER_ALL, self->starts[part], comm->ranks + 1, SHALE_I64, REDUCE_SUM);
     for (int rank = 0; rank < comm->ranks; rank++) self->starts[part][rank + 1] += self->starts[part][rank];
   }
-  return SHALE_OK;
+  if (!data->streams) return SHALE_OK;
+
+  self->rows[PART_TRAIN] = (stretch_list){0};
+  stretch_add_by_fate(data->pool, self->rows, fates, chosen.count);
+  return comm_agree(comm, data->pool->status);
 }
 
 static block by_sample(const data *data, const matrix *m, const int64_t *starts) {
@@ -282,186 +277,197 @@ static shale_status hold_out_stream(data *data, int stream) {
   return SHALE_OK;
 }
 
+static shale_dtype dtype_of(const data *data, int stream) {
+  return stream < data->input_count && data->ports[stream].end.id_count > 0 ? SHALE_F64 : data->dtype;
+}
+
+/* Has a part read from its origin's files, once its rows are listed. */
+static shale_status stream_part(data *data, part part, const int64_t *starts) {
+  tables *self = data->state;
+  const grid_shape *shapes = shapes_of(data, origin_of(data, part));
+  const int ends = data_stream_of_weights(data);
+  part_samples *own = &self->parts[part];
+  row_reader *readers = self->readers[part] = POOL_NEW(data->pool, row_reader, ends);
+  own->ends = POOL_NEW(data->pool, supplied_end, ends);
+  TRY(comm_agree(&data->context->comm, readers && own->ends ? data->pool->status : SHALE_ERROR_MEMORY));
+
+  for (int i = 0; i < ends; i++) {
+    readers[i] = (row_reader){.file = data->ports[i].files[origin_of(data, part)],
+                              .rows = &self->rows[part],
+                              .grid = grid_resized(self->grid, shapes[i]),
+                              .order = data->ports[i].end.order,
+                              .channels = rows_of(data, part, i),
+                              .dtype = dtype_of(data, i)};
+    own->ends[i] = (supplied_end){.reader = &readers[i], .levels = 1};
+  }
+  own->span = 1;
+  own->starts = starts;
+  if (self->mask) TRY(part_read_mask(data, self->mask, shapes[data_stream_of_mask(data)], &own->mask));
+  return part_supply(own);
+}
+
 static shale_status hold_out(data *data) {
   const tables *self = data->state;
   TRY(choose_fates(data));
-  for (int stream = 0; stream < self->streams; stream++)
-    if (rows_of(data, PART_TRAIN, stream) > 0) TRY(hold_out_stream(data, stream));
+  for (int stream = 0; stream < data_stream_count(data); stream++)
+    if (rows_of(data, PART_TRAIN, stream) > 0 && !is_streamed(data, stream)) TRY(hold_out_stream(data, stream));
 
   const part_columns *files = &self->others[PART_TRAIN];
-  for (part part = 0; part < PARTS; part++)
-    for (int i = 0; origin_of(data, part) == PART_TRAIN && i < files->weight_count; i++) {
-      const matrix *all = weights_of(data, part), row = matrix_view(all, i, 1, 0, matrix_columns(all));
+  for (part part = 0; part < PARTS; part++) {
+    if (origin_of(data, part) != PART_TRAIN) continue;
+    if (data->streams) TRY(stream_part(data, part, self->starts[part]));
+    for (int i = 0; i < files->weight_count; i++) {
+      const matrix *all = &matrices_of(data, part)[data_stream_of_weights(data)],
+                   row = matrix_view(all, i, 1, 0, matrix_columns(all));
       if (files->weights[i].source && !data_has_any_weight(&row))
         return REFUSE("%s: with this seed and fraction, every sample of %s has the weight 0",
                       files->weights[i].source->name, part_name(part));
     }
+  }
   return SHALE_OK;
 }
 
-static weighing weighing_of(const data *data, part part, const port *port) {
-  return (weighing){.samples = weights_of(data, part),
-                    .output = port->role == ROLE_TARGETS ? (int)(port - data->outputs) : -1,
-                    .mask = mask_of(data, part),
-                    .lengths = lengths_of(data, part)};
-}
+typedef struct {
+  const data *data;
+  part origin;
+} checking;
 
-/* A port's values, with the weights of their columns, which are made in the pool. */
-static shale_status find_samples(const data *data, pool *pool, part part, const port *port, port_samples *samples) {
-  const columns *file = port->files[part];
-  *samples = (port_samples){.values = &matrices_of(data, part)[port - data->ports], .file = file ? file->source : NULL};
-  matrix *weights = POOL_NEW(pool, matrix, 1);
-  TRY(comm_agree(&data->context->comm, weights ? SHALE_OK : SHALE_ERROR_MEMORY));
-  TRY(weigh_columns(pool, samples->values, weighing_of(data, part, port), weights));
-  samples->weights = matrix_or_null(weights);
-  return SHALE_OK;
-}
-
-static shale_status check_values(const data *data, pool *pool, part origin, port *port) {
-  const matrix *values = &matrices_of(data, origin)[port - data->ports];
-  const columns *file = port->files[origin];
+static shale_status check_port(const checking *c, pool *pool, piece piece, port *port) {
+  const matrix *values = &piece.streams[port - c->data->ports];
+  const columns *file = port->files[c->origin];
+  const weighing by = piece_weighing(c->data, piece, port);
   if (port->role == ROLE_FEATURES)
-    return values->grid ? field_check_input(pool, &port->end, file->source, 0, values, weighing_of(data, origin, port))
-                        : SHALE_OK;
+    return values->grid ? field_check_input(pool, &port->end, file->source, piece.shift, values, by) : SHALE_OK;
 
-  port_samples samples;
-  TRY(find_samples(data, pool, origin, port, &samples));
-  if (values->grid) TRY(data_name_cells(port, file, values, samples.weights));
-  return data_check_targets(port, file, values, samples.weights);
+  matrix weights;
+  TRY(weigh_columns(pool, values, by, &weights));
+  if (values->grid) TRY(data_name_cells(port, file, values, matrix_or_null(&weights)));
+  return data_check_targets(port, file, piece.shift, values, matrix_or_null(&weights));
 }
 
-static shale_status check_all_values(const data *data, part origin) {
-  const columns *lengths = &((const tables *)data->state)->others[origin].lengths;
+static shale_status check_piece(void *argument, pool *unused, piece piece) {
+  const checking *c = argument;
   pool scratch = {0};
   shale_status status = SHALE_OK;
-  if (lengths->source)
-    status = field_check_lengths(&scratch, data->model, shapes_of(data, origin), lengths->source, 0,
-                                 lengths_of(data, origin));
-  for (port *p = data->ports; p < data->edges && status == SHALE_OK; p++) {
+  for (port *p = c->data->ports; p < c->data->edges && status == SHALE_OK; p++) {
     pool_rewind(&scratch);
-    status = check_values(data, &scratch, origin, p);
+    status = check_port(c, &scratch, piece, p);
   }
   pool_release(&scratch);
   return status;
 }
 
-static shale_status load_origin(data *data, part origin) {
+static shale_status check_values(const data *data, part origin) {
   const tables *self = data->state;
+  const source *lengths = self->others[origin].lengths.source;
+  pool scratch = {0};
+  const shale_status status = lengths ? field_check_lengths(&scratch, data->model, shapes_of(data, origin), lengths, 0,
+                                                            &matrices_of(data, origin)[data_stream_of_lengths(data)])
+                                      : SHALE_OK;
+  pool_release(&scratch);
+  TRY(status);
+  return part_visit(&self->parts[origin], ALL_ENDS, check_piece, &(checking){.data = data, .origin = origin});
+}
+
+static shale_status load_origin(data *data, part origin) {
+  tables *self = data->state;
   const matrix *streams = matrices_of(data, origin);
   TRY(comm_agree(&data->context->comm, suit_model(data, origin)));
   TRY(share_rows(data, origin));
-  for (int stream = 0; stream < self->streams; stream++)
-    if (rows_of(data, origin, stream) > 0)
-      TRY(read_stream(data, origin, stream,
-                      stream < data->input_count && data->ports[stream].end.id_count > 0 ? SHALE_F64 : data->dtype));
+  for (int stream = 0; stream < data_stream_count(data); stream++)
+    if (rows_of(data, origin, stream) > 0 && !is_streamed(data, stream))
+      TRY(read_stream(data, origin, stream, dtype_of(data, stream)));
   if (self->generated.size)
     return comm_agree(&data->context->comm,
                       table_generate(data->pool, self->generated, origin, &streams[0], &streams[1]));
 
-  TRY(check_all_values(data, origin));
+  if (data->streams) {
+    stretch_add(data->pool, &self->rows[origin], 0, data->inputs->files[origin]->source->rows);
+    TRY(stream_part(data, origin, self->ranges[origin]));
+    if (origin == PART_TRAIN) data_advise_on_chunks(data, data->inputs->files[origin]->source, 1);
+  }
+  TRY(check_values(data, origin));
   return origin == PART_TRAIN && data_holds_out(data) ? hold_out(data) : SHALE_OK;
 }
 
 static bool is_loaded(const data *data, part part) { return matrices_of(data, part)->context != NULL; }
 
 static shale_status fingerprint(data *data, part part) {
-  const matrix *streams = matrices_of(data, part), *weights = weights_of(data, part);
+  const part_samples *own = &((const tables *)data->state)->parts[part];
   for (const port *p = data->ports; p < data->edges; p++) {
     const char *key =
         pool_format(data->pool, "%s_%s", part_name(part), p->role == ROLE_TARGETS ? "targets" : "features");
-    TRY(data_fingerprint(data, port_key(data->pool, p, key), &streams[p - data->ports], NULL));
+    TRY(part_fingerprint(own, (int)(p - data->ports), port_key(data->pool, p, key)));
   }
-  if (part == PART_TRAIN && mask_of(data, part)) TRY(data_fingerprint(data, "mask", mask_of(data, part), NULL));
-  if (lengths_of(data, part))
-    TRY(data_fingerprint(data, pool_format(data->pool, "%s_lengths", part_name(part)), lengths_of(data, part), NULL));
-  return weights ? data_fingerprint(data, pool_format(data->pool, "%s_weights", part_name(part)), weights, NULL)
-                 : SHALE_OK;
+
+  const weighing by = piece_weighing(data, (piece){.streams = own->streams}, data->inputs);
+  if (part == PART_TRAIN && by.mask) TRY(part_fingerprint(own, data_stream_of_mask(data), "mask"));
+  if (by.lengths) TRY(data_fingerprint(data, pool_format(data->pool, "%s_lengths", part_name(part)), by.lengths));
+  return by.samples ? data_fingerprint(data, pool_format(data->pool, "%s_weights", part_name(part)), by.samples)
+                    : SHALE_OK;
 }
 
 static shale_status reread(data *data, const port *port, shale_dtype dtype) {
+  tables *self = data->state;
   const int stream = (int)(port - data->ports);
   for (part part = 0; part < PARTS; part++) {
-    if (origin_of(data, part) != part || !is_loaded(data, part)) continue;
-    TRY(read_stream(data, part, stream, dtype));
-    if (part == PART_TRAIN && data_holds_out(data)) TRY(hold_out_stream(data, stream));
+    if (!is_loaded(data, part)) continue;
+    if (data->streams) {
+      self->readers[part][stream].dtype = dtype;
+      TRY(part_supply(&self->parts[part]));
+    } else if (origin_of(data, part) == part) {
+      TRY(read_stream(data, part, stream, dtype));
+      if (part == PART_TRAIN && data_holds_out(data)) TRY(hold_out_stream(data, stream));
+    }
   }
   return SHALE_OK;
 }
 
 /* The training part is left out only if the model has all its figures, and another then stands in for it. */
 static shale_status normalize(data *data) {
+  const tables *self = data->state;
   part first = PART_TRAIN;
   while (!is_loaded(data, first)) first++;
-  shale_status status = SHALE_OK;
-  for (const port *p = data->ports; p < data->edges && status == SHALE_OK; p++) {
-    pool scratch = {0};
-    port_samples samples;
-    status = find_samples(data, &scratch, first, p, &samples);
-    if (status == SHALE_OK) status = data_normalize(data, p, samples);
-    pool_release(&scratch);
+  for (const port *p = data->ports; p < data->edges; p++) {
+    const part_port own = {.part = &self->parts[first], .port = p};
+    port_samples samples = part_port_samples(&own);
+    if (p->files[origin_of(data, first)]) samples.file = p->files[origin_of(data, first)]->source;
+    TRY(data_normalize(data, p, samples));
   }
-  return status;
+  return SHALE_OK;
+}
+
+static shale_status move_to_device(data *data) {
+  const int count = data_stream_count(data);
+  footprint needed = {0};
+  matrix **all = POOL_NEW(data->pool, matrix *, (int64_t)PARTS * count);
+  TRY(comm_agree(&data->context->comm, all ? SHALE_OK : SHALE_ERROR_MEMORY));
+  for (int i = 0; i < PARTS * count; i++) all[i] = &matrices_of(data, i / count)[i % count];
+  TRY(measure(data, &needed, &(double){0}));
+  /* The training plan's memory is yet to be taken, and so is that of an evaluation. */
+  return data_move_to_device(data, all, PARTS * count, 2 * needed.activations + (256 << 20));
 }
 
 static shale_status load(data *data) {
-  const tables *self = data->state;
   for (part part = 0; part < PARTS; part++)
     if (data->samples[part] > 0 && !data->unwanted[part] && !is_loaded(data, part))
       TRY(load_origin(data, origin_of(data, part)));
   for (part part = 0; part < PART_TEST; part++) /* test data shape nothing in a checkpoint */
     if (is_loaded(data, part)) TRY(fingerprint(data, part));
   TRY(normalize(data));
-  if (data->device->host) return SHALE_OK;
-
-  footprint needed = {0};
-  TRY(measure(data, &needed, &(double){0}));
-  /* The training plan's memory is yet to be taken, and so is that of an evaluation. */
-  return data_move_to_device(data, self->matrices, PARTS * self->streams, 2 * needed.activations + (256 << 20));
+  return data->device->host || data->streams ? SHALE_OK : move_to_device(data);
 }
 
-static dataset samples_of(data *data, part part) {
-  const tables *self = data->state;
-  matrix **handles = self->handles + (ptrdiff_t)part * self->streams;
-  return (dataset){.inputs = handles,
-                   .targets = handles + data->input_count,
-                   .weights = weights_of(data, part),
-                   .mask = mask_of(data, part),
-                   .lengths = lengths_of(data, part)};
-}
-
-static shale_status allocate_outputs(data *data, tables *self) {
-  const matrix *targets = matrices_of(data, PART_TRAIN) + data->input_count;
-  matrix *outputs = POOL_NEW(data->pool, matrix, data->output_count),
-         **handles = POOL_NEW(data->pool, matrix *, data->output_count);
-  for (int i = 0; outputs && handles && i < data->output_count; i++) {
-    const distribution layout = {.rows = rule_whole(data->outputs[i].end.width), .columns = targets[i].layout.columns};
-    outputs[i] = matrix_allocate(data->pool, data->context, targets[i].device, data->dtype, layout);
-    outputs[i].grid = targets[i].grid;
-    handles[i] = &outputs[i];
-  }
-  TRY(comm_agree(&data->context->comm, data->pool->status));
-  self->predicted = handles;
-  return handles ? SHALE_OK : SHALE_ERROR_MEMORY;
-}
+static dataset samples_of(data *data, part part) { return part_dataset(&((tables *)data->state)->parts[part]); }
 
 static shale_status infer(data *data, double *norm) {
-  tables *self = data->state;
-  if (!self->predicted) TRY(allocate_outputs(data, self));
-  shale_model_set_mask(data->model, mask_of(data, PART_TRAIN));
-  shale_model_set_lengths(data->model, lengths_of(data, PART_TRAIN));
-  const shale_status status =
-      shale_model_predict(data->model, NULL, samples_of(data, PART_TRAIN).inputs, self->predicted);
-  shale_model_set_mask(data->model, NULL);
-  shale_model_set_lengths(data->model, NULL);
-  TRY(status);
-  *norm = 0;
-  for (int i = 0; i < data->output_count; i++) {
-    double own = 0;
-    TRY(shale_matrix_reduce(self->predicted[i], SHALE_NORM_2, &own));
-    *norm = hypot(*norm, own);
-  }
-  return SHALE_OK;
+  return part_infer(&((tables *)data->state)->parts[PART_TRAIN], norm);
 }
 
-const data_kind table_data = {
-    .open = open_tables, .measure = measure, .load = load, .reread = reread, .samples = samples_of, .infer = infer};
+const data_kind table_data = {.open = open_tables,
+                              .bind = bind,
+                              .measure = measure,
+                              .load = load,
+                              .reread = reread,
+                              .samples = samples_of,
+                              .infer = infer};

@@ -46,6 +46,7 @@ static shale_status read_keys(opening *o, const option *node) {
   o->columns = options_node(&reader, "columns");
   o->ignore = options_node(&reader, "ignore");
   if (o->part != PART_TRAIN) options_node(&reader, "fraction"); /* so that it is suggested */
+  options_node(&reader, "series");                              /* likewise */
   o->text = source_options_from(&reader);
   TRY(options_close(&reader));
 
@@ -69,10 +70,10 @@ static shale_status read_keys(opening *o, const option *node) {
 static source *table_of(const opening *o) { return o->data->inputs->files[o->part]->source; }
 
 /* A file with a row for each sample. */
-static shale_status open_beside(const opening *o, const option *node, source_options text, source **file) {
+static shale_status open_beside(const opening *o, const option *node, collection_request like, source **file) {
   const source *table = table_of(o);
-  text.expected_rows = table->rows;
-  TRY(data_open_source(o->data, node, &text, file));
+  like.text.expected_rows = table->rows;
+  TRY(data_open_source(o->data, node, &like, file));
   if ((*file)->rows == table->rows) return SHALE_OK;
   return REFUSE("%s: has %" PRId64 " rows; expected %" PRId64 ", one for each sample in %s", (*file)->name,
                 (*file)->rows, table->rows, table->name);
@@ -81,14 +82,15 @@ static shale_status open_beside(const opening *o, const option *node, source_opt
 static shale_status open_input(const opening *o, port *input) {
   data *data = o->data;
   source **file = &input->files[o->part]->source;
-  source_options text = o->text;
-  text.known_names = table_words_of(data->pool, json_object_get(input->notes, "feature_names"));
+  collection_request like = data_arrangement_of(data, input);
+  like.text = o->text;
+  like.text.known_names = table_words_of(data->pool, json_object_get(input->notes, "feature_names"));
   TRY(comm_agree(&data->context->comm, data->pool->status));
   if (input == data->inputs) {
-    TRY(data_open_source(data, o->table ? o->table : port_value(input, o->features), &text, file));
+    TRY(data_open_source(data, o->table ? o->table : port_value(input, o->features), &like, file));
     return (*file)->rows > 0 ? SHALE_OK : REFUSE("%s: has no samples; expected a row for each", (*file)->name);
   }
-  if (option_names_ports(o->features)) return open_beside(o, port_value(input, o->features), text, file);
+  if (option_names_ports(o->features)) return open_beside(o, port_value(input, o->features), like, file);
   *file = table_of(o);
   return SHALE_OK;
 }
@@ -96,7 +98,7 @@ static shale_status open_input(const opening *o, port *input) {
 static shale_status open_output(const opening *o, port *output) {
   source **file = &output->files[o->part]->source;
   if (o->targets && (output == o->data->outputs || option_names_ports(o->targets)))
-    return open_beside(o, port_value(output, o->targets), (source_options){0}, file);
+    return open_beside(o, port_value(output, o->targets), data_arrangement_of(o->data, output), file);
   *file = o->table ? table_of(o) : o->data->outputs->files[o->part]->source;
   return SHALE_OK;
 }
@@ -108,7 +110,7 @@ static shale_status open_column(const opening *o, const option *node, columns *c
   const bool in_table =
       o->table && text && (source_find_column(table_of(o), text, &(int64_t){0}) == SHALE_OK || !strpbrk(text, "./"));
   TRY(comm_agree(&o->data->context->comm, o->data->pool->status));
-  if (!in_table) return open_beside(o, node, (source_options){0}, &column->source);
+  if (!in_table) return open_beside(o, node, (collection_request){.flat = true}, &column->source);
   column->source = table_of(o);
   return SHALE_OK;
 }
@@ -182,19 +184,12 @@ static bool takes_all(const opening *o, const port *input) {
          !port_value(input, option_find(option_find(o->data->node, "train"), "columns"));
 }
 
-static void note_shape(port *input, const source *file) {
-  input->width = file->columns;
-  input->shape.dimensions = MAX(file->axes - 1, 0);
-  memcpy(input->shape.extents, file->shape + 1, (size_t)input->shape.dimensions * sizeof *file->shape);
-}
-
 static shale_status choose_features(const opening *o, port *input) {
   if (takes_all(o, input)) {
     const source *file = input->files[o->part]->source;
     if (file->columns == 0)
       return REFUSE("%s: has the shape %s, so its samples have no cells", file->name,
                     shape_phrase(file->axes, file->shape).text);
-    if (o->part == PART_TRAIN) note_shape(input, file);
     return SHALE_OK;
   }
 
@@ -242,11 +237,19 @@ shale_status table_open_files(data *data, part part, const option *node, part_co
   others->weight_count = option_names_ports(o.weights) ? data->output_count : o.weights != NULL;
   others->weights = POOL_NEW(data->pool, columns, others->weight_count);
   TRY(comm_agree(comm, data->pool->status));
-  for (int i = 0; i < data->input_count; i++) TRY(open_input(&o, &data->inputs[i]));
+  for (port *input = data->inputs; input < data->outputs; input++) {
+    TRY(open_input(&o, input));
+    if (part == PART_TRAIN && takes_all(&o, input)) port_take_shape(input, input->files[part]->source, 1);
+  }
   for (int i = 0; i < data->output_count; i++) TRY(open_output(&o, &data->outputs[i]));
   for (int i = 0; i < others->weight_count; i++)
     TRY(open_column(&o, port_value(&data->outputs[i], o.weights), &others->weights[i]));
   TRY(open_column(&o, o.lengths, &others->lengths));
+  for (port *p = data->ports; p < data->edges; p++) {
+    if (part == PART_TRAIN && !(o.table && p->role == ROLE_TARGETS))
+      port_note_variables(data->pool, p, p->files[part]->source);
+    TRY(data_allow_streaming(data, p->files[part]->source));
+  }
   if (o.lengths) json_put(data->pool, data->notes, "lengths", json_true());
   TRY(comm_agree(comm, choose_columns(&o, others)));
   data->samples[part] = table_of(&o)->rows;

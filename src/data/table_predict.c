@@ -39,8 +39,8 @@ static shale_status choose_listed(pool *pool, const option *listed, int64_t widt
 }
 
 /* Only the first input's file has an id column. */
-static shale_status choose_columns(pool *pool, const prediction *request, const end_file *input, columns *features,
-                                   selection *id) {
+static shale_status choose_columns(pool *pool, const prediction *request, const end_file *input, bool is_first,
+                                   columns *features, selection *id) {
   const source *file = features->source;
   const int64_t width = end_entries(&input->end);
   if (end_is_field(&input->end) && source_is_array(file) && !json_object_get(input->notes, "feature_columns"))
@@ -48,7 +48,7 @@ static shale_status choose_columns(pool *pool, const prediction *request, const 
 
   bool *taken = POOL_NEW(pool, bool, file->columns);
   if (!taken) return SHALE_ERROR_MEMORY;
-  if (input == request->inputs) TRY(find_id(pool, request, file, taken, id));
+  if (is_first) TRY(find_id(pool, request, file, taken, id));
   /* A model that came from a job file has only the job's word for which columns serve. */
   const option *listed = option_find(input->keys, "columns");
   if (listed && (file->names || file->columns != width || input->shares_file || names_places(file, listed)))
@@ -65,12 +65,15 @@ typedef struct {
   const prediction *request;
   int ends;
   columns *files, ids;    /* one for each input; and, unless its source is NULL, the column to carry along */
+  matrix all_steps;       /* of a plain output */
   sink **sinks;           /* by output, or NULL */
   source *mask, *lengths; /* or NULL */
 
   grid grid;
   grid_shape *shapes;        /* of the ends, and then of the mask */
   matrix *chunks, **handles; /* likewise, and then of the lengths */
+  input_windows windows;
+  end_file state; /* the first input, as one row of its file has it */
   int64_t rows, chunk;
 } work;
 
@@ -78,23 +81,57 @@ static const end_file *end_at(const prediction *request, int i) {
   return i < request->input_count ? &request->inputs[i] : &request->outputs[i - request->input_count];
 }
 
+static const end_file *input_at(const work *w, int i) { return i == 0 ? &w->state : &w->request->inputs[i]; }
+
+/* A model that was trained on a series also takes one, in place of its windows. */
+static bool is_series(const prediction *request, const columns *file) {
+  const end_facts *input = &request->inputs->end;
+  const int history = prediction_history(request);
+  if (history == 0 || request->input_count > 1) return false;
+  if (file->source->collection->listed) return true;
+  if (end_is_field(input)) return field_find_grid(input, file, &(grid_shape){0}) != SHALE_OK;
+  return file->source->columns != input->width && (history > 1 || !file->source->table);
+}
+
+static shale_status open_first_input(pool *pool, work *w) {
+  const prediction *request = w->request;
+  columns *file = w->files;
+  collection_request wanted;
+  TRY(prediction_name_input(pool, request, request->inputs, &wanted));
+  TRY(collection_open(pool, request->context, &wanted, &file->source));
+  w->windows.is_series = is_series(request, file);
+  w->windows.history = w->windows.is_series ? prediction_history(request) : 1;
+  wanted.has_runs =
+      w->windows.is_series && !file->source->collection->listed && prediction_has_runs(request, file->source);
+  if (wanted.has_runs) TRY(collection_open(pool, request->context, &wanted, &file->source));
+
+  w->state = *request->inputs;
+  w->state.end.width /= w->windows.history;
+  TRY(prediction_list_windows(pool, request, file->source, &w->windows));
+  w->rows = stretch_count_windows(&w->windows.runs, w->windows.history);
+  return SHALE_OK;
+}
+
 static shale_status open_inputs(pool *pool, work *w) {
   const prediction *request = w->request;
   comm *comm = &request->context->comm;
+  TRY(open_first_input(pool, w));
+  source *first = w->files[0].source;
   for (int i = 0; i < request->input_count; i++) {
-    const end_file *input = &request->inputs[i];
-    source_options text = request->text;
-    text.known_names = table_words_of(pool, json_object_get(input->notes, "feature_names"));
-    TRY(comm_agree(comm, pool->status));
-    TRY(source_open(pool, request->context, input->path, &text, &w->files[i].source));
-    const source *file = w->files[i].source, *first = w->files[0].source;
+    collection_request wanted;
+    if (i > 0) TRY(prediction_name_input(pool, request, &request->inputs[i], &wanted));
+    if (i > 0) TRY(collection_open(pool, request->context, &wanted, &w->files[i].source));
+    const source *file = w->files[i].source;
     if (file->rows != first->rows)
       return REFUSE("%s: has %" PRId64 " rows; expected %" PRId64 ", one for each sample in %s", file->name, file->rows,
                     first->rows, first->name);
-    if (file->rows > 0) TRY(comm_agree(comm, choose_columns(pool, request, input, &w->files[i], &w->ids.chosen)));
+    if (file->rows > 0)
+      TRY(comm_agree(comm, choose_columns(pool, request, input_at(w, i), i == 0, &w->files[i], &w->ids.chosen)));
   }
-  source *first = w->files[0].source;
-  w->rows = first->rows;
+
+  if (request->id && w->rows != first->rows)
+    return REFUSE("%s: a sample is several of its rows, and so has no id", first->name);
+  if (w->rows != first->rows) w->ids.chosen.count = 0;
   if (w->ids.chosen.count == 1 && first->table) w->ids.source = first;
   for (const end_file *output = request->outputs; output < request->outputs + request->output_count; output++)
     if (request->id && output->path && !(first->table && sink_is_table(output->path)))
@@ -111,12 +148,15 @@ static shale_status find_grids(pool *pool, work *w) {
     if (!end_is_field(&request->inputs[i].end)) continue;
     w->shapes[i] = request->inputs[i].end.grid;
     if (w->files[i].source->columns > 0 || source_is_array(w->files[i].source))
-      TRY(field_find_grid(&request->inputs[i].end, &w->files[i], &w->shapes[i]));
+      TRY(field_find_grid(&input_at(w, i)->end, &w->files[i], &w->shapes[i]));
     first = &w->shapes[i];
   }
 
   const shale_status status = model_find_output_grids(request->model, pool, w->shapes);
   if (status != SHALE_OK) return FAIL(status, "%s: %s", w->files[0].source->name, shale_error_message());
+  if (request->steps > 1 && !grid_shapes_equal(w->shapes[0], w->shapes[request->input_count]))
+    return REFUSE("%s: on this grid the output has %s cells, so it cannot be fed back", w->files[0].source->name,
+                  grid_phrase(w->shapes[request->input_count]).text);
   if (w->mask) TRY(field_find_mask_grid(w->mask, w->shapes, w->ends, &w->shapes[w->ends]));
   w->grid = *model_facts_of(request->model).grid;
   return first ? model_split_grid(request->model, pool, *first, &w->grid) : SHALE_OK;
@@ -149,7 +189,7 @@ static int64_t choose_chunk(const work *w) {
   double sample_bytes = 1;
   for (int i = 0; i < w->ends; i++) {
     const end_facts *end = &end_at(w->request, i)->end;
-    const double cells = end_is_field(end) ? (double)grid_cells(w->shapes[i]) / w->grid.parts : 1;
+    const double cells = end_is_field(end) ? (double)grid_cells(w->shapes[i]) / w->grid.parts : 1 + w->request->steps;
     sample_bytes += cells * (double)end->width * (double)dtype_size(end_dtype(end->layer));
   }
   return MAX((int64_t)(CHUNK_BYTES / sample_bytes), 1) * w->grid.groups;
@@ -171,46 +211,116 @@ static shale_status allocate_chunks(pool *pool, work *w, int64_t count) {
         matrix_with_memory(pool, table_describe(pool, &w->grid, w->shapes[i], dtype, end ? end->width : 1, &samples));
     w->handles[i] = &w->chunks[i];
   }
+
+  const matrix *output = &w->chunks[w->request->input_count];
+  if (w->request->steps > 0 && output->context && !output->grid)
+    w->all_steps = matrix_with_memory(pool, table_describe(pool, &w->grid, (grid_shape){0}, output->local.dtype,
+                                                           matrix_rows(output) * w->request->steps, &samples));
   return comm_agree(comm, pool->status);
 }
 
-static shale_status read_input(pool *pool, const work *w, int input, int64_t first) {
+/* So many of a matrix's rows. */
+static matrix rows_of(const matrix *whole, int64_t index, int64_t count) {
+  matrix part = *whole;
+  part.layout.rows = rule_whole(count);
+  part.local = block_part(whole->local, index * count, count, 0, whole->local.columns);
+  return part;
+}
+
+static shale_status read_input(pool *pool, const work *w, int input, int64_t first, const matrix *to) {
   const columns *file = &w->files[input];
-  const matrix *to = &w->chunks[input];
   if (!to->grid) return source_read(file->source, first, &file->chosen, to, true);
   TRY(source_read_field(file->source, first, &file->chosen, w->request->inputs[input].end.order, to));
   const weighing by = {.mask = w->handles[w->ends], .lengths = w->handles[w->ends + 1]};
   return field_check_input(pool, &w->request->inputs[input].end, file->source, first, to, by);
 }
 
-static shale_status predict_chunk(pool *pool, work *w, int64_t first) {
+static shale_status read_chunk(pool *pool, work *w, int64_t first_row, int64_t first_sample) {
   const prediction *request = w->request;
-  matrix **outputs = w->handles + request->input_count, *mask = &w->chunks[w->ends], *lengths = mask + 1;
-  TRY(allocate_chunks(pool, w, MIN(w->chunk, w->rows - first)));
+  const matrix *mask = &w->chunks[w->ends], *lengths = mask + 1;
   if (w->mask) TRY(field_read_mask(w->mask, mask));
-  if (w->lengths) TRY(source_read(w->lengths, first, NULL, lengths, true));
-  if (w->lengths) TRY(field_check_lengths(pool, request->model, w->shapes, w->lengths, first, lengths));
-  for (int i = 0; i < request->input_count; i++) TRY(read_input(pool, w, i, first));
-
+  if (w->lengths) TRY(source_read(w->lengths, first_sample, NULL, lengths, true));
+  if (w->lengths) TRY(field_check_lengths(pool, request->model, w->shapes, w->lengths, first_sample, lengths));
   shale_model_set_mask(request->model, w->mask ? mask : NULL);
   shale_model_set_lengths(request->model, w->lengths ? lengths : NULL);
-  TRY(shale_model_predict(request->model, NULL, w->handles, outputs));
-  for (int i = 0; i < request->output_count; i++) {
-    if (!w->sinks[i]) continue;
-    TRY(prediction_finish(&request->outputs[i], outputs[i]));
-    TRY(outputs[i]->grid ? sink_append_field(w->sinks[i], outputs[i], request->outputs[i].end.order)
-                         : sink_append(w->sinks[i], outputs[i], true));
+
+  for (int level = 0; level < w->windows.history; level++) {
+    const matrix state = rows_of(w->chunks, level, w->state.end.width);
+    TRY(read_input(pool, w, 0, first_row + level, &state));
+  }
+  for (int i = 1; i < request->input_count; i++) TRY(read_input(pool, w, i, first_row, &w->chunks[i]));
+  return SHALE_OK;
+}
+
+/* A field of a series that had no axis of channels gets none. */
+static field_order order_of_output(const work *w, const end_facts *output) {
+  const bool bare = output->width == 1 && prediction_state_axes(w->request) == output->grid.axes;
+  return bare ? ORDER_SCALAR : output->order;
+}
+
+static shale_status write_step(const work *w, int output, int step) {
+  const end_file *end = &w->request->outputs[output];
+  matrix *values = w->handles[w->request->input_count + output];
+  TRY(prediction_finish(end, values));
+  if (values->grid) return sink_append_field(w->sinks[output], values, order_of_output(w, &end->end));
+  if (w->request->steps == 0) return sink_append(w->sinks[output], values, true);
+
+  const matrix own = rows_of(&w->all_steps, step, matrix_rows(values));
+  TRY(matrix_move(values, &own, 0));
+  return step + 1 < w->request->steps ? SHALE_OK : sink_append(w->sinks[output], &w->all_steps, true);
+}
+
+static shale_status predict_chunk(const work *w) {
+  const prediction *request = w->request;
+  matrix **outputs = w->handles + request->input_count;
+  for (int step = 0; step < MAX(request->steps, 1); step++) {
+    if (step > 0) prediction_feed_back(request, outputs[0], w->chunks);
+    TRY(shale_model_predict(request->model, NULL, w->handles, outputs));
+    for (int i = 0; i < request->output_count; i++)
+      if (w->sinks[i]) TRY(write_step(w, i, step));
   }
   return SHALE_OK;
 }
 
-static shale_status predict_chunks(work *w) {
+static shale_status predict_chunks(pool *room, work *w) {
+  const stretch_list *runs = &w->windows.runs;
+  int64_t done = 0;
+  for (const stretch *run = runs->stretches; run < runs->stretches + runs->count; run++)
+    for (int64_t first = 0, count = 0; first <= run->count - w->windows.history; first += count, done += count) {
+      count = MIN(w->chunk, run->count - w->windows.history + 1 - first);
+      TRY(allocate_chunks(room, w, count));
+      TRY(read_chunk(room, w, run->first_row + first, done));
+      TRY(predict_chunk(w));
+    }
+  return SHALE_OK;
+}
+
+static shale_status open_sinks(pool *pool, work *w) {
+  const prediction *request = w->request;
+  for (int i = 0; i < request->output_count; i++) {
+    const end_file *output = &request->outputs[i];
+    const sink_contents contents = {.rows = w->rows,
+                                    .steps = request->steps,
+                                    .grid = w->shapes[request->input_count + i],
+                                    .order = order_of_output(w, &output->end),
+                                    .origin = w->files->source,
+                                    .origin_grid = w->shapes[0],
+                                    .origin_order = request->inputs->end.order,
+                                    .skipped = w->windows.history - 1,
+                                    .ids = w->ids};
+    if (output->path) TRY(prediction_open_sink(pool, request, output, &contents, &w->sinks[i]));
+  }
+  return SHALE_OK;
+}
+
+static shale_status write_predictions(work *w) {
   pool room = {0};
-  shale_status status = SHALE_OK;
-  for (int64_t first = 0; first < w->rows && status == SHALE_OK; first += w->chunk)
-    status = predict_chunk(&room, w, first);
+  const shale_status status = predict_chunks(&room, w);
   pool_release(&room);
-  return status;
+  TRY(status);
+  for (int i = 0; i < w->request->output_count; i++)
+    if (w->sinks[i]) TRY(sink_finish(w->sinks[i]));
+  return SHALE_OK;
 }
 
 shale_status table_predict(pool *pool, const prediction *request) {
@@ -224,18 +334,12 @@ shale_status table_predict(pool *pool, const prediction *request) {
             .handles = POOL_NEW(pool, matrix *, ends + 2)};
   comm *comm = &request->context->comm;
   TRY(comm_agree(comm, w.files && w.sinks && w.shapes && w.chunks && w.handles ? SHALE_OK : SHALE_ERROR_MEMORY));
+  TRY(prediction_check_steps(request, request->inputs));
   TRY(open_inputs(pool, &w));
   TRY(open_mask(pool, &w));
   TRY(open_lengths(pool, &w));
   TRY(comm_agree(comm, find_grids(pool, &w)));
   w.chunk = choose_chunk(&w);
-  for (int i = 0; i < request->output_count; i++)
-    if (request->outputs[i].path)
-      TRY(prediction_open_sink(pool, request, &request->outputs[i], w.rows, w.shapes[request->input_count + i], w.ids,
-                               &w.sinks[i]));
-
-  TRY(predict_chunks(&w));
-  for (int i = 0; i < request->output_count; i++)
-    if (w.sinks[i]) TRY(sink_finish(w.sinks[i]));
-  return SHALE_OK;
+  TRY(open_sinks(pool, &w));
+  return write_predictions(&w);
 }

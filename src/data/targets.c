@@ -188,10 +188,11 @@ static int64_t find_outlier(const matrix *values, const matrix *weights, double 
   return -1;
 }
 
-static const char *place_of(const columns *file, const matrix *values, int64_t local) {
-  if (values->grid) return field_place(file->source, 0, values, local);
+static const char *place_of(const columns *file, int64_t first_row, const matrix *values, int64_t local) {
+  if (values->grid) return field_place(file->source, first_row, values, local);
   const rule *rule = &values->layout.columns;
-  return source_place(file->source, rule_global(rule, comm_part(&values->context->comm, rule->over), local));
+  return source_place(file->source,
+                      first_row + rule_global(rule, comm_part(&values->context->comm, rule->over), local));
 }
 
 /* Labels such as 1 to 3, or -1 and 1, only need their names. */
@@ -209,7 +210,7 @@ static phrase advise_classes(double label, int64_t count) {
   return advice;
 }
 
-static shale_status check_targets(const port *output, const columns *targets, const matrix *values,
+static shale_status check_targets(const port *output, const columns *targets, int64_t first_row, const matrix *values,
                                   const matrix *weights) {
   const loss *loss = output->loss;
   const int64_t width = output->end.width;
@@ -217,7 +218,7 @@ static shale_status check_targets(const port *output, const columns *targets, co
   double most = regression ? DBL_MAX : classes ? (double)(width - 1) : 1, value = 0;
   int64_t j = find_outlier(values, weights, regression ? -DBL_MAX : 0, most, classes, &value);
   if (j < 0) return SHALE_OK;
-  const char *place = place_of(targets, values, j);
+  const char *place = place_of(targets, first_row, values, j);
   if (classes)
     return REFUSE("%s: the label %.9g is out of range; expected a whole number from 0 to %" PRId64
                   ", as %s has a width of %" PRId64 "%s",
@@ -226,6 +227,8 @@ static shale_status check_targets(const port *output, const columns *targets, co
   return REFUSE("%s: the target is %.9g; %s expects a number from 0 to 1%s", place, value, loss->name,
                 width == 1 ? advise_classes(value, 2).text : "");
 }
+
+bool data_may_name_cells(const port *output) { return has_numbers(&output->classes); }
 
 shale_status data_name_cells(port *output, const columns *file, const matrix *labels, const matrix *weights) {
   vocabulary *classes = &output->classes;
@@ -244,15 +247,15 @@ shale_status data_name_cells(port *output, const columns *file, const matrix *la
     const int64_t id = vocabulary_find_value(classes, label);
     block_set(values, 0, j, (double)id);
     if (id < 0 && (!weights || block_get(weights->local, 0, j) != 0))
-      status = REFUSE("%s: the label %.9g is none of the classes %s", place_of(file, labels, j), label,
+      status = REFUSE("%s: the label %.9g is none of the classes %s", place_of(file, 0, labels, j), label,
                       classes_phrase(classes).text);
   }
   return comm_agree(&labels->context->comm, status);
 }
 
-shale_status data_check_targets(const port *output, const columns *targets, const matrix *values,
+shale_status data_check_targets(const port *output, const columns *targets, int64_t first_row, const matrix *values,
                                 const matrix *weights) {
-  return comm_agree(&values->context->comm, check_targets(output, targets, values, weights));
+  return comm_agree(&values->context->comm, check_targets(output, targets, first_row, values, weights));
 }
 
 bool data_has_any_weight(const matrix *weights) {
@@ -266,7 +269,7 @@ shale_status data_check_weights(const columns *file, const matrix *weights) {
   int64_t j = find_outlier(weights, NULL, 0, DBL_MAX, false, &value);
   TRY(comm_agree(&weights->context->comm,
                  j < 0 ? SHALE_OK
-                       : REFUSE("%s: the weight is %.9g; expected 0 or more", place_of(file, weights, j), value)));
+                       : REFUSE("%s: the weight is %.9g; expected 0 or more", place_of(file, 0, weights, j), value)));
   return data_has_any_weight(weights) ? SHALE_OK
                                       : REFUSE("%s: every weight is 0; expected some above that", file->source->name);
 }

@@ -1,49 +1,21 @@
 /* Loads the CUDA module on demand, so that the library itself starts on nodes without CUDA. */
 #include "device/gpu.h"
 
-#include <dlfcn.h>
-#include <limits.h>
+#include "base/module.h"
+
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
 
-#define MODULE_FILE "libshale-cuda.so"
-
-/* From the folder of the file that holds this code: when installed, and for a build tree's library and tests. */
-static const char *const places[] = {".", "device/cuda", "../src/device/cuda"};
-
-static shale_status find_module(char *path, size_t capacity) {
-  const char *chosen = getenv("SHALE_CUDA_MODULE");
-  if (chosen && *chosen) {
-    snprintf(path, capacity, "%s", chosen);
-    return SHALE_OK;
-  }
-  Dl_info self;
-  char folder[PATH_MAX];
-  if ((dladdr(places, &self) && realpath(self.dli_fname, folder)) || realpath("/proc/self/exe", folder)) {
-    *strrchr(folder, '/') = '\0';
-    for (int i = 0; i < COUNT(places); i++) {
-      snprintf(path, capacity, "%s/%s/" MODULE_FILE, folder, places[i]);
-      if (access(path, F_OK) == 0) return SHALE_OK;
-    }
-  }
-  return REFUSE("this Shale was built without CUDA: there is no " MODULE_FILE " beside the library");
-}
-
-/* The module stays loaded, since the CUDA runtime cannot be started twice. */
 static shale_status load_module(const gpu_module **module) {
-  char path[PATH_MAX + 64];
-  TRY(find_module(path, sizeof path));
-  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-  if (!library) return REFUSE("the CUDA module does not load: %s", dlerror());
-  const gpu_module *found = dlsym(library, GPU_MODULE_SYMBOL);
-  dlclose(library);
-  if (!found || strcmp(found->version, SHALE_VERSION) != 0 || found->kernel_size != sizeof(kernel) ||
-      found->tables_size != GPU_TABLES_SIZE)
-    return REFUSE("%s is not the CUDA module of this build of Shale " SHALE_VERSION, path);
-  *module = found;
-  return SHALE_OK;
+  static const module_names names = {.subject = "CUDA",
+                                     .file = "libshale-cuda.so",
+                                     .folder = "device/cuda",
+                                     .variable = "SHALE_CUDA_MODULE",
+                                     .symbol = GPU_MODULE_SYMBOL};
+  const void *table = NULL;
+  TRY(module_load(&names, &table));
+  *module = table;
+  if ((*module)->kernel_size == sizeof(kernel) && (*module)->tables_size == GPU_TABLES_SIZE) return SHALE_OK;
+  return REFUSE("%s is not the CUDA module of this build of Shale " SHALE_VERSION, names.file);
 }
 
 shale_status gpu_open(int number, int node_rank, bool tf32, device **result) {

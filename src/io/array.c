@@ -1,9 +1,11 @@
 /* Reads tiles of a binary array, in C or Fortran order. */
 #include "io/array.h"
 
+#include "io/portion.h"
+
 #include <stdlib.h>
 
-enum { WINDOW_BYTES = 1 << 18, DIRECT_BYTES = 1 << 14 };
+enum { WINDOW_BYTES = 1 << 18, DIRECT_BYTES = 1 << 14, NEAR_BYTES = 1 << 14 };
 
 /* Positions count values from the array's start. The window saves a system call for each short run. */
 typedef struct {
@@ -31,6 +33,7 @@ shale_status array_open(source *source, element type, int axes, const int64_t *s
                                source->column_major ? ", Fortran order" : "");
   /* A single row or column lies the same way in both orders. */
   source->column_major &= axes > 2 || (source->rows > 1 && source->columns > 1);
+  source->sequential = source->column_major || source->input->decoded;
   return made.window && source->state && source->detail ? SHALE_OK : SHALE_ERROR_MEMORY;
 }
 
@@ -51,13 +54,17 @@ static shale_status refuse_value(const source *source, const tile *t, const run 
                 tile_column(t, j) + 1, element_phrase(self->type, value).text, element_complaint(t->dtype));
 }
 
-static shale_status slide_window(const source *source, int64_t position) {
+/* The window grows for as long as it only moves on a little, so that a row here and there costs no more than itself. */
+static shale_status slide_window(const source *source, int64_t position, int64_t wanted) {
   array *self = source->state;
-  if (position >= self->window_first && position < self->window_first + self->window_count) return SHALE_OK;
+  const int64_t size = self->type.size, gap = position - self->window_first - self->window_count;
+  if (position >= self->window_first && gap < 0) return SHALE_OK;
+  const bool near = source->input->decoded || (gap >= 0 && gap * size <= NEAR_BYTES);
+  const int64_t count =
+      MIN(MIN(MAX(wanted, near ? 2 * (self->window_count + gap) : 0), self->window_capacity), self->count - position);
   self->window_first = position;
-  int64_t count = MIN(self->window_capacity, self->count - self->window_first), size = self->type.size;
   self->window_count = 0;
-  TRY(input_read(source->input, self->offset + self->window_first * size, self->window, count * size));
+  TRY(input_read(source->input, self->offset + position * size, self->window, count * size));
   self->window_count = count;
   return SHALE_OK;
 }
@@ -76,7 +83,7 @@ static shale_status read_run(const source *source, const tile *t, const run *r) 
     if (direct) {
       TRY(input_read(source->input, self->offset + position * size, to, count * size));
     } else {
-      TRY(slide_window(source, position));
+      TRY(slide_window(source, position, count));
       from = self->window + (position - self->window_first) * size;
       count = MIN(count, self->window_first + self->window_count - position);
     }
@@ -154,4 +161,27 @@ shale_status array_read(source *source, const tile *t) {
     TRY(read_run(source, t, &(run){.i = i, .position = position, .count = t->count, .step = t->column_step}));
   }
   return SHALE_OK;
+}
+
+/* The array as a single row of all its entries. */
+typedef struct {
+  source flat;
+  shale_dtype dtype;
+} flat_reading;
+
+static shale_status read_portion_run(void *argument, portion_run r) {
+  const flat_reading *reading = argument;
+  return read_run(&reading->flat,
+                  &(tile){.rows = 1, .first = r.position, .count = r.count, .dtype = reading->dtype, .to = r.values},
+                  &(run){.position = r.position, .count = r.count, .step = r.step});
+}
+
+shale_status array_read_portion(source *source, const portion *wanted) {
+  flat_reading reading = {.flat = *source, .dtype = wanted->dtype};
+  reading.flat.column_major = false;
+  return portion_visit_runs(wanted, &(run_walk){.axes = source->axes,
+                                                .shape = source->shape,
+                                                .column_major = source->column_major,
+                                                .visit = read_portion_run,
+                                                .argument = &reading});
 }

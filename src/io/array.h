@@ -9,5 +9,6 @@
 shale_status array_open(source *source, element type, int axes, const int64_t *shape, int64_t offset, bool last);
 
 shale_status array_read(source *source, const tile *tile);
+shale_status array_read_portion(source *source, const portion *wanted);
 
 #endif

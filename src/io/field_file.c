@@ -5,75 +5,74 @@
 #include <math.h>
 #include <string.h>
 
-#include "io/array.h"
+#include "io/collection.h"
+#include "io/portion.h"
 
-typedef shale_status run_visitor(void *argument, field_run run);
-
-bool source_is_array(const source *source) { return source->format->read == array_read; }
-
-/* Where the entries of whole samples lie in a file of so many, in C or in Fortran order. */
-static cell_array array_in_file(const matrix *field, field_order order, int64_t samples, bool column_major) {
-  const int64_t *size = field->grid->shape.size, channels = matrix_rows(field);
-  const int64_t extents[] = {size[0], size[1], size[2], [AXIS_SAMPLE] = samples, [AXIS_CHANNEL] = channels};
-  static const int first[] = {AXIS_SAMPLE, AXIS_CHANNEL, 0, 1, 2}, last[] = {AXIS_SAMPLE, 0, 1, 2, AXIS_CHANNEL};
-  cell_array file = {0};
-  for (int64_t i = 0, pitch = 1; i < REGION_AXES; i++) {
-    const int axis = (order == ORDER_CHANNELS_LAST ? last : first)[column_major ? i : REGION_AXES - 1 - i];
-    file.steps[axis] = pitch;
-    pitch *= extents[axis];
-  }
-  return file;
+field_order source_order(const source *source, field_order order) {
+  return source->collection && source->collection->listed ? ORDER_CHANNELS_FIRST : order;
 }
 
-static shale_status visit_box(const matrix *field, cell_array file, sample_range samples, run_visitor *visit,
-                              void *argument) {
-  const box own = grid_own_box(field->grid);
-  file.first = samples.first * file.steps[AXIS_SAMPLE];
-  for (int axis = 0; axis < GRID_AXES; axis++) file.first += own.first[axis] * file.steps[axis];
-  const int64_t counts[] = {own.count[0], own.count[1],
-                            own.count[2], [AXIS_SAMPLE] = samples.count, [AXIS_CHANNEL] = matrix_rows(field)};
-  const region_work r = region_kernel(counts, array_of_cells(field->local, own), file, (block[2]){0}).region;
+int field_find_portion(box_samples samples, field_order order, portion *result, int64_t *shape) {
+  const grid_shape whole = samples.grid->shape;
+  const box own = grid_own_box(samples.grid);
+  const cell_array held = array_of_cells(samples.cells, own);
+  const int axes = 1 + field_list_extents(order, samples.cells.rows, whole, shape + 1);
+  const int channel_axis = axes == 1 + whole.axes ? -1 : order == ORDER_CHANNELS_LAST ? axes - 1 : 1;
+  *result = (portion){.first = {samples.rows.first},
+                      .count = {samples.rows.count},
+                      .steps = {held.steps[AXIS_SAMPLE]},
+                      .dtype = samples.cells.dtype,
+                      .values = block_data(samples.cells)};
 
-  const int64_t length = r.to.steps[0] == 1 ? r.counts[0] : 1, size = (int64_t)dtype_size(field->local.dtype);
-  for (int64_t entry = 0; entry < region_entries(&r); entry += length) {
-    field_run run = {
-        .position = r.to.first, .count = length, .values = block_data(field->local), .step = MAX(r.from.steps[0], 1)};
-    for (int64_t axis = 0, rest = entry; axis < REGION_AXES; rest /= r.counts[axis++]) {
-      run.position += rest % r.counts[axis] * r.to.steps[axis];
-      run.values += rest % r.counts[axis] * r.from.steps[axis] * size;
-    }
-    TRY(visit(argument, run));
+  for (int axis = 1, along = grid_first_axis(whole); axis < axes; axis++) {
+    const bool of_channels = axis == channel_axis;
+    result->first[axis] = of_channels ? 0 : own.first[along];
+    result->count[axis] = of_channels ? samples.cells.rows : own.count[along];
+    result->steps[axis] = held.steps[of_channels ? AXIS_CHANNEL : along++];
+  }
+  return axes;
+}
+
+typedef struct {
+  source *source;
+  shale_dtype dtype;
+} flat_reading;
+
+/* A run of an array that has the entries in C order, but in another shape. */
+static shale_status read_flat_run(void *argument, portion_run run) {
+  const flat_reading *r = argument;
+  const int64_t columns = r->source->columns;
+  for (int64_t done = 0, count = 0; done < run.count; done += count) {
+    const int64_t position = run.position + done;
+    count = MIN(run.count - done, columns - position % columns);
+    TRY(r->source->format->read(r->source, &(tile){.first_row = position / columns,
+                                                   .rows = 1,
+                                                   .first = position % columns,
+                                                   .count = count,
+                                                   .dtype = r->dtype,
+                                                   .to = run.values + done * run.step * (int64_t)dtype_size(r->dtype),
+                                                   .column_step = run.step}));
   }
   return SHALE_OK;
 }
 
-shale_status field_visit_runs(const matrix *field, field_order order, run_visitor *visit, void *argument) {
-  return visit_box(field, array_in_file(field, order, field_samples(field), false), field_own_samples(field), visit,
-                   argument);
+static bool has_shape(const source *source, int axes, const int64_t *shape) {
+  return source->axes == axes && memcmp(source->shape + 1, shape + 1, (size_t)(axes - 1) * sizeof *shape) == 0;
 }
 
-/* The file as a single row of all its entries. */
-typedef struct {
-  source flat;
-  shale_dtype dtype;
-} reading;
+shale_status source_read_box(source *source, field_order order, box_samples samples) {
+  portion wanted;
+  int64_t shape[SOURCE_AXIS_LIMIT] = {source->rows};
+  const bool single = samples.cells.rows == 1;
+  order = single && source->axes == 1 + samples.grid->shape.axes ? ORDER_SCALAR : source_order(source, order);
+  int axes = field_find_portion(samples, order, &wanted, shape);
+  if (single && order == ORDER_SCALAR && source->axes == axes + 1)
+    axes = field_find_portion(samples, ORDER_CHANNELS_FIRST, &wanted, shape);
+  if (has_shape(source, axes, shape)) return source_read_portion(source, &wanted);
 
-static shale_status read_run(void *argument, field_run run) {
-  reading *r = argument;
-  return array_read(&r->flat, &(tile){.rows = 1,
-                                      .first = run.position,
-                                      .count = run.count,
-                                      .dtype = r->dtype,
-                                      .to = run.values,
-                                      .column_step = run.step});
-}
-
-static shale_status read_box(const source *from, cell_array file, sample_range samples, const matrix *field) {
-  reading r = {.flat = *from, .dtype = field->local.dtype};
-  r.flat.rows = 1;
-  r.flat.columns = from->rows * from->columns;
-  r.flat.column_major = false;
-  return comm_agree(&field->context->comm, visit_box(field, file, samples, read_run, &r));
+  flat_reading reading = {.source = source, .dtype = wanted.dtype};
+  return portion_visit_runs(&wanted,
+                            &(run_walk){.axes = axes, .shape = shape, .visit = read_flat_run, .argument = &reading});
 }
 
 static shale_status read_whole_samples(pool *pool, source *from, int64_t first_row, selection chosen, field_order order,
@@ -85,16 +84,17 @@ static shale_status read_whole_samples(pool *pool, source *from, int64_t first_r
   TRY(comm_agree(&context->comm, pool->status));
   chosen.finite = false;
   TRY(source_read(from, first_row, &chosen, &samples, true));
-  return field_move(pool, &samples, field, order);
+  return field_move(pool, &samples, field, source_order(from, order));
 }
 
 shale_status source_read_field(source *source, int64_t first_row, const selection *chosen, field_order order,
                                const matrix *field) {
-  /* An array of flat rows in Fortran order has a sample's entries in C order even so. */
-  if (source_is_array(source) && !(chosen && chosen->columns) && !(source->column_major && source->axes == 2)) {
-    sample_range samples = field_own_samples(field);
-    samples.first += first_row;
-    return read_box(source, array_in_file(field, order, source->rows, source->column_major), samples, field);
+  /* Flat rows are read quickly by the box only where they lie in one piece. */
+  const bool is_flat = source->axes <= 2 && (source->sequential || source->format->read == portion_read_tile);
+  if (source_is_array(source) && !(chosen && chosen->columns) && !is_flat) {
+    box_samples own = {.grid = field->grid, .cells = field->local, .rows = field_own_samples(field)};
+    own.rows.first += first_row;
+    return comm_agree(&field->context->comm, source_read_box(source, order, own));
   }
 
   pool scratch = {0};
@@ -119,14 +119,32 @@ static shale_status read_text_grid(pool *pool, source *from, const matrix *field
   return comm_agree(&context->comm, context_run(context, false));
 }
 
+/* The array has the grid's extents, but that either may have further ones of 1. */
+static shale_status read_array_grid(source *from, const matrix *field, sample_range samples) {
+  portion cells, wanted = {.dtype = field->local.dtype, .values = block_data(field->local)};
+  int64_t shape[SOURCE_AXIS_LIMIT];
+  const int axes = field_find_portion((box_samples){.grid = field->grid, .cells = field->local, .rows = samples},
+                                      ORDER_SCALAR, &cells, shape);
+  if (shape_count(axes, cells.count) == 0) return SHALE_OK;
+
+  for (int axis = 0, along = 1; axis < from->axes; axis++) {
+    wanted.count[axis] = 1;
+    if (from->shape[axis] == 1) continue;
+    while (shape[along] == 1) along++;
+    wanted.first[axis] = cells.first[along];
+    wanted.count[axis] = cells.count[along];
+    wanted.steps[axis] = cells.steps[along++];
+  }
+  return source_read_portion(from, &wanted);
+}
+
 shale_status source_read_grid(source *source, const matrix *field) {
   const int64_t samples = field_own_samples(field).count;
   const sample_range first = {.count = MIN(samples, 1)};
   pool scratch = {0};
-  const shale_status status =
-      source_is_array(source)
-          ? read_box(source, array_in_file(field, ORDER_SCALAR, 1, source->column_major), first, field)
-          : read_text_grid(&scratch, source, field, first.count);
+  const shale_status status = source_is_array(source)
+                                  ? comm_agree(&field->context->comm, read_array_grid(source, field, first))
+                                  : read_text_grid(&scratch, source, field, first.count);
   pool_release(&scratch);
   TRY(status);
 
@@ -143,16 +161,24 @@ const char *field_place(const source *source, int64_t first_row, const matrix *f
   return place ? place : source->name;
 }
 
-static shale_status find_infinite(const source *source, int64_t first_row, const matrix *field, const matrix *mask) {
+int64_t field_find_infinite(const matrix *field, const matrix *mask, int64_t *channel) {
   const block values = field->local;
   for (int64_t j = 0; j < values.columns; j++)
     for (int64_t i = 0; i < values.rows; i++) {
-      const double value = block_get(values, i, j);
-      if (isfinite(value) || (mask && block_get(mask->local, 0, j) == 0)) continue;
-      return REFUSE("%s: channel %" PRId64 " is %g in %s; expected a finite number, or a mask that is 0 there",
-                    field_place(source, first_row, field, j), i, value, dtype_name(values.dtype));
+      if (isfinite(block_get(values, i, j)) || (mask && block_get(mask->local, 0, j) == 0)) continue;
+      *channel = i;
+      return j;
     }
-  return SHALE_OK;
+  return -1;
+}
+
+static shale_status find_infinite(const source *source, int64_t first_row, const matrix *field, const matrix *mask) {
+  int64_t channel = 0;
+  const int64_t column = field_find_infinite(field, mask, &channel);
+  if (column < 0) return SHALE_OK;
+  return REFUSE("%s: channel %" PRId64 " is %g in %s; expected a finite number, or a mask that is 0 there",
+                field_place(source, first_row, field, column), channel, block_get(field->local, channel, column),
+                dtype_name(field->local.dtype));
 }
 
 shale_status field_check_finite(const source *source, int64_t first_row, const matrix *field, const matrix *mask) {

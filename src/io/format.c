@@ -8,16 +8,14 @@
 #include <strings.h>
 
 /* The first that recognises a file reads it. */
-static const format *const formats[] = {&npy_format, &npz_format,    &safetensors_format,
-                                        &idx_format, &market_format, &table_format};
+static const format *const formats[] = {&npy_format,    &npz_format,  &safetensors_format, &idx_format,
+                                        &netcdf_format, &hdf5_format, &market_format,      &table_format};
 
 /* What people bring that Shale does not read. */
 static const struct {
   const char *magic, *what;
 } foreign[] = {
-    {"\x89HDF", "an HDF5 file; save the array with numpy.save"},
-    {"CDF\1", "a NetCDF file; save the array with numpy.save"},
-    {"CDF\2", "a NetCDF file; save the array with numpy.save"},
+    {"GRIB", "a GRIB file; convert it to NetCDF"},
     {"MATLAB ", "a MATLAB file; save the array with writematrix"},
     {"PAR1\x15", "a Parquet file; save the table as CSV"},
     {"\xd0\xcf\x11\xe0", "a spreadsheet; save it as CSV"},
@@ -77,6 +75,8 @@ static void doubt_name(const source *source, bool gzip) {
   } promises[] = {{".npy", &npy_format},
                   {".npz", &npz_format},
                   {".safetensors", &safetensors_format},
+                  {".nc", &netcdf_format, &hdf5_format},
+                  {".h5", &hdf5_format},
                   {".mtx", &market_format},
                   {".csv", &table_format},
                   {".tsv", &table_format},
@@ -110,14 +110,15 @@ shale_status format_recognise(source *source) {
     for (int i = 0; i < COUNT(foreign); i++)
       if (starts(&head, foreign[i].magic)) return REFUSE("%s: this is %s", name, foreign[i].what);
     /* An array that was cut short must not pass for a line of text. */
-    static const char *const binary[] = {".npy", ".npz", ".safetensors"};
+    static const char *const binary[] = {".npy", ".npz", ".safetensors", ".nc", ".h5"};
     for (int i = 0; i < COUNT(binary); i++)
       if (ends_with(name, strlen(name), binary[i]))
         return REFUSE("%s: the file %s; expected the start of a %s file", name,
                       head.size ? "is truncated or of another kind" : "is empty", binary[i]);
   }
   if (!found)
-    return REFUSE("%s: the file has bytes that text does not, such as NUL, and is not .npy, .npz, safetensors or IDX",
+    return REFUSE("%s: the file has bytes that text does not, such as NUL, and is not .npy, .npz, safetensors, IDX, "
+                  "NetCDF or HDF5",
                   name);
   source->format = found;
   doubt_name(source, gzip);
@@ -133,8 +134,8 @@ shale_status format_for_path(const char *path, const format **result, const char
         *suffix = *known;
         return SHALE_OK;
       }
-  return REFUSE("%s: the name does not say what to write; end it in .npy or .safetensors, or in .csv, .tsv, .txt, .dat "
-                "or .mtx, which .gz may follow",
+  return REFUSE("%s: the name does not say what to write; end it in .npy, .safetensors or .nc, or in .csv, .tsv, .txt, "
+                ".dat or .mtx, which .gz may follow",
                 path);
 }
 

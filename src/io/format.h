@@ -3,6 +3,7 @@
 #define IO_FORMAT_H
 
 #include "io/buffer.h"
+#include "io/file.h"
 #include "io/sink.h"
 #include "io/slab.h"
 
@@ -43,6 +44,9 @@ typedef struct format {
   shale_status (*read_matrix)(source *source, int64_t first_row, const selection *chosen, const matrix *to,
                               bool transposed);
 
+  /* What an array has besides; portion_read_tile can then serve as `read`. The portion is not empty. Local. */
+  shale_status (*read_portion)(source *source, const portion *wanted);
+
   /* Optional: lists all the file's members; `source` has only an input. Local. */
   shale_status (*describe)(source *source, buffer *text);
 
@@ -51,9 +55,15 @@ typedef struct format {
   bool writes_columns;
   shale_status (*write_header)(const sink_options *options, const char *suffix, buffer *to);
   shale_status (*write_text)(const sink_options *options, const char *suffix, const slab *values, buffer *to);
+
+  /* In place of a header: makes all of the file but the values, and gives each variable's offset. For rank 0. */
+  shale_status (*write_frame)(pool *pool, output *file, const sink_options *options, int64_t *offsets);
 } format;
 
-extern const format npy_format, npz_format, safetensors_format, idx_format, market_format, table_format;
+extern const format npy_format, npz_format, safetensors_format, idx_format, netcdf_format, hdf5_format, market_format,
+    table_format;
+
+static inline bool format_has_variables(const format *f) { return f == &netcdf_format || f == &hdf5_format; }
 
 /* Sets the source's format from its content, after putting a decoder before a compressed or UTF-16 input. */
 shale_status format_recognise(source *source);
@@ -69,6 +79,9 @@ shale_status source_find(pool *pool, shale_context *context, const char *path, s
 
 /* A source of rows that `format` reads out of another's file, or NULL if `state` is NULL or memory ran out. Local. */
 source *source_derive(const source *from, const format *format, int64_t rows, int64_t columns, void *state);
+
+/* An array that `format` makes of another, with its name and dtype; or NULL likewise. Local. */
+source *source_view(const source *from, const format *format, int axes, const int64_t *shape, void *state);
 
 /* Checks an array's extents, and sets the source's shape, rows and columns. */
 shale_status source_set_shape(source *source, int axes, const int64_t *shape);

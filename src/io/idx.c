@@ -21,4 +21,4 @@ static shale_status open_idx(source *source) {
   return array_open(source, types[big_endian(start, 3)], (int)axes, shape, 4 + 4 * axes, true);
 }
 
-const format idx_format = {"IDX", recognises, .open = open_idx, .read = array_read};
+const format idx_format = {"IDX", recognises, .open = open_idx, .read = array_read, .read_portion = array_read_portion};

@@ -48,6 +48,8 @@ shale_status input_open(pool *pool, const char *path, input **result) {
   if (!name || !file) return SHALE_ERROR_MEMORY;
   /* Without O_NONBLOCK, a pipe that nobody writes would hang here instead of being refused. */
   file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file->descriptor < 0 && strstr(path, "://"))
+    return REFUSE("%s: this is a URL, and Shale reads only local files; download it first", path);
   if (file->descriptor < 0) return REFUSE("%s: cannot open: %s", path, strerror(errno));
   if (!pool_defer(pool, close_file, NULL, file)) return SHALE_ERROR_MEMORY;
   struct stat about;

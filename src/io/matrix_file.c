@@ -130,11 +130,15 @@ static shale_status write_matrix(pool *pool, const matrix *from, const char *pat
   bool transpose = false;
   TRY(comm_agree(&from->context->comm, parse_write(pool, from, text, &settings, &transpose)));
   sink *file = NULL;
+  const sink_variable whole = sink_variable_of(settings.tensor ? settings.tensor : "matrix", 0, settings.shape[1],
+                                               ORDER_CHANNELS_FIRST, from->grid ? from->grid->shape : (grid_shape){0});
+  settings.variables = &whole;
+  settings.variable_count = 1;
   TRY(sink_open(pool, from->context, path, &settings, &file));
   if (settings.names && !sink_is_table(path))
     WARN(&from->context->comm, "%s: names has no effect, since only a text table has a header", path);
-  if (settings.tensor && sink_format(file) != &safetensors_format)
-    WARN(&from->context->comm, "%s: name has no effect, since only a safetensors file names its tensor", path);
+  if (settings.tensor && sink_format(file) != &safetensors_format && sink_format(file) != &netcdf_format)
+    WARN(&from->context->comm, "%s: name has no effect, since only safetensors and NetCDF name an array", path);
   TRY(from->grid ? append_field(pool, file, from) : sink_append(file, from, transpose));
   return sink_finish(file);
 }

@@ -112,5 +112,10 @@ static shale_status write_header(const sink_options *options, const char *suffix
   return SHALE_OK;
 }
 
-const format npy_format = {
-    "NumPy", recognises, .open = open_npy, .read = array_read, .suffixes = {".npy"}, .write_header = write_header};
+const format npy_format = {"NumPy",
+                           recognises,
+                           .open = open_npy,
+                           .read = array_read,
+                           .read_portion = array_read_portion,
+                           .suffixes = {".npy"},
+                           .write_header = write_header};

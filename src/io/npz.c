@@ -135,5 +135,6 @@ static shale_status describe(source *whole, buffer *text) {
   return SHALE_OK;
 }
 
-const format npz_format = {"NumPy archive",  recognises,         .has_members = true,
-                           .open = open_npz, .read = array_read, .describe = describe};
+const format npz_format = {"NumPy archive",     recognises,         .has_members = true,
+                           .open = open_npz,    .read = array_read, .read_portion = array_read_portion,
+                           .describe = describe};

@@ -199,6 +199,12 @@ static shale_status write_header(const sink_options *options, const char *suffix
   return safetensors_header(&(archive_content){.items = &item, .item_count = 1}, to);
 }
 
-const format safetensors_format = {
-    "safetensors",      recognises,           .has_members = true,          .open = open_safetensors,
-    .read = array_read, .describe = describe, .suffixes = {".safetensors"}, .write_header = write_header};
+const format safetensors_format = {"safetensors",
+                                   recognises,
+                                   .has_members = true,
+                                   .open = open_safetensors,
+                                   .read = array_read,
+                                   .read_portion = array_read_portion,
+                                   .describe = describe,
+                                   .suffixes = {".safetensors"},
+                                   .write_header = write_header};

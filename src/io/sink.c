@@ -1,7 +1,7 @@
 /* The one writer: a format's header, then rows from all ranks, as they lie in memory or as text. */
 #include "io/field_file.h"
 #include "io/file.h"
-#include "io/format.h"
+#include "io/portion.h"
 
 #include <zlib.h>
 
@@ -15,11 +15,21 @@ struct sink {
   output *file;
   int64_t rows, columns; /* written so far; of each row */
   int64_t end;           /* of the header and all text so far */
+  int64_t step;          /* that a field's next samples are at */
+  int64_t *offsets;      /* of the variables' values, or NULL if the format has none */
   int64_t guarded;
   buffer text, packed;
 };
 
 const format *sink_format(const sink *sink) { return sink->format; }
+
+sink_variable sink_variable_of(const char *name, int64_t first, int64_t count, field_order order, grid_shape grid) {
+  sink_variable made = {.name = name, .first = first, .count = count, .order = order};
+  made.axes = field_list_extents(order, count, grid, made.shape);
+  if (made.axes > grid.axes)
+    made.dimensions[order == ORDER_CHANNELS_LAST ? grid.axes : 0] = grid.axes ? "channel" : "column";
+  return made;
+}
 
 bool sink_is_table(const char *path) {
   const format *found = NULL;
@@ -55,16 +65,89 @@ static shale_status put_text(sink *self, shale_status status, bool even_if_empty
   return status != SHALE_OK ? status : fault_report(&self->file->fault);
 }
 
+/* A portion's runs are gathered in a buffer, for as long as they follow one another in the file. */
+typedef struct {
+  sink *sink;
+  int64_t offset;    /* of the array */
+  shale_dtype dtype; /* the portion's */
+  block gathered;
+  int64_t position, count;
+} run_writer;
+
+static shale_status write_gathered(run_writer *w) {
+  const int64_t size = (int64_t)dtype_size(w->gathered.dtype);
+  output_write(w->sink->file, w->offset + w->position * size, block_data(w->gathered), w->count * size);
+  w->count = 0;
+  return fault_report(&w->sink->file->fault);
+}
+
+static shale_status put_run(void *argument, portion_run run) {
+  run_writer *w = argument;
+  for (int64_t done = 0, count = 0; done < run.count; done += count) {
+    if (w->count == w->gathered.columns || w->position + w->count != run.position + done) TRY(write_gathered(w));
+    if (w->count == 0) w->position = run.position + done;
+    count = MIN(run.count - done, w->gathered.columns - w->count);
+    const block from = block_columns(block_of(run.values, w->dtype, 1, run.count, run.step), done, count);
+    w->sink->cpu->run(w->sink->cpu, &COPY_KERNEL(from, block_columns(w->gathered, w->count, count), false), 0, 1);
+    w->count += count;
+  }
+  return SHALE_OK;
+}
+
+static shale_status write_portion(sink *sink, int64_t offset, int axes, const int64_t *shape, const portion *from) {
+  pool scratch = {0};
+  run_writer w = {.sink = sink,
+                  .offset = offset,
+                  .dtype = from->dtype,
+                  .gathered = device_block(sink->cpu, &scratch, sink->options.dtype, 1,
+                                           MIN(shape_count(axes, from->count), SLAB_BYTES / 8))};
+  shale_status status = scratch.status;
+  if (status == SHALE_OK)
+    status = portion_visit_runs(from, &(run_walk){.axes = axes, .shape = shape, .visit = put_run, .argument = &w});
+  if (status == SHALE_OK) status = write_gathered(&w);
+  pool_release(&scratch);
+  return status;
+}
+
+/* Each variable has some of every step's columns of these whole rows. */
+static shale_status put_variables(sink *self, const slab *rows) {
+  const int64_t steps = MAX(self->options.steps, 1);
+  for (int i = 0; i < self->options.variable_count; i++) {
+    const sink_variable *v = &self->options.variables[i];
+    const portion own = {.first = {rows->first_line},
+                         .count = {rows->values.columns, steps, v->count},
+                         .steps = {rows->values.stride, self->columns / steps, 1},
+                         .dtype = rows->values.dtype,
+                         .values = block_data(block_part(rows->values, v->first, v->count, 0, 1))};
+    TRY(write_portion(self, self->offsets[i], 3, (int64_t[]){self->options.shape[0], steps, v->count}, &own));
+  }
+  return SHALE_OK;
+}
+
 static shale_status put_slab(void *argument, const slab *piece) {
   sink *self = argument;
   slab placed = *piece;
   placed.first_line += self->rows;
+  if (self->offsets) return put_variables(self, &placed);
   if (self->format->write_text)
     return put_text(self, self->format->write_text(&self->options, self->suffix, &placed, &self->text), false);
   int64_t size = (int64_t)dtype_size(self->options.dtype);
   output_write(self->file, self->end + (placed.first_line * self->columns + placed.first) * size,
                block_data(placed.values), block_entries(placed.values) * size);
   return fault_report(&self->file->fault);
+}
+
+static shale_status put_frame(pool *pool, sink *self) {
+  sink_options *options = &self->options;
+  if (!options->variables)
+    return REFUSE("%s: this cannot be written as %s; write .npy", self->file->name, self->format->name);
+  self->offsets = POOL_NEW(pool, int64_t, options->variable_count);
+  shale_status status = self->offsets ? SHALE_OK : SHALE_ERROR_MEMORY;
+  if (status == SHALE_OK && self->comm->rank == 0)
+    status = self->format->write_frame(pool, self->file, options, self->offsets);
+  TRY(comm_agree(self->comm, status));
+  comm_broadcast(self->comm, 0, self->offsets, options->variable_count * (int64_t)sizeof *self->offsets);
+  return SHALE_OK;
 }
 
 shale_status sink_open(pool *pool, shale_context *context, const char *path, const sink_options *options,
@@ -90,6 +173,7 @@ shale_status sink_open(pool *pool, shale_context *context, const char *path, con
   sink *self = *result = pool_copy(pool, &made, 1, sizeof made);
   TRY(comm_agree(made.comm, self ? SHALE_OK : SHALE_ERROR_MEMORY));
   self->options.guarded = options->verbatim ? NULL : &self->guarded;
+  if (self->format->write_frame) return put_frame(pool, self);
   bool first = made.comm->rank == 0;
   shale_status status = first ? self->format->write_header(&self->options, self->suffix, &self->text) : SHALE_OK;
   return comm_agree(self->comm, put_text(self, status, first));
@@ -108,7 +192,7 @@ shale_status sink_append(sink *sink, const matrix *from, bool transposed) {
   slab_walk walk = {transposed != by_columns,
                     sink->options.dtype,
                     .in_turn = sink->format->write_text,
-                    .whole_lines = sink->format == &table_format,
+                    .whole_lines = sink->format == &table_format || sink->offsets,
                     put_slab,
                     sink};
   TRY(slabs_drain(from, &walk));
@@ -116,50 +200,38 @@ shale_status sink_append(sink *sink, const matrix *from, bool transposed) {
   return SHALE_OK;
 }
 
-/* A field's runs are gathered in a buffer, for as long as they follow one another in the file. */
-typedef struct {
-  sink *sink;
-  shale_dtype dtype; /* the field's */
-  block gathered;
-  int64_t position, count;
-} field_writer;
-
-static shale_status write_gathered(field_writer *w) {
-  const int64_t size = (int64_t)dtype_size(w->gathered.dtype), before = w->sink->rows * w->sink->columns;
-  output_write(w->sink->file, w->sink->end + (before + w->position) * size, block_data(w->gathered), w->count * size);
-  w->count = 0;
-  return fault_report(&w->sink->file->fault);
+static shale_status write_box(sink *sink, const matrix *field, field_order order, int64_t offset) {
+  box_samples own = {.grid = field->grid, .cells = field->local, .rows = field_own_samples(field)};
+  int64_t shape[SOURCE_AXIS_LIMIT + 1] = {0};
+  portion cells;
+  own.rows.first += sink->rows;
+  const int axes = field_find_portion(own, order, &cells, shape + 1);
+  shape[0] = sink->options.shape[0];
+  shape[1] = MAX(sink->options.steps, 1);
+  cells = portion_with_axis(cells, 1, sink->step);
+  return write_portion(sink, offset, axes + 1, shape, &cells);
 }
 
-static shale_status put_run(void *argument, field_run run) {
-  field_writer *w = argument;
-  for (int64_t done = 0, count = 0; done < run.count; done += count) {
-    if (w->count == w->gathered.columns || w->position + w->count != run.position + done) TRY(write_gathered(w));
-    if (w->count == 0) w->position = run.position + done;
-    count = MIN(run.count - done, w->gathered.columns - w->count);
-    const block from = block_columns(block_of(run.values, w->dtype, 1, run.count, run.step), done, count);
-    w->sink->cpu->run(w->sink->cpu, &COPY_KERNEL(from, block_columns(w->gathered, w->count, count), false), 0, 1);
-    w->count += count;
+static shale_status write_field(sink *sink, const matrix *field, field_order order) {
+  if (!sink->offsets) return write_box(sink, field, order, sink->end);
+  for (int i = 0; i < sink->options.variable_count; i++) {
+    const sink_variable *v = &sink->options.variables[i];
+    matrix channels = *field;
+    channels.local = block_part(field->local, v->first, v->count, 0, field->local.columns);
+    TRY(write_box(sink, &channels, v->order, sink->offsets[i]));
   }
   return SHALE_OK;
 }
 
-static shale_status write_box(pool *pool, sink *sink, const matrix *field, field_order order) {
-  field_writer w = {.sink = sink,
-                    .dtype = field->local.dtype,
-                    .gathered = device_block(sink->cpu, pool, sink->options.dtype, 1,
-                                             MIN(block_entries(field->local), SLAB_BYTES / 8))};
-  TRY(pool->status);
-  TRY(field_visit_runs(field, order, put_run, &w));
-  return write_gathered(&w);
-}
-
 static shale_status append_field(pool *pool, sink *sink, const matrix *field, field_order order) {
   if (!sink->format->write_text) {
-    TRY(comm_agree(sink->comm, write_box(pool, sink, field, order)));
-    sink->rows += field_samples(field);
+    TRY(comm_agree(sink->comm, write_field(sink, field, order)));
+    sink->step = (sink->step + 1) % MAX(sink->options.steps, 1);
+    if (sink->step == 0) sink->rows += field_samples(field);
     return SHALE_OK;
   }
+  if (sink->options.steps > 1)
+    return REFUSE("%s: text cannot hold several steps of a field; write .npy or .nc", sink->file->name);
 
   const distribution layout = {.rows = rule_whole(sink->columns),
                                .columns = rule_even(sink->comm, OVER_ALL, field_samples(field))};

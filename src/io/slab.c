@@ -16,6 +16,9 @@ static passage passage_of(const matrix *whole, const slab_walk *walk, bool filli
   p.lines = walk->lines_are_columns ? matrix_columns(whole) : matrix_rows(whole);
   p.length = walk->lines_are_columns ? matrix_rows(whole) : matrix_columns(whole);
   int64_t entries = SLAB_BYTES / (int64_t)dtype_size(walk->dtype);
+  if (p.length > 0 && walk->least_lines > entries / p.length)
+    entries =
+        MAX(MIN(walk->least_lines, LARGE_SLAB_BYTES / (int64_t)dtype_size(walk->dtype) / p.length) * p.length, entries);
   p.slab_length = walk->whole_lines ? p.length : MIN(p.length, entries);
   p.slab_lines = MIN(p.lines, MAX(1, entries / MAX(p.length, 1)));
   return p;

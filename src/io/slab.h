@@ -4,7 +4,7 @@
 
 #include "matrix/matrix.h"
 
-enum { SLAB_BYTES = 4 << 20 };
+enum { SLAB_BYTES = 4 << 20, LARGE_SLAB_BYTES = 128 << 20 };
 
 /* A file is a sequence of lines: the rows of a C array, the columns of a Fortran one. A slab is some whole lines, or
  * part of one, as the columns of a block in host memory. */
@@ -20,6 +20,7 @@ typedef struct {
   bool whole_lines; /* however long */
   shale_status (*visit)(void *argument, const slab *slab);
   void *argument;
+  int64_t least_lines; /* that are worth a larger slab */
 } slab_walk;
 
 /* Each entry is visited on some rank, which fills it, or finds it in a contiguous block. Of several failures, the one

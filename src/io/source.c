@@ -99,6 +99,19 @@ shale_status source_open(pool *pool, shale_context *context, const char *path, c
   return index_format(*result);
 }
 
+shale_status source_open_array(pool *pool, const char *path, const source *sibling, source **result) {
+  TRY(source_find(pool, NULL, path, result));
+  (*result)->sibling = sibling;
+  if (source_is_array(*result)) return open_format(*result);
+  return REFUSE("%s: is a %s file; only arrays can be joined, have variables, or hold several runs",
+                (*result)->input->name, (*result)->format->name);
+}
+
+shale_status source_share(source *source, shale_context *context) {
+  source->context = context;
+  return agree_on_file(source, &context->comm);
+}
+
 shale_status source_open_memory(pool *pool, const void *bytes, int64_t size, const char *member, source **result) {
   source *self = *result = source_create(pool, NULL, "memory");
   if (!self) return SHALE_ERROR_MEMORY;
@@ -140,6 +153,19 @@ source *source_derive(const source *from, const format *format, int64_t rows, in
                        .input = from->input,
                        .state = state};
   return state ? pool_copy(from->pool, &made, 1, sizeof made) : NULL;
+}
+
+source *source_view(const source *from, const format *format, int axes, const int64_t *shape, void *state) {
+  source *view = source_derive(from, format, shape[0], shape_count(axes - 1, shape + 1), state);
+  if (!view) return NULL;
+  view->axes = axes;
+  memcpy(view->shape, shape, (size_t)axes * sizeof *shape);
+  view->dtype = from->dtype;
+  view->detail = from->detail;
+  view->units = from->units;
+  view->sequential = from->sequential;
+  view->chunk_rows = from->chunk_rows;
+  return view;
 }
 
 shale_status source_set_shape(source *source, int axes, const int64_t *shape) {
@@ -204,11 +230,33 @@ static shale_status read_tile(source *self, const tile *tile) {
   return status;
 }
 
+bool source_is_array(const source *source) { return source->format->read_portion != NULL; }
+
+shale_status source_read_portion(source *source, const portion *wanted) {
+  if (shape_count(source->axes, wanted->count) == 0) return SHALE_OK;
+  fenv_t environment;
+  feholdexcept(&environment);
+  const shale_status status = source->format->read_portion(source, wanted);
+  fesetenv(&environment);
+  return status;
+}
+
+shale_status source_read_rows(source *source, int64_t first_row, const selection *chosen, block to) {
+  TRY(source_check_range(source, first_row, to.columns, chosen));
+  return read_tile(source, &(tile){.first_row = first_row,
+                                   .rows = to.columns,
+                                   .count = to.rows,
+                                   .chosen = chosen ? *chosen : (selection){0},
+                                   .dtype = to.dtype,
+                                   .to = block_data(to),
+                                   .row_step = to.stride,
+                                   .column_step = 1});
+}
+
 shale_status source_read_local(source *source, int64_t first_row, int64_t rows, const selection *chosen,
                                shale_dtype dtype, void *to) {
-  TRY(source_check_range(source, first_row, rows, chosen));
-  int64_t count = selection_count(source, chosen);
-  return read_tile(source, &(tile){first_row, rows, 0, count, chosen ? *chosen : (selection){0}, dtype, to, count, 1});
+  const int64_t count = selection_count(source, chosen);
+  return source_read_rows(source, first_row, chosen, block_of(to, dtype, count, rows, count));
 }
 
 shale_status source_read_range(source *source, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns,
@@ -258,8 +306,11 @@ shale_status source_read(source *source, int64_t first_row, const selection *cho
                   columns);
   reading job = {source, first_row, chosen ? *chosen : (selection){0}};
   if (source->format->read_matrix) return source->format->read_matrix(source, first_row, &job.chosen, to, transposed);
-  return slabs_fill(
-      to, &(slab_walk){transposed != source->column_major, to->local.dtype, .visit = read_slab, .argument = &job});
+  return slabs_fill(to, &(slab_walk){.lines_are_columns = transposed != source->column_major,
+                                     .dtype = to->local.dtype,
+                                     .least_lines = source->chunk_rows,
+                                     .visit = read_slab,
+                                     .argument = &job});
 }
 
 const char *source_place(source *source, int64_t row) {

@@ -41,6 +41,10 @@ typedef struct source {
   bool mirrored;         /* a symmetric one, whose entries stand for two */
   bool pattern;          /* one whose entries have no values */
   int64_t entries;       /* that a Matrix Market file lists */
+  bool sequential;       /* an array that is slow to read in any order but the file's */
+  int64_t chunk_rows;    /* that are compressed together, or 0 */
+  const char *units, *dimensions[SOURCE_AXIS_LIMIT]; /* NULL where the file has none */
+  const struct collection *collection;               /* see collection.h; or NULL */
 
   /* For the formats. */
   pool *pool;
@@ -50,6 +54,7 @@ typedef struct source {
   input *input;
   const char *member, *detail;  /* the NAME of "FILE:NAME"; a phrase on the type or dialect */
   const char **commented_names; /* a last comment that has a word for each column, as NumPy writes its header */
+  const struct source *sibling; /* another member of the file, whose handles it may share; or NULL */
   struct column_index *column_index;
   bool column_major;
   void *state;
@@ -64,6 +69,12 @@ void source_warn_of_options(comm *comm, const char *path, const char *format, co
 /* `options` may be NULL. Collective. */
 shale_status source_open(pool *pool, shale_context *context, const char *path, const source_options *options,
                          source **result);
+
+/* An array, for this rank alone. `sibling` may be NULL. Local. */
+shale_status source_open_array(pool *pool, const char *path, const source *sibling, source **result);
+
+/* Gives such a source a context, once all ranks have found the same. Collective. */
+shale_status source_share(source *source, shale_context *context);
 
 /* A file of nothing but `rows` rows of little-endian values; its size gives the width. Collective. */
 shale_status source_open_raw(pool *pool, shale_context *context, const char *path, shale_dtype dtype, int64_t rows,
@@ -100,9 +111,25 @@ shale_status source_read(source *source, int64_t first_row, const selection *cho
 shale_status source_read_local(source *source, int64_t first_row, int64_t rows, const selection *chosen,
                                shale_dtype dtype, void *to);
 
+/* The same into the columns of a block. Local. */
+shale_status source_read_rows(source *source, int64_t first_row, const selection *chosen, block to);
+
 /* The same for a range of columns, which serves arrays of a few very long rows. Local. */
 shale_status source_read_range(source *source, int64_t first_row, int64_t rows, int64_t first_column, int64_t columns,
                                shale_dtype dtype, void *to);
+
+/* Whether it has numbers on axes, and not text. */
+bool source_is_array(const source *source);
+
+/* A box of an array, and where its values go in host memory. Steps count entries. */
+typedef struct {
+  int64_t first[SOURCE_AXIS_LIMIT], count[SOURCE_AXIS_LIMIT], steps[SOURCE_AXIS_LIMIT];
+  shale_dtype dtype;
+  char *values;
+} portion;
+
+/* The portion lies within the array. Values that are not finite pass. Local. */
+shale_status source_read_portion(source *source, const portion *wanted);
 
 /* "FILE:LINE" for a row of a text table, else "FILE: row N", from 1. It reads the file again: for messages. Local. */
 const char *source_place(source *source, int64_t row);

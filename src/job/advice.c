@@ -30,7 +30,7 @@ static void advise_on_graph(const shale_job *job) {
 void job_advise_on_keys(const shale_job *job) {
   const job_settings *settings = &job->settings;
   const option *evaluation = option_find(job->root, "evaluate");
-  if (job->data.kind == &graph_data) advise_on_graph(job);
+  if (data_is_graph(&job->data)) advise_on_graph(job);
   if (job->data.edges->width == 0)
     no_effect(job, option_find(job->data.node, "normalize_edges"), "the data have no edge features");
   if (job->data.samples[PART_VALID] == 0)
@@ -42,7 +42,7 @@ void job_advise_on_keys(const shale_job *job) {
   const trainer_settings *training = trainer_settings_of(job->trainer);
   if (schedule_comes_late(&training->schedule, settings->epochs))
     no_effect(job, option_find(job->root, "schedule"), "the job ends before the rate first changes");
-  if (job->data.kind == &table_data && training->micro_batch >= training->batch)
+  if (!data_is_graph(&job->data) && training->micro_batch >= training->batch)
     no_effect(job, option_find(job->root, "micro_batch"), "it is no smaller than batch");
   if (model_facts_of(job->model).parameters == 0)
     no_effect(job, option_find(job->root, "optimizer"), "no weight is trained");

@@ -71,7 +71,7 @@ static void print_memory(buffer *text, const shale_job *job, const comm *launch,
   print_bytes(text, "optimizer state", memory->training.moments);
   print_bytes(text, "best weights", memory->best);
   print_bytes(text, "activations", memory->training.activations);
-  print_bytes(text, "data", memory->data);
+  print_bytes(text, job->data.streams ? "data, streamed" : "data", memory->data);
   print_bytes(text, "process", memory->process);
   print_bytes(text, "total", memory->host);
   print_bytes(text, "total on the GPU", memory->device);

@@ -101,6 +101,7 @@ static shale_status load(const evaluation *e, pool *pool, const char *path) {
   } else {
     TRY(job_take_weights(job, path));
   }
+  if (data->can_stream) TRY(job_measure(job, &(job_memory){0}));
   TRY(trainer_allocate(job->trainer, false));
   return data->kind->load(data);
 }

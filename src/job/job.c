@@ -212,8 +212,9 @@ shale_status job_open(shale_job *job, shale_context *launch) {
     return OPTION_REFUSE(option_find(job->root, "inputs"), "inputs has edge_input, but the data have no edge features");
   TRY(comm_agree(comm, configure_trainer(job)));
   const trainer_settings *training = trainer_settings_of(job->trainer);
-  if (data->steps == 0) data->steps = (data->samples[PART_TRAIN] - 1) / training->batch + 1;
   TRY(comm_agree(comm, data_bind(data, job->model, job->trainer, training->losses)));
+  if (data->kind->bind) TRY(data->kind->bind(data));
+  if (data->steps == 0) data->steps = (data->samples[PART_TRAIN] - 1) / training->batch + 1;
   job_advise_on_keys(job);
   return SHALE_OK;
 }

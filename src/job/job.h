@@ -138,7 +138,8 @@ shale_status job_hand_over(const shale_job *job, buffer *text, char **result);
 /* Releases what the stages made. Uniform. */
 void job_close(shale_job *job);
 
-/* A rank's memory in bytes, once the job is open. Collective. */
+/* A rank's memory in bytes, once the job is open. Data that would not fit are from then on streamed, if they can be.
+ * Collective. */
 typedef struct {
   footprint training;
   double best, data, process, host, device; /* the last two are the totals */

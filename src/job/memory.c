@@ -11,7 +11,7 @@
 /* What files' slabs, redistributions' panels, MPI and the threads take, beyond the process as it starts. */
 static const double WORKING_BYTES = 16 << 20;
 
-shale_status job_measure(shale_job *job, job_memory *memory) {
+static shale_status measure(shale_job *job, job_memory *memory) {
   *memory = (job_memory){0};
   TRY(job->data.kind->measure(&job->data, &memory->training, &memory->data));
   const footprint *training = &memory->training;
@@ -54,26 +54,46 @@ static double control_group_limit(void) {
 }
 
 /* Memory that other jobs hold now is counted as free: only a job that can never fit is refused. */
-static double node_limit(void) {
+static double node_limit(bool with_swap) {
   struct sysinfo system;
   if (sysinfo(&system) != 0) return INFINITY;
   return fmin((double)system.totalram * system.mem_unit, control_group_limit()) +
-         (double)system.totalswap * system.mem_unit;
+         (with_swap ? (double)system.totalswap * system.mem_unit : 0);
+}
+
+static double address_limit(void) {
+  struct rlimit own;
+  return getrlimit(RLIMIT_AS, &own) == 0 && own.rlim_cur != RLIM_INFINITY ? (double)own.rlim_cur : INFINITY;
+}
+
+/* Libraries and threads take much of a process's addresses, though little of its memory. */
+static bool fits_well(const shale_job *job, const job_memory *memory) {
+  return memory->host * job->context->comm.node_ranks <= 0.9 * node_limit(false) &&
+         memory->host <= 0.5 * address_limit();
+}
+
+shale_status job_measure(shale_job *job, job_memory *memory) {
+  data *data = &job->data;
+  TRY(measure(job, memory));
+  if (!data->can_stream || data->streams) return SHALE_OK;
+  int32_t streams = !fits_well(job, memory) && memory->data > 0.1 * memory->host;
+  comm_allreduce(&job->context->comm, OVER_ALL, &streams, 1, SHALE_I32, REDUCE_MAX);
+  data->streams = streams;
+  return streams ? measure(job, memory) : SHALE_OK;
 }
 
 static shale_status check_fit(const shale_job *job, const job_memory *memory) {
   static const char *const advice = "; use more nodes, or micro_batch, or the layout element for a large model or "
                                     "domain for a large grid (shale info shows the parts)";
   int sharing = job->context->comm.node_ranks;
-  double needed = memory->host - memory->process, node = node_limit(); /* the process's peak may be long past */
-  struct rlimit own;
+  double needed = memory->host - memory->process, node = node_limit(true); /* the process's peak may be long past */
   if (needed * sharing > node)
     return FAIL(SHALE_ERROR_MEMORY, "%s: the job needs %s of memory a rank, %s on this node, which has %s%s", job->path,
                 text_from_bytes(needed).text, text_from_bytes(needed * sharing).text, text_from_bytes(node).text,
                 advice);
-  if (getrlimit(RLIMIT_AS, &own) == 0 && own.rlim_cur != RLIM_INFINITY && needed > (double)own.rlim_cur)
+  if (needed > address_limit())
     return FAIL(SHALE_ERROR_MEMORY, "%s: the job needs %s of memory a rank, but a process is limited to %s%s",
-                job->path, text_from_bytes(needed).text, text_from_bytes((double)own.rlim_cur).text, advice);
+                job->path, text_from_bytes(needed).text, text_from_bytes(address_limit()).text, advice);
   return SHALE_OK;
 }
 

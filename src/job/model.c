@@ -72,6 +72,7 @@ static shale_status add_input(shale_job *job, const port *input) {
     return OPTION_REFUSE(job->root, "the width of the input is unknown; add inputs: {%s: WIDTH}", input->name);
   option order = field ? *field : (option){0};
   order.next = NULL;
+  if (input->gains_channels && !given) order.text = field_order_name(ORDER_CHANNELS_FIRST);
   option kind = {
       .kind = OPTION_SCALAR, .key = "kind", .text = of_edges ? "edge" : "sample", .next = field ? &order : NULL};
   option name = {.kind = OPTION_SCALAR, .key = "name", .text = input->name, .quoted = true, .next = &kind};

@@ -1,5 +1,5 @@
 /* Writes a partition of a job's graph. */
-#include "data/graph_data.h"
+#include "data/meshes.h"
 #include "io/sink.h"
 #include "job/job.h"
 
@@ -26,9 +26,12 @@ static shale_status write_partition(pool *pool, shale_job *job, int parts, const
   shale_context *context = job->context;
   if (parts < 1 || !path) return REFUSE("a partition needs a path, and one part or more");
   TRY(job_open(job, context));
-  if (job->data.kind != &graph_data)
+  if (!data_is_graph(&job->data))
     return REFUSE("%s: its data have no `edges`, so there is no graph to partition", job->path);
-  graph_set *set = job->data.state;
+  const meshes *several = job->data.kind == &mesh_data ? job->data.state : NULL;
+  if (several && several->set_count > 1)
+    return REFUSE("%s: has %d meshes, and a partition is of one", job->path, several->set_count);
+  graph_set *set = several ? several->sets[0] : job->data.state;
   TRY(comm_agree(&context->comm, choose_method(pool, job, options, &set->draft)));
   sink *sink = NULL;
   TRY(sink_open(pool, context, path, &(sink_options){.dtype = SHALE_I32, .axes = 1, .shape = {set->draft.nodes}},

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <strings.h>
 
+enum { STEP_LIMIT = 10000000 };
+
 /* The files for a model's inputs, or for its outputs. */
 typedef struct {
   const char *noun, *usual; /* the second serves those that `named` leaves out, or is NULL */
@@ -37,8 +39,9 @@ static shale_status read_widths(shale_context *context, const char *path, const 
   for (int kind = 0; kind < DOMAIN_KINDS && status == SHALE_OK; kind++) {
     pool pool = {0};
     source *file = NULL;
-    if (paths[kind])
-      status = source_open(&pool, context, paths[kind], kind == DOMAIN_SAMPLES ? &request->text : NULL, &file);
+    const collection_request wanted = {
+        .paths = &paths[kind], .path_count = 1, .text = kind == DOMAIN_SAMPLES ? request->text : (source_options){0}};
+    if (paths[kind]) status = collection_open(&pool, context, &wanted, &file);
     if (file && status == SHALE_OK)
       hints->widths[kind] = file->columns - (kind == DOMAIN_SAMPLES && request->id && file->columns > 1);
     for (int axis = 1; file && status == SHALE_OK && kind == DOMAIN_SAMPLES && axis < file->axes; axis++)
@@ -157,6 +160,7 @@ static shale_status predict(pool *pool, const char *path, file_choice inputs, fi
   request->id = options_text(&reader, "id", NULL);
   request->lengths = options_text(&reader, "lengths", NULL);
   request->mask = options_text(&reader, "mask", NULL);
+  request->steps = (int)options_integer(&reader, "steps", 0, 1, STEP_LIMIT);
   request->verbatim = options_flag(&reader, "verbatim", false);
   request->text = source_options_from(&reader);
   const bool probabilities = read_probabilities(&reader, &function);

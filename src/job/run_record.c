@@ -31,7 +31,7 @@ static void add_job(pool *pool, json_t *summary, const shale_job *job) {
   json_put(pool, keys, "dtype", json_string(dtype_name(model.dtype)));
   json_put(pool, keys, "layout", json_string(layout_name(model.layout)));
   json_put(pool, keys, "epochs", json_integer(job->settings.epochs));
-  if (job->data.kind == &table_data) {
+  if (!data_is_graph(&job->data)) {
     json_put(pool, keys, "batch", json_integer(training->batch));
     json_put(pool, keys, "shuffle", json_boolean(training->shuffle));
   }

@@ -158,9 +158,10 @@ grid *grid_copy(pool *pool, const grid *g) {
 
 box grid_box(const grid *g, int part) {
   const box given = g->boxes[part];
-  box scaled;
+  box scaled = given;
   for (int axis = 0; axis < GRID_AXES; axis++) {
     const int64_t size = g->shape.size[axis], base = g->base[axis];
+    if (size == base) continue;
     scaled.first[axis] = (given.first[axis] * size + base - 1) / base;
     scaled.count[axis] = ((given.first[axis] + given.count[axis]) * size + base - 1) / base - scaled.first[axis];
   }

@@ -199,7 +199,7 @@ static shale_status check_values(runner *runner) {
   return SHALE_OK;
 }
 
-shale_status runner_take(runner *runner, const dataset *given, const int64_t *target_rows) {
+shale_status runner_take_snapshot(runner *runner, const dataset *given, const int64_t *target_rows) {
   const shale_model *model = runner->model;
   const shale_graph *graph = given->graph;
   if (model->uses_graph && !graph) return REFUSE("the model has graph layers, so it needs a graph");
@@ -219,10 +219,14 @@ shale_status runner_take(runner *runner, const dataset *given, const int64_t *ta
     return status;
   }
   runner->chunk = before;
-  runner->snapshots = MAX(given->snapshots, 1);
-  runner->snapshot = 0;
+  runner->supply = given->supply;
+  return SHALE_OK;
+}
+
+shale_status runner_take(runner *runner, const dataset *given, const int64_t *target_rows) {
+  TRY(runner_take_snapshot(runner, given, target_rows));
   pool_rewind(&runner->call);
-  if (!model->has_fields) return SHALE_OK;
+  if (!runner->model->has_fields || given->supply) return SHALE_OK;
   TRY(runner_align(runner));
   return check_values(runner);
 }
@@ -256,13 +260,4 @@ shale_status runner_align(runner *runner) {
   for (int i = 0; batch_is_divisible(&runner->all) && i < stream_count(runner->model); i++)
     if (runner->all.streams[i].context) TRY(align_stream(runner, i));
   return SHALE_OK;
-}
-
-void runner_select_snapshot(runner *runner, int64_t snapshot) {
-  for (int i = 0; i < model_end_count(runner->model); i++) {
-    block *local = &runner->all.streams[i].local;
-    if (!batch_is_constant(&runner->all, runner->model, i))
-      *local = block_columns(*local, (snapshot - runner->snapshot) * local->columns, local->columns);
-  }
-  runner->snapshot = snapshot;
 }

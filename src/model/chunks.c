@@ -77,6 +77,24 @@ void runner_select_chunk(runner *runner, chunking chunking, int64_t index) {
     chunk->streams[i] = all->streams[i].context ? runner_chunk_of(runner, all->streams[i], i) : all->streams[i];
 }
 
+shale_status runner_supply_chunk(runner *runner, pool *pool) {
+  const int64_t first = batch_own_samples(&runner->all).first + runner->chunk_first;
+  const int64_t count = batch_own_samples(&runner->chunk).count;
+  keyed *wanted = pool_reserve(pool, count, sizeof *wanted);
+  if (!wanted) return SHALE_ERROR_MEMORY;
+  for (int64_t j = 0; j < count; j++) wanted[j] = (keyed){.key = first + j, .index = j};
+
+  for (int i = 0; i < stream_count(runner->model); i++) {
+    matrix *stream = &runner->chunk.streams[i];
+    if (!stream_is_supplied(runner, i)) continue;
+    *stream = matrix_with_memory(pool, *stream);
+    TRY(pool->status);
+    TRY(runner->supply->fill(runner->supply, stream_in_supply(runner->model, i), wanted, count,
+                             block_by_sample(&runner->all.grid, stream, count)));
+  }
+  return SHALE_OK;
+}
+
 matrix runner_chunk_of(const runner *runner, matrix aligned, int stream) {
   if (!batch_is_divisible(&runner->all)) return aligned;
   const comm *comm = &aligned.context->comm;

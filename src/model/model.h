@@ -3,6 +3,7 @@
 #define MODEL_MODEL_H
 
 #include "layers/weight.h"
+#include "model/dataset.h"
 
 #include <shale/model.h>
 
@@ -81,19 +82,5 @@ void model_keep_same_bits(shale_model *model);
 
 /* Says that the weights' values were replaced, so that nothing computed from them is kept. */
 void model_note_new_weights(shale_model *model);
-
-/* ---- Samples for it ---- */
-
-/* The matrices of one call, as trainer.h has them; all but the inputs may be NULL. On a graph there may be several
- * `snapshots`: the inputs that are not constant and the targets are then those of the first, and the others' local
- * columns follow in memory. */
-typedef struct {
-  const shale_graph *graph;
-  shale_matrix *const *inputs, *const *targets;
-  const shale_matrix *weights, *ids;
-  const shale_matrix *mask, *lengths; /* in place of the model's */
-  shale_matrix *const *outputs;       /* only for their grid, which no input may have */
-  int64_t snapshots;                  /* 0 stands for 1 */
-} dataset;
 
 #endif

@@ -2,7 +2,6 @@
 #include "model/normalization.h"
 
 #include "model/members.h"
-#include "model/survey.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -95,44 +94,51 @@ shale_status scaling_add_variances(pool *pool, scaling *s, int64_t width) {
   return SHALE_OK;
 }
 
-static shale_status fit(pool *pool, layer *layer, normalization_method method, const matrix *samples,
-                        const matrix *weights, bool variances) {
-  const int64_t width = matrix_rows(samples);
+static shale_status fit(pool *pool, layer *layer, normalization_method method, const survey *found, int repeats,
+                        bool variances) {
+  const int64_t width = found->width * repeats;
   if (width * (variances ? 2 : 1) != layer->width)
     return REFUSE("the samples have %" PRId64 " features, but '%s' has %" PRId64 "%s", width, layer->name, layer->width,
                   variances ? " for their means and variances" : "");
-  survey found;
-  TRY(survey_samples(pool, samples, weights, method == METHOD_MAX ? SURVEY_FOR_RANGES : SURVEY_FOR_SCALING, &found));
-  if (found.weight == 0) return REFUSE("there are no samples to normalize '%s' by", layer->name);
+  if (found->weight == 0) return REFUSE("there are no samples to normalize '%s' by", layer->name);
   double largest = 0;
-  for (int64_t i = 0; i < width; i++) {
-    if (isnan(found.mean[i]))
+  for (int64_t i = 0; i < found->width; i++) {
+    if (isnan(found->mean[i]))
       return REFUSE("feature %" PRId64 " of '%s' is not finite in every sample", i, layer->name);
-    largest = fmax(largest, fmax(-found.least[i], found.most[i]));
+    largest = fmax(largest, fmax(-found->least[i], found->most[i]));
   }
+
+  comm *comm = &layer->tensor.model->context->comm;
+  double *mean = POOL_NEW(pool, double, width), *deviation = POOL_NEW(pool, double, width);
+  TRY(comm_agree(comm, mean && deviation ? SHALE_OK : SHALE_ERROR_MEMORY));
   for (int64_t i = 0; i < width; i++) {
-    if (method == METHOD_MAX) {
-      found.mean[i] = 0;
-      found.deviation[i] = largest;
-    }
-    if (found.deviation[i] == 0) found.deviation[i] = 1; /* a constant feature is only centred */
+    mean[i] = method == METHOD_MAX ? 0 : found->mean[i % found->width];
+    deviation[i] = method == METHOD_MAX ? largest : found->deviation[i % found->width];
+    if (deviation[i] == 0) deviation[i] = 1; /* a constant feature is only centred */
   }
-  scaling fitted = {
-      .chooser = CHOSEN_BY_CALLER, .kind = NORMALIZE_AFFINE, .mean = found.mean, .deviation = found.deviation};
-  if (variances) TRY(comm_agree(&layer->weights->context->comm, scaling_add_variances(pool, &fitted, width)));
+  scaling fitted = {.chooser = CHOSEN_BY_CALLER, .kind = NORMALIZE_AFFINE, .mean = mean, .deviation = deviation};
+  if (variances) TRY(comm_agree(comm, scaling_add_variances(pool, &fitted, width)));
   return normalization_set(layer, &fitted);
 }
 
-shale_status normalization_fit(layer *layer, normalization_method method, const matrix *samples, const matrix *weights,
+shale_status normalization_fit(layer *layer, normalization_method method, const survey *found, int repeats,
                                bool variances) {
   if (!method_needs_samples(method))
     return normalization_set(
         layer, &(scaling){.chooser = CHOSEN_BY_CALLER, .kind = method == METHOD_L1 ? NORMALIZE_L1 : NORMALIZE_NONE});
-  if (!samples) return REFUSE("normalizing '%s' needs samples", layer->name);
+  if (!found) return REFUSE("normalizing '%s' needs samples", layer->name);
   pool pool = {0};
-  shale_status status = fit(&pool, layer, method, samples, weights, variances);
+  shale_status status = fit(&pool, layer, method, found, repeats, variances);
   pool_release(&pool);
   return status;
+}
+
+static shale_status fit_to_samples(pool *pool, layer *end, normalization_method method, const matrix *samples,
+                                   const matrix *weights, bool variances) {
+  survey found = {.width = samples ? matrix_rows(samples) : 0};
+  if (found.width > 0 && method_needs_samples(method))
+    TRY(survey_samples(pool, samples, weights, method_survey_use(method), &found));
+  return normalization_fit(end, method, samples ? &found : NULL, 1, variances);
 }
 
 static shale_status find_end(shale_model *model, const char *name, layer **result) {
@@ -184,7 +190,7 @@ static shale_status fit_to_field(pool *pool, layer *end, normalization_method me
   if (lengths && !(matrix_rows(lengths) == 1 && matrix_columns(lengths) == field_samples(&field)))
     return REFUSE("the lengths are %s; expected 1 x %" PRId64, matrix_phrase(lengths).text, field_samples(&field));
   TRY(weigh_columns(pool, &field, (weighing){.mask = mask, .lengths = lengths}, &weights));
-  return normalization_fit(end, method, &field, matrix_or_null(&weights), variances);
+  return fit_to_samples(pool, end, method, &field, matrix_or_null(&weights), variances);
 }
 
 static shale_status read_method(pool *pool, const char *text, normalization_method *method, bool *variances) {
@@ -211,7 +217,7 @@ shale_status shale_model_fit_normalization(shale_model *model, const char *name,
   shale_status status = comm_agree(comm, read_method(&pool, options, &method, &variances));
   if (status == SHALE_OK)
     status = samples && layer_is_field(end) ? fit_to_field(&pool, end, method, samples, variances)
-                                            : normalization_fit(end, method, samples, NULL, variances);
+                                            : fit_to_samples(&pool, end, method, samples, NULL, variances);
   pool_release(&pool);
   return status;
 }

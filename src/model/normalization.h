@@ -3,6 +3,7 @@
 #define MODEL_NORMALIZATION_H
 
 #include "layers/scaling.h"
+#include "model/survey.h"
 
 #include <shale/layer.h>
 
@@ -36,10 +37,13 @@ void normalization_claim(shale_layer *layer);
 /* Whether a layer has just this normalisation. */
 bool normalization_is(const shale_layer *layer, const scaling *other);
 
-/* Takes the figures from the samples whose weight is not 0. `weights` is one row or NULL, and `samples` may be NULL for
- * a method that needs none. With `variances`, the layer is an output with a mean for each of the samples' features and
- * then a variance. Collective. */
-shale_status normalization_fit(shale_layer *layer, normalization_method method, const matrix *samples,
-                               const matrix *weights, bool variances);
+static inline survey_use method_survey_use(normalization_method m) {
+  return m == METHOD_MAX ? SURVEY_FOR_RANGES : SURVEY_FOR_SCALING;
+}
+
+/* Takes the figures from such a survey, which may be NULL for a method that needs none. The layer has its features
+ * `repeats` times over, or with `variances` a mean for each and then a variance. Collective. */
+shale_status normalization_fit(shale_layer *layer, normalization_method method, const survey *found, int repeats,
+                               bool variances);
 
 #endif

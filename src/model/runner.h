@@ -98,11 +98,11 @@ typedef struct runner {
   recording recordings[RUNNER_RECORDINGS];
   uint64_t clock;
 
-  batch all;                   /* the samples of the present call, or one snapshot of them */
-  int64_t snapshots, snapshot; /* how many it has, and which */
-  batch chunk;                 /* some of `all` */
-  int64_t chunk_first;         /* the first of that among this rank's group's */
-  int64_t *cell_starts;        /* the ranges of each of its streams that is a field */
+  batch all;            /* the samples of the present call, or one snapshot of them */
+  supply *supply;       /* that its streams come from, or NULL */
+  batch chunk;          /* some of `all` */
+  int64_t chunk_first;  /* the first of that among this rank's group's */
+  int64_t *cell_starts; /* the ranges of each of its streams that is a field */
 
   /* Describes and lowers the rest; the tape is begun, and `streams` has a leaf for each feed. */
   void (*record)(void *owner, recording *recording, tape *tape, value **streams);
@@ -129,8 +129,17 @@ shale_status runner_align(runner *runner);
 /* How the columns of runner->all count for an output, or for -1 in any. */
 weighing runner_weighing(const runner *runner, int output);
 
-/* Makes runner->all another snapshot. */
-void runner_select_snapshot(runner *runner, int64_t snapshot);
+/* The same as runner_take for another snapshot of the call, whose memory stays. */
+shale_status runner_take_snapshot(runner *runner, const dataset *given, const int64_t *target_rows);
+
+/* Whether a stream comes from the supply; and what that knows it as. */
+static inline bool stream_is_supplied(const runner *r, int stream) {
+  return r->supply && r->all.streams[stream].context &&
+         (stream < model_end_count(r->model) || stream == stream_of_mask(r->model));
+}
+static inline int stream_in_supply(const shale_model *m, int stream) {
+  return stream < model_end_count(m) ? stream : SUPPLY_MASK;
+}
 
 /* ---- chunks.c ---- */
 
@@ -148,6 +157,9 @@ int64_t runner_count_chunks(const runner *runner, chunking chunking);
 
 /* Sets runner->chunk. The streams must be aligned. */
 void runner_select_chunk(runner *runner, chunking chunking, int64_t index);
+
+/* Gives the chunk's supplied streams memory from a pool, and their values. Local. */
+shale_status runner_supply_chunk(runner *runner, pool *pool);
 
 /* The present chunk of a matrix that is aligned with the samples, as that stream would be. */
 matrix runner_chunk_of(const runner *runner, matrix aligned, int stream);

@@ -1,5 +1,5 @@
-/* Surveys samples on the host: first their ranges, then rough means, and last the scaled distances from those, and
- * their squares. The sums are exact, so no figure depends on the ranks. */
+/* Surveys samples on the host: in one pass their ranges and rough means, and in another the scaled distances from
+ * those, and their squares. The sums are exact, so no figure depends on the ranks or on the pieces. */
 #include "model/survey.h"
 
 #include <float.h>
@@ -12,41 +12,39 @@ enum { CONSTANT_SPREAD = 4 };
 /* The means sum terms this much smaller, so that the sum of finite ones is finite. */
 static const double SHRINK = 0x1p-64;
 
-/* The features and the samples whose terms are written out at a time. */
-enum { BAND = 256, CHUNK = 128 };
+/* A *band* of features is taken at a time, for a *chunk* of columns. A column has several samples if they are narrow.
+ */
+enum { BAND = 256, CHUNK = 64, LEAST_LANES = 32 };
+
+/* What each pass sums. */
+enum { SUMS = 2, SUM_WEIGHTS = 0, SUM_VALUES = 1, SUM_DISTANCES = 0, SUM_SQUARES = 1 };
 
 typedef struct {
   comm *comm;
   device *cpu;
-  block samples; /* this rank's, whole and on the host */
-  const double *weights;
   survey_use use;
   survey *result;
-  double *scale, *sums, *squares; /* for each feature */
-  double *terms;                  /* for a band and a chunk */
-  int64_t *tally;                 /* for a band */
+  int64_t width, folds; /* the second is the samples in a column */
+  bool second_pass, keeps_tallies;
+
+  block samples; /* this rank's of the present piece, whole and on the host */
+  const double *weights;
+
+  double *scale, *totals[SUMS]; /* for each feature */
+  double *terms[SUMS];          /* for a chunk */
+  int64_t *tallies;             /* for a band, or for each if they must outlast a piece */
 } surveyor;
 
-typedef enum { TERM_WEIGHT, TERM_VALUE, TERM_DISTANCE, TERM_SQUARE } term_kind;
+/* One band's work. Its arrays have an entry for each *lane*: a feature of one of a column's samples. */
+typedef struct {
+  int64_t first, rows, lanes;
+  double least[BAND], most[BAND], spoilt[BAND], centre[BAND], scale[BAND];
+  block tallies[SUMS];
+} band;
 
 double survey_scale(double magnitude) {
   if (magnitude == 0 || !isfinite(magnitude)) return 1;
   return ldexp(1, -MAX(ilogb(magnitude), DBL_MIN_EXP));
-}
-
-static double weight_of(const surveyor *s, int64_t j) {
-  if (!s->weights) return 1;
-  return s->use == SURVEY_FOR_SCORES ? s->weights[j] : s->weights[j] != 0;
-}
-
-static void fetch(const surveyor *s, int64_t j, int64_t first, int64_t count, double *to) {
-  const void *features = block_data(block_part(s->samples, first, count, j, 1));
-  if (s->samples.dtype == SHALE_F64) {
-    memcpy(to, features, (size_t)count * sizeof(double));
-    return;
-  }
-#pragma omp simd
-  for (int64_t i = 0; i < count; i++) to[i] = ((const float *)features)[i];
 }
 
 /* Brings the samples to the host, each whole and on one rank, unless they are so already. */
@@ -69,47 +67,51 @@ static shale_status gather(pool *pool, const matrix *samples, const matrix *weig
   return SHALE_OK;
 }
 
-/* The means become 0, or NaN for a feature that is not finite. */
-static void find_ranges(const surveyor *s) {
-  const int64_t width = s->samples.rows;
-  double *least = s->result->least, *most = s->result->most, *mean = s->result->mean, *sample = s->sums;
-  for (int64_t i = 0; i < width; i++) {
-    least[i] = INFINITY;
-    most[i] = -INFINITY;
+static void widen(block from, double *to) {
+  const int64_t count = block_entries(from);
+  if (from.dtype == SHALE_F64) {
+    memcpy(to, block_data(from), (size_t)count * sizeof(double));
+    return;
   }
-  for (int64_t j = 0; j < s->samples.columns; j++) {
-    if (weight_of(s, j) == 0) continue;
-    fetch(s, j, 0, width, sample);
+  const float *values = block_data(from);
 #pragma omp simd
-    for (int64_t i = 0; i < width; i++) {
-      least[i] = MIN(sample[i], least[i]);
-      most[i] = MAX(sample[i], most[i]);
-      mean[i] += sample[i] * 0;
-    }
-  }
-  comm_allreduce(s->comm, OVER_ALL, least, width, SHALE_F64, REDUCE_MIN);
-  comm_allreduce(s->comm, OVER_ALL, most, width, SHALE_F64, REDUCE_MAX);
-  comm_allreduce(s->comm, OVER_ALL, mean, width, SHALE_F64, REDUCE_SUM);
+  for (int64_t i = 0; i < count; i++) to[i] = values[i];
 }
 
-/* A sample's terms for some features. */
-static void write_terms(const surveyor *s, term_kind kind, int64_t j, int64_t first, int64_t count, double *terms) {
-  const double weight = weight_of(s, j), *mean = s->result->mean + first, *scale = s->scale + first;
-  if (kind == TERM_WEIGHT) {
-    terms[0] = weight;
-    return;
+/* Fills a column's lanes with the values and the weights of the samples from `j` on. Past the last, weights are 0. */
+static void fetch(const surveyor *s, const band *b, int64_t j, double *values, double *weights) {
+  const block own = block_part(s->samples, b->first, b->rows, j, MIN(s->folds, s->samples.columns - j));
+  if (block_is_contiguous(own)) widen(own, values);
+  for (int64_t k = 0; k < own.columns && !block_is_contiguous(own); k++)
+    widen(block_columns(own, k, 1), values + k * b->rows);
+
+  const int64_t count = block_entries(own);
+  for (int64_t lane = 0; lane < count && !s->weights; lane++) weights[lane] = 1;
+  for (int64_t k = 0; k < own.columns && s->weights; k++) {
+    const double weight = s->use == SURVEY_FOR_SCORES ? s->weights[j + k] : s->weights[j + k] != 0;
+    for (int64_t i = 0; i < b->rows; i++) weights[k * b->rows + i] = weight;
   }
-  fetch(s, j, first, count, terms);
-  if (kind == TERM_VALUE) {
+  for (int64_t lane = count; lane < b->lanes; lane++) values[lane] = weights[lane] = 0;
+}
+
+/* Both turn a column's weights and values into its two terms, in place. */
+static void write_first_terms(band *b, double *weights, double *values) {
 #pragma omp simd
-    for (int64_t i = 0; i < count; i++) terms[i] = terms[i] * SHRINK * weight;
-    return;
+  for (int64_t i = 0; i < b->lanes; i++) {
+    const double weight = weights[i], value = weight != 0 ? values[i] : 0;
+    b->least[i] = weight != 0 && value < b->least[i] ? value : b->least[i];
+    b->most[i] = weight != 0 && value > b->most[i] ? value : b->most[i];
+    b->spoilt[i] += value * 0;
+    values[i] = value * SHRINK * weight;
   }
-  const double share = weight / s->result->weight;
+}
+
+static void write_second_terms(const band *b, double total_weight, double *weights, double *values) {
 #pragma omp simd
-  for (int64_t i = 0; i < count; i++) {
-    const double distance = terms[i] * scale[i] - mean[i] * scale[i];
-    terms[i] = share * distance * (kind == TERM_SQUARE ? distance : 1);
+  for (int64_t i = 0; i < b->lanes; i++) {
+    const double distance = weights[i] != 0 ? values[i] * b->scale[i] - b->centre[i] : 0;
+    weights[i] = weights[i] / total_weight * distance;
+    values[i] = weights[i] * distance;
   }
 }
 
@@ -117,62 +119,171 @@ static void run_exact(const surveyor *s, exact_operation operation, block in, bl
   s->cpu->run(s->cpu, &(kernel){.kind = KERNEL_EXACT, READS(in), WRITES(out), .exact = {.operation = operation}}, 0, 1);
 }
 
-static void add_up(const surveyor *s, term_kind kind, int64_t width, double *totals) {
-  for (int64_t first = 0; first < width; first += BAND) {
-    const int64_t rows = MIN(BAND, width - first), room = MIN(s->samples.rows, BAND) * CHUNK / rows;
-    const block tally = block_of(s->tally, SHALE_I64, rows, tally_columns(SHALE_F64), rows);
-    memset(s->tally, 0, (size_t)block_entries(tally) * sizeof(int64_t));
-    for (int64_t j = 0; j < s->samples.columns;) {
-      int64_t count = 0;
-      for (; j < s->samples.columns && count < room; j++)
-        if (weight_of(s, j) != 0) write_terms(s, kind, j, first, rows, s->terms + count++ * rows);
-      run_exact(s, EXACT_ADD, block_of(s->terms, SHALE_F64, rows, count, rows), tally);
+static void open_band(const surveyor *s, int64_t first, band *b) {
+  const int64_t columns = tally_columns(SHALE_F64);
+  b->first = first;
+  b->rows = MIN(BAND, s->width - first);
+  b->lanes = b->rows * s->folds;
+  for (int sum = 0; sum < SUMS; sum++)
+    b->tallies[sum] = block_of(s->tallies + ((s->keeps_tallies ? SUMS * first : 0) + sum * b->lanes) * columns,
+                               SHALE_I64, b->lanes, columns, b->lanes);
+  for (int64_t lane = 0; lane < b->lanes; lane++) {
+    const int64_t i = first + lane % b->rows;
+    b->least[lane] = INFINITY;
+    b->most[lane] = -INFINITY;
+    b->spoilt[lane] = 0;
+    b->scale[lane] = s->scale[i];
+    b->centre[lane] = s->result->mean[i] * s->scale[i];
+  }
+}
+
+/* The means are 0 so far, or NaN for a feature that is not finite. */
+static void add_piece(const surveyor *s, band *b) {
+  for (int64_t j = 0; j < s->samples.columns;) {
+    int64_t count = 0;
+    for (; j < s->samples.columns && count < CHUNK; j += s->folds, count++) {
+      double *weights = s->terms[0] + count * b->lanes, *values = s->terms[1] + count * b->lanes;
+      fetch(s, b, j, values, weights);
+      if (s->second_pass)
+        write_second_terms(b, s->result->weight, weights, values);
+      else
+        write_first_terms(b, weights, values);
     }
-    comm_allreduce(s->comm, OVER_ALL, s->tally, block_entries(tally), SHALE_I64, REDUCE_SUM);
-    run_exact(s, EXACT_READ, tally, block_of(totals + first, SHALE_F64, rows, 1, rows));
+    for (int sum = 0; sum < SUMS; sum++)
+      if (s->second_pass || (sum == SUM_WEIGHTS ? b->first == 0 : s->use != SURVEY_FOR_RANGES))
+        run_exact(s, EXACT_ADD, block_of(s->terms[sum], SHALE_F64, b->lanes, count, b->lanes), b->tallies[sum]);
+  }
+
+  for (int64_t lane = 0; lane < b->lanes && !s->second_pass; lane++) {
+    const int64_t i = b->first + lane % b->rows;
+    s->result->least[i] = fmin(s->result->least[i], b->least[lane]);
+    s->result->most[i] = fmax(s->result->most[i], b->most[lane]);
+    s->result->mean[i] += b->spoilt[lane];
+  }
+}
+
+/* Reads the tallies, and leaves them at 0. */
+static void close_band(const surveyor *s, const band *b) {
+  for (int sum = 0; sum < SUMS; sum++) {
+    const block tally = b->tallies[sum];
+    int64_t *digits = block_data(tally);
+    comm_allreduce(s->comm, OVER_ALL, digits, block_entries(tally), SHALE_I64, REDUCE_SUM);
+    for (int64_t column = 0; column < tally.columns; column++)
+      for (int64_t lane = b->rows; lane < b->lanes; lane++)
+        digits[column * b->lanes + lane % b->rows] += digits[column * b->lanes + lane];
+    run_exact(s, EXACT_READ, block_part(tally, 0, b->rows, 0, tally.columns),
+              block_of(s->totals[sum] + b->first, SHALE_F64, b->rows, 1, b->rows));
+    memset(digits, 0, (size_t)block_entries(tally) * sizeof *digits);
+  }
+}
+
+static shale_status run_pass(pool *scratch, surveyor *s, const sample_pieces *pieces) {
+  band b;
+  for (int64_t index = 0; index < pieces->count; index++) {
+    if (pieces->count > 1 || !s->second_pass) {
+      matrix values, weights = {0};
+      if (pieces->count > 1) pool_rewind(scratch);
+      TRY(pieces->get(pieces->owner, scratch, index, &values, &weights));
+      TRY(gather(scratch, &values, matrix_or_null(&weights), s));
+    }
+    for (int64_t first = 0; first < s->width; first += BAND) {
+      open_band(s, first, &b);
+      add_piece(s, &b);
+      if (index == pieces->count - 1) close_band(s, &b);
+    }
+  }
+  return SHALE_OK;
+}
+
+static void find_rough_means(const surveyor *s) {
+  survey *result = s->result;
+  for (int64_t i = 0; i < s->width; i++) {
+    const double least = result->least[i], most = result->most[i], sum = s->totals[SUM_VALUES][i];
+    result->mean[i] = isfinite(sum) ? fmin(fmax(sum / result->weight / SHRINK, least), most) : NAN;
+    s->scale[i] = survey_scale(fmax(-least, most));
   }
 }
 
 static void find_moments(const surveyor *s) {
   survey *result = s->result;
-  const int64_t width = s->samples.rows;
-  double *mean = result->mean;
-  add_up(s, TERM_VALUE, width, mean);
-  for (int64_t i = 0; i < width; i++) {
-    const double least = result->least[i], most = result->most[i];
-    mean[i] = isfinite(mean[i]) ? fmin(fmax(mean[i] / result->weight / SHRINK, least), most) : NAN;
-    s->scale[i] = survey_scale(fmax(-least, most));
-  }
-  add_up(s, TERM_DISTANCE, width, s->sums);
-  add_up(s, TERM_SQUARE, width, s->squares);
-
+  const double *sums = s->totals[SUM_DISTANCES], *squares = s->totals[SUM_SQUARES];
   const double epsilon = s->samples.dtype == SHALE_F32 ? FLT_EPSILON : DBL_EPSILON;
   const double rounding = s->use == SURVEY_FOR_SCORES ? 0 : epsilon;
-  for (int64_t i = 0; i < width; i++) {
+  for (int64_t i = 0; i < s->width; i++) {
     const double least = result->least[i], most = result->most[i];
-    if (isnan(mean[i])) {
+    if (isnan(result->mean[i])) {
       result->deviation[i] = NAN;
     } else if (most - least <= CONSTANT_SPREAD * rounding * fmax(-least, most)) {
-      mean[i] = least + (most - least) / 2;
+      result->mean[i] = least + (most - least) / 2;
     } else {
-      mean[i] += s->sums[i] / s->scale[i];
-      result->deviation[i] = sqrt(fmax(s->squares[i] - s->sums[i] * s->sums[i], 0)) / s->scale[i];
+      result->mean[i] += sums[i] / s->scale[i];
+      result->deviation[i] = sqrt(fmax(squares[i] - sums[i] * sums[i], 0)) / s->scale[i];
     }
   }
 }
 
-shale_status survey_samples(pool *pool, const matrix *samples, const matrix *weights, survey_use use, survey *result) {
-  shale_context *context = samples->context;
-  surveyor s = {.comm = &context->comm, .cpu = &context->cpu, .use = use, .result = result};
-  const int64_t width = matrix_rows(samples);
-  *result = (survey){.width = width};
-  double **arrays[] = {&s.scale, &s.sums, &s.squares, &result->least, &result->most, &result->mean, &result->deviation};
-  for (int i = 0; i < COUNT(arrays); i++) *arrays[i] = POOL_NEW(pool, double, width);
-  s.terms = pool_reserve(pool, MIN(width, BAND) * CHUNK, sizeof(double));
-  s.tally = pool_reserve(pool, MIN(width, BAND) * tally_columns(SHALE_F64), sizeof(int64_t));
-  TRY(gather(pool, samples, weights, &s));
-  add_up(&s, TERM_WEIGHT, 1, &result->weight);
-  find_ranges(&s);
-  if (result->weight != 0 && use != SURVEY_FOR_RANGES) find_moments(&s);
+static shale_status run_passes(pool *scratch, surveyor *s, const sample_pieces *pieces) {
+  survey *result = s->result;
+  for (int64_t i = 0; i < s->width; i++) {
+    result->least[i] = INFINITY;
+    result->most[i] = -INFINITY;
+  }
+  TRY(run_pass(scratch, s, pieces));
+  result->weight = *s->totals[SUM_WEIGHTS];
+  comm_allreduce(s->comm, OVER_ALL, result->least, s->width, SHALE_F64, REDUCE_MIN);
+  comm_allreduce(s->comm, OVER_ALL, result->most, s->width, SHALE_F64, REDUCE_MAX);
+  comm_allreduce(s->comm, OVER_ALL, result->mean, s->width, SHALE_F64, REDUCE_SUM);
+  if (result->weight == 0 || s->use == SURVEY_FOR_RANGES) return SHALE_OK;
+
+  find_rough_means(s);
+  s->second_pass = true;
+  TRY(run_pass(scratch, s, pieces));
+  find_moments(s);
   return SHALE_OK;
+}
+
+shale_status survey_pieces(pool *memory, const sample_pieces *pieces, survey_use use, survey *result) {
+  const int64_t width = pieces->width;
+  surveyor s = {.comm = &pieces->context->comm,
+                .cpu = &pieces->context->cpu,
+                .use = use,
+                .result = result,
+                .width = width,
+                .folds = (LEAST_LANES - 1) / width + 1,
+                .keeps_tallies = pieces->count > 1};
+  *result = (survey){.width = width};
+  double **arrays[] = {&s.scale,      &s.totals[0],  &s.totals[1],      &result->least,
+                       &result->most, &result->mean, &result->deviation};
+  for (int i = 0; i < COUNT(arrays); i++) *arrays[i] = POOL_NEW(memory, double, width);
+  const int64_t lanes = MIN(width, BAND) * s.folds;
+  for (int sum = 0; sum < SUMS; sum++) s.terms[sum] = pool_reserve(memory, lanes * CHUNK, sizeof(double));
+  s.tallies = POOL_NEW(memory, int64_t, SUMS * (s.keeps_tallies ? width * s.folds : lanes) * tally_columns(SHALE_F64));
+  TRY(comm_agree(s.comm, memory->status));
+
+  pool scratch = {0};
+  const shale_status status = run_passes(pieces->count > 1 ? &scratch : memory, &s, pieces);
+  pool_release(&scratch);
+  return status;
+}
+
+static shale_status get_whole(const void *owner, pool *pool, int64_t index, matrix *values, matrix *weights) {
+  const whole_samples *whole = owner;
+  *values = *whole->values;
+  if (whole->weights) *weights = *whole->weights;
+  return SHALE_OK;
+}
+
+sample_pieces pieces_of_whole(const whole_samples *whole) {
+  if (!whole->values || !whole->values->context) return (sample_pieces){0};
+  return (sample_pieces){.context = whole->values->context,
+                         .count = 1,
+                         .width = matrix_rows(whole->values),
+                         .get = get_whole,
+                         .owner = whole};
+}
+
+shale_status survey_samples(pool *pool, const matrix *samples, const matrix *weights, survey_use use, survey *result) {
+  const whole_samples whole = {.values = samples, .weights = weights};
+  const sample_pieces pieces = pieces_of_whole(&whole);
+  return survey_pieces(pool, &pieces, use, result);
 }

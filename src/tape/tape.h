@@ -111,9 +111,10 @@ struct tape {
   uint64_t seed;
   bool training;
   sums_kind sums;
-  bool same_bits; /* at any split of a grid, even where that costs messages */
-  bool weighted;  /* the columns have weights, which may be 0 */
-  block step;     /* one int64, which keys the step's random numbers */
+  bool same_bits;   /* at any split of a grid, even where that costs messages */
+  bool weighted;    /* the columns have weights, which may be 0 */
+  block step;       /* one int64, which keys the step's random numbers, */
+  int rollout_step; /* as this does */
 
   /* Each kind of columns in its own order, and in that of the caller's matrices; often the very same. */
   const domain *domains[DOMAIN_KINDS], *given_domains[DOMAIN_KINDS];
@@ -128,6 +129,11 @@ struct tape {
 
 /* Starts a tape whose first members are set, on domains that outlast it. */
 void tape_begin(tape *tape, const domain domains[DOMAIN_KINDS]);
+
+/* The key of the random numbers that a layer's call draws. */
+static inline uint64_t tape_random_key(const tape *tape, purpose purpose, int call) {
+  return philox_key(tape->seed, purpose, (uint64_t)call + ((uint64_t)tape->rollout_step << 32));
+}
 
 static inline bool tape_is_sound(tape *tape) { return plan_check(tape->plan, SHALE_OK); }
 

@@ -72,9 +72,9 @@ shale_status batches_open_step(batch_source *source, shale_trainer *trainer) {
 static shale_status open_snapshots(batch_source *source) {
   shale_trainer *trainer = source->trainer;
   pool *pool = &trainer->runner.call;
-  source->steps = trainer->runner.snapshots;
-  source->batch = batch_size(&trainer->runner.all);
-  source->samples = source->steps * source->batch;
+  source->steps = trainer->snapshots ? trainer->snapshots->count : 1;
+  source->samples = trainer->snapshots ? trainer->snapshots->nodes : batch_size(&trainer->runner.all);
+  source->batch = divide_up(source->samples, source->steps);
   if (source->steps == 1) return SHALE_OK;
 
   keyed *items = POOL_NEW(pool, keyed, 2 * source->steps);
@@ -99,7 +99,7 @@ shale_status batches_open_epoch(batch_source *source, shale_trainer *trainer) {
 shale_status batches_advance(batch_source *source, int64_t step) {
   const int64_t micro_batch = source->trainer->settings.micro_batch;
   source->step = step;
-  if (source->order) runner_select_snapshot(&source->trainer->runner, source->order[step]);
+  if (source->order) TRY(trainer_take_snapshot(source->trainer, source->order[step]));
   if (!source->dealer) return SHALE_OK;
   if (micro_batch)
     source->micro_batches = divide_up(MIN(source->batch, source->samples - step * source->batch), micro_batch);
@@ -113,4 +113,8 @@ shale_status batches_feed(batch_source *source, int64_t micro_batch, recording_p
   if (source->micro_batches == 1) return runner_feed(runner, purpose, &runner->all, first_stream, result);
   runner_select_chunk(runner, micro_chunking(source), micro_batch);
   return runner_feed(runner, purpose, &runner->chunk, first_stream, result);
+}
+
+void batches_close(batch_source *source) {
+  if (source->dealer) dealer_close(source->dealer);
 }

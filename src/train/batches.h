@@ -30,6 +30,9 @@ shale_status batches_advance(batch_source *source, int64_t step);
 shale_status batches_feed(batch_source *source, int64_t micro_batch, recording_purpose purpose, int first_stream,
                           recording **result);
 
+/* Ends an epoch's source, which may still be reading ahead. Local. */
+void batches_close(batch_source *source);
+
 /* Takes the present step. */
 shale_status trainer_run_step(batch_source *source);
 
@@ -42,5 +45,28 @@ shale_status dealer_open(shale_trainer *trainer, const int64_t *ids, int64_t bat
 shale_status dealer_advance(struct dealer *dealer, int64_t step);
 shale_status dealer_feed(struct dealer *dealer, int64_t step, int64_t micro_batch, recording_purpose purpose,
                          int first_stream, recording **result);
+void dealer_close(struct dealer *dealer);
+
+/* ---- read_ahead.c: a supply's samples for this rank's places in the epoch, a window of batches at a time ---- */
+
+typedef struct read_ahead read_ahead;
+
+/* Each batch has as many places, and `samples` has the number of each one's sample, or -1. */
+typedef struct {
+  const int64_t *samples;
+  int64_t batches, places;
+  int64_t batch_bytes; /* the same on all ranks */
+} epoch_places;
+
+/* `sources` has the rows and the dtype of each stream. A failure is left in the runner's pool for the call. Local. */
+read_ahead *read_ahead_open(runner *runner, const block *sources, epoch_places places);
+
+/* Waits for the window with a batch, and has the next one read meanwhile. Collective. */
+shale_status read_ahead_advance(read_ahead *reader, int64_t batch);
+
+/* A stream's samples from a place of the present batch on. */
+block read_ahead_samples(const read_ahead *reader, int stream, int64_t batch, int64_t place);
+
+void read_ahead_close(read_ahead *reader);
 
 #endif

@@ -3,7 +3,9 @@
  * Every sample has a position in the epoch. A *hand* is a run of positions that is split evenly over the ranks: a
  * batch, or a micro-batch. Samples travel to the rank that needs them a window of many batches at a time, so a step
  * itself sends none. Where a group of ranks shares each sample, it is the groups that are dealt to, and each part of
- * one exchanges only with the same part of the others. */
+ * one exchanges only with the same part of the others.
+ *
+ * Samples that a supply can make anywhere do not travel, but are read ahead where they are needed. */
 #include "train/batches.h"
 #include "train/shuffle.h"
 
@@ -33,7 +35,13 @@ typedef struct dealer {
   block *window;
   int64_t *columns, *device_columns;
   void *staging; /* for one hand of a stream, if the model is on another device */
+
+  read_ahead *reader; /* or NULL */
 } dealer;
+
+static bool is_read_ahead(const dealer *d, int stream) {
+  return stream_is_supplied(d->runner, stream) && d->runner->supply->reaches_all;
+}
 
 static rule split_of(const dealer *d, int64_t batch, int64_t hand) {
   const int64_t in_batch = MIN(d->batch, d->total - batch * d->batch);
@@ -116,7 +124,7 @@ static int64_t dequeue(queues *q, int rank, int64_t first, int64_t end, const ke
   return q->items + *next - *taken;
 }
 
-/* A kernel that fills `to` with the listed columns of `from`. */
+/* A kernel that fills `to` with the listed columns of `from`, or for NULL with the first ones. */
 #define GATHER(from, to, listed)                                                                                       \
   ((kernel){                                                                                                           \
       .kind = KERNEL_COPY,                                                                                             \
@@ -124,12 +132,27 @@ static int64_t dequeue(queues *q, int rank, int64_t first, int64_t end, const ke
       WRITES(to),                                                                                                      \
       .copy = {.rows = (to).rows, .columns = (to).columns, .from_columns = selector_of_list(listed, (to).columns)}})
 
+/* A supply's own samples that leave, in that order, in the plan's pool. */
+static block supply_leaving(const dealer *d, plan *plan, int stream, const int64_t *leaving, int64_t count) {
+  supply *from = d->runner->supply;
+  const int64_t first = batch_own_samples(&d->runner->all).first;
+  const block made = device_block(d->device, &plan->pool, d->sources[stream].dtype, d->sources[stream].rows, count);
+  keyed *wanted = pool_reserve(&plan->pool, count, 2 * sizeof *wanted);
+  if (!plan_check(plan, SHALE_OK)) return made;
+  for (int64_t j = 0; j < count; j++) wanted[j] = (keyed){.key = first + leaving[j], .index = j};
+  shuffle_sort(wanted, wanted + count, count);
+  plan_check(plan, from->fill(from, stream_in_supply(d->runner->model, stream), wanted, count, made));
+  return made;
+}
+
 /* Records one stream's way into the window. `sent` and `heard` bound each rank's part of `leaving` and of the window.
  */
 static void record_delivery(dealer *d, plan *plan, int stream, const int64_t *leaving, const int64_t *sent,
                             const int64_t *heard) {
   const int ranks = d->comm->ranks, me = d->comm->rank;
-  const block source = d->sources[stream], window = d->window[stream];
+  const bool supplied = stream_is_supplied(d->runner, stream);
+  const block source = supplied ? supply_leaving(d, plan, stream, leaving, sent[ranks]) : d->sources[stream];
+  const block window = d->window[stream];
   block *in = POOL_NEW(&plan->pool, block, ranks), *out = POOL_NEW(&plan->pool, block, ranks);
   int *to = POOL_NEW(&plan->pool, int, ranks), *from = POOL_NEW(&plan->pool, int, ranks);
   if (!plan_check(plan, SHALE_OK)) return;
@@ -137,7 +160,8 @@ static void record_delivery(dealer *d, plan *plan, int stream, const int64_t *le
   for (int rank = 0; rank < ranks; rank++) {
     block arriving = block_columns(window, heard[rank], heard[rank + 1] - heard[rank]);
     block packed = rank == me ? arriving : plan_buffer(plan, source.dtype, source.rows, sent[rank + 1] - sent[rank]);
-    plan_kernel(plan, GATHER(source, packed, leaving + sent[rank]));
+    const block from_here = supplied ? block_columns(source, sent[rank], packed.columns) : source;
+    plan_kernel(plan, GATHER(from_here, packed, supplied ? NULL : leaving + sent[rank]));
     if (rank != me && packed.columns > 0) {
       in[messages.inputs] = packed;
       to[messages.inputs++] = rank;
@@ -181,7 +205,7 @@ static shale_status fill_window(dealer *d, int64_t first_batch) {
     list_window(d, first, end, leaving, sent, heard);
     const int64_t *listed = device_mirror(d->device, &plan->pool, leaving, sent[ranks], sizeof(int64_t));
     for (int i = 0; listed && i < stream_count(d->runner->model); i++)
-      if (d->sources[i].rows > 0) record_delivery(d, plan, i, listed, sent, heard);
+      if (d->sources[i].rows > 0 && !is_read_ahead(d, i)) record_delivery(d, plan, i, listed, sent, heard);
     upload_columns(d);
   }
   return context_run(context, true);
@@ -215,7 +239,7 @@ static shale_status make_window(dealer *d, const keyed *ordered) {
     d->staging = device_allocate(d->device, d->pool, d->share, 2 * (size_t)MAX(bytes_of_sample(d, true), 1));
   for (int i = 0; d->window && i < stream_count(model); i++) {
     const block own = d->sources[i];
-    d->window[i] = alone ? own : device_block(d->device, d->pool, own.dtype, own.rows, places);
+    d->window[i] = alone || is_read_ahead(d, i) ? own : device_block(d->device, d->pool, own.dtype, own.rows, places);
   }
   TRY(comm_agree(d->comm, d->pool->status));
   if (!alone) return SHALE_OK;
@@ -224,6 +248,26 @@ static shale_status make_window(dealer *d, const keyed *ordered) {
   for (int64_t i = 0; i < d->total; i++)
     d->columns[i / d->batch * d->hands * d->hand + i % d->batch] = ordered[i].index;
   upload_columns(d);
+  return SHALE_OK;
+}
+
+static shale_status open_reader(dealer *d, const keyed *ordered) {
+  epoch_places epoch = {.batches = (d->total - 1) / d->batch + 1,
+                        .places = d->hands * d->share,
+                        .batch_bytes = bytes_of_sample(d, false) * d->hands * ((d->hand - 1) / d->grid->groups + 1)};
+  int64_t *samples = pool_reserve(d->pool, epoch.batches * epoch.places, sizeof *samples);
+  epoch.samples = samples;
+  d->reader = read_ahead_open(d->runner, d->sources, epoch);
+  TRY(comm_agree(d->comm, d->pool->status));
+
+  for (int64_t place = 0; place < epoch.batches * epoch.places; place++) samples[place] = -1;
+  for (int64_t i = 0; i < d->total && d->grid->groups == 1; i++) samples[place_of(d, i)] = ordered[i].index;
+  for (int group = 0; group < d->grid->groups && d->grid->groups > 1; group++) {
+    const int rank = grid_rank(d->grid, group, d->grid->part);
+    const int64_t first = d->runner->all.starts[grid_rank(d->grid, group, 0)];
+    for (int64_t i = d->incoming.next[rank]; i < d->incoming.end[rank]; i++)
+      samples[place_of(d, d->incoming.items[i].key)] = first + d->incoming.items[i].index;
+  }
   return SHALE_OK;
 }
 
@@ -257,19 +301,27 @@ shale_status dealer_open(shale_trainer *trainer, const int64_t *ids, int64_t bat
   keyed *ordered = NULL;
   TRY(order_samples(d, order, ids, &ordered));
   if (g->groups > 1) TRY(plan_deliveries(d, ordered, held));
+  if (runner->supply && runner->supply->reaches_all) TRY(open_reader(d, ordered));
   return make_window(d, ordered);
 }
 
 shale_status dealer_advance(dealer *dealer, int64_t step) {
+  const double start = timer_now();
+  if (dealer->reader) TRY(read_ahead_advance(dealer->reader, step));
+  dealer->comm->seconds[PHASE_INPUT] += timer_now() - start;
   return step < dealer->end_batch ? SHALE_OK : fill_window(dealer, step);
 }
 
-static void feed_stream(const dealer *d, int stream, const int64_t *columns, block to) {
+void dealer_close(dealer *dealer) {
+  if (dealer->reader) read_ahead_close(dealer->reader);
+}
+
+static void feed_stream(const dealer *d, block from, const int64_t *columns, block to) {
   device *models = d->runner->model->device;
   const size_t bytes = (size_t)block_entries(to) * dtype_size(to.dtype);
   if (bytes == 0) return;
   const block gathered = d->staging ? block_of(d->staging, to.dtype, to.rows, to.columns, to.rows) : to;
-  device_launch(d->device, &GATHER(d->window[stream], gathered, columns));
+  device_launch(d->device, &GATHER(from, gathered, columns));
   if (d->staging && d->device->host)
     models->upload(models, block_data(to), d->staging, bytes);
   else if (d->staging)
@@ -289,7 +341,11 @@ shale_status dealer_feed(dealer *dealer, int64_t step, int64_t micro_batch, reco
   const int64_t *columns = dealer->device_columns + first_place(dealer, step, micro_batch);
   for (int i = first_stream; i < stream_count(runner->model); i++) {
     const matrix feed = recording_resolve(r, r->feeds[i]);
-    feed_stream(dealer, i, columns, block_by_sample(dealer->grid, &feed, batch_own_samples(&shape).count));
+    const block to = block_by_sample(dealer->grid, &feed, batch_own_samples(&shape).count);
+    if (is_read_ahead(dealer, i))
+      feed_stream(dealer, read_ahead_samples(dealer->reader, i, step, micro_batch * dealer->share), NULL, to);
+    else
+      feed_stream(dealer, dealer->window[i], columns, to);
   }
   dealer->comm->seconds[PHASE_INPUT] += timer_now() - start;
   return SHALE_OK;

@@ -71,8 +71,9 @@ shale_status trainer_fit(shale_trainer *trainer, const dataset *samples) {
   batch_source source;
   TRY(trainer_take(trainer, "fit", samples));
   TRY(batches_open_epoch(&source, trainer));
-  if (source.steps > 0) TRY(run_epoch(&source));
-  return shale_trainer_end_epoch(trainer);
+  const shale_status status = source.steps > 0 ? run_epoch(&source) : SHALE_OK;
+  batches_close(&source);
+  return status == SHALE_OK ? shale_trainer_end_epoch(trainer) : status;
 }
 
 shale_status shale_trainer_fit(shale_trainer *trainer, shale_matrix *const *inputs, shale_matrix *const *targets) {

@@ -57,8 +57,8 @@ static shale_status read_gaussian(pool *pool, loss *loss, options *reader) {
 
 /* As in PyTorch, a variance below epsilon counts as that, and still gets the gradient there. */
 static value *describe_gaussian(tape *tape, const loss *loss, value *output, value *targets) {
-  value *means = tape_slice(tape, output, 0, loss->target_rows);
-  value *given = tape_slice(tape, output, loss->target_rows, loss->target_rows);
+  const int64_t width = targets->form.channels;
+  value *means = tape_slice(tape, output, 0, width), *given = tape_slice(tape, output, width, width);
   value *fixed = tape_stop_gradient(tape_map(tape, "a", &given, 1, NULL));
   value *variances = tape_map(tape, "maximum(b, $0) + (a - b)", VALUES(given, fixed), SCALARS(loss->epsilon));
   return tape_mean(tape, tape_map(tape, "0.5 * (log(c) + square(a - b) / c)", VALUES(means, targets, variances), NULL),

@@ -24,10 +24,11 @@ struct shale_trainer {
   bool stop_wanted, stop_agreed;
 
   runner runner;
-  struct ledger *ledger; /* in device memory */
-  int unsettled;         /* steps since the host last read the ledger */
-  bool stocked;          /* whether each of the runner's recordings has memory for a step's */
-  block *pending;        /* by weight: what a statistic will be, if the present step is sound */
+  const snapshot_list *snapshots; /* of the present call, or NULL */
+  struct ledger *ledger;          /* in device memory */
+  int unsettled;                  /* steps since the host last read the ledger */
+  bool stocked;                   /* whether each of the runner's recordings has memory for a step's */
+  block *pending;                 /* by weight: what a statistic will be, if the present step is sound */
 
   recording *open; /* between forward and update */
   open_stage open_stage;
@@ -42,6 +43,21 @@ dataset trainer_dataset(const shale_trainer *trainer, const shale_graph *graph, 
 
 /* Checks a call's samples, and makes them the runner's. */
 shale_status trainer_take(shale_trainer *trainer, const char *call, const dataset *samples);
+
+/* Makes one of those samples' snapshots the runner's. Collective. */
+shale_status trainer_take_snapshot(shale_trainer *trainer, int64_t index);
+
+/* model_describe, for as many steps as the targets have. A rollout's output has the means of all steps side by side,
+ * and then any variances. */
+value **trainer_describe_model(const shale_trainer *trainer, tape *tape, value **streams, value *const *weights,
+                               silencing silencing);
+
+/* describe_normalized or describe_denormalized, for each step of an output's means or targets. */
+value *trainer_describe_scaled(const shale_trainer *trainer, tape *tape, int output, value *x,
+                               value *scale(struct tape *, value *, const normalization *));
+
+/* The last state of the first input, once for each step of the targets. */
+value *trainer_describe_persistence(const shale_trainer *trainer, tape *tape, value **streams);
 
 /* A term for each output, with its targets and weights. NULL after a failure. */
 loss_term *trainer_describe_targets(const shale_trainer *trainer, tape *tape, value **streams);

@@ -2,7 +2,7 @@
 #ifndef TRAIN_SHUFFLE_H
 #define TRAIN_SHUFFLE_H
 
-#include "comm/comm.h"
+#include "model/dataset.h"
 
 /* An order. Unless it is `random`, it is that of the ids. */
 typedef struct {
@@ -18,11 +18,6 @@ static inline shuffle shuffle_of_epoch(bool random, uint64_t seed, int64_t epoch
 static inline int64_t shuffle_key(shuffle order, int64_t id) {
   return order.random ? (int64_t)(philox_draw(order.key, (uint64_t)id, 0) >> 1) : id;
 }
-
-typedef struct {
-  int64_t key;
-  int64_t index; /* of the item on its rank */
-} keyed;
 
 /* Sorts by key, with room for as many more. Local. */
 void shuffle_sort(keyed *items, keyed *spare, int64_t count);

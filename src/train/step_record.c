@@ -24,8 +24,8 @@ loss_term *trainer_describe_targets(const shale_trainer *trainer, tape *tape, va
     const normalization *own = &model->outputs[i]->normalization;
     value *targets = streams[stream_of_target(model, i)];
     /* An output that is also an input may have l1, which is not for targets. */
-    targets =
-        own->kind == NORMALIZE_AFFINE ? describe_normalized(tape, targets, own) : tape_cast(tape, targets, tape->dtype);
+    targets = own->kind == NORMALIZE_AFFINE ? trainer_describe_scaled(trainer, tape, i, targets, describe_normalized)
+                                            : tape_cast(tape, targets, tape->dtype);
     silencing by = silencing_of(model, streams);
     by.weights = streams[stream_of_weights(model)];
     if (by.weights && by.weights->form.channels > 1) by.weights = tape_slice(tape, by.weights, i, 1);
@@ -120,7 +120,7 @@ static void describe_model(step_description *s) {
   if (weights && tape->domains[DOMAIN_SAMPLES]->type->divisible)
     silencing.weights =
         weights->form.channels > 1 ? tape_reduce_channels(tape, weights, REDUCE_MAX, tape->dtype) : weights;
-  s->outputs = model_describe(tape, model, s->streams, s->weights, silencing);
+  s->outputs = trainer_describe_model(trainer, tape, s->streams, s->weights, silencing);
 }
 
 static void describe_losses(step_description *s) {

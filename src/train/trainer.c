@@ -100,6 +100,9 @@ static void read_settings(shale_trainer *trainer, options *reader) {
   s->input_gradients = options_flag(reader, "input_gradients", false);
   s->accumulates = options_flag(reader, "accumulate", false);
   s->sums = read_sums(trainer->model, reader);
+  const int rollout = (int)options_integer(reader, "rollout", 0, 1, ROLLOUT_LIMIT);
+  if (rollout > 0 && reader->fault.status == SHALE_OK)
+    fault_keep(&reader->fault, trainer_set_rollout(trainer, rollout, 0));
 }
 
 shale_status trainer_configure(shale_model *model, options *reader, shale_trainer **trainer) {
@@ -217,8 +220,9 @@ shale_status trainer_footprint(shale_trainer *trainer, const shale_graph *graph,
     const layer *l = model_end(model, i);
     if (output < 0 && batch_has_sparse(batch, l)) continue;
     if (layer_is_field(l)) batch->shapes[l->position] = l->grid;
-    batch->streams[i] = batch_describe_end(batch, &scratch, l, model->device, model->dtype,
-                                           output < 0 ? l->width : trainer->target_rows[output]);
+    batch->streams[i] = batch_describe_end(
+        batch, &scratch, l, model->device, model->dtype,
+        output < 0 ? l->width : trainer->settings.losses[output].target_rows * MAX(trainer->settings.rollout, 1));
   }
 
   recording draft = {0};
@@ -261,6 +265,11 @@ static shale_status check_losses(const shale_trainer *trainer) {
   return SHALE_OK;
 }
 
+static shale_status suit_graph(const shale_trainer *trainer) {
+  const shale_graph *graph = trainer->runner.all.domains[DOMAIN_SAMPLES].graph;
+  return graph && trainer->settings.sums != SUMS_ORDINARY ? graph_find_outward(graph) : SHALE_OK;
+}
+
 shale_status trainer_take(shale_trainer *trainer, const char *call, const dataset *samples) {
   const shale_model *model = trainer->model;
   comm *comm = &model->context->comm;
@@ -275,14 +284,25 @@ shale_status trainer_take(shale_trainer *trainer, const char *call, const datase
     if (samples->weights && model->outputs[i]->kind != model->outputs[0]->kind)
       return REFUSE("sample weights cannot serve both node and edge outputs");
 
+  const int rollout = trainer->settings.rollout;
+  if (rollout > 1 && strcmp(call, "forward") == 0) return REFUSE("a rollout takes whole steps, and not steps in parts");
+  if (rollout)
+    trainer->target_rows[0] = trainer->settings.losses->target_rows * (samples->steps ? samples->steps : rollout);
   TRY(runner_take(&trainer->runner, samples, trainer->target_rows));
+  trainer->snapshots = samples->snapshots;
   if (samples->ids && !batch_is_divisible(&trainer->runner.all))
     WARN(comm, "sample ids have no effect with a graph, whose nodes have ids of their own");
   if (trainer->settings.micro_batch && !batch_is_divisible(&trainer->runner.all))
     WARN(comm, "micro_batch has no effect, since a step takes the whole graph; a block's recompute saves memory there");
   trainer->open = NULL;
-  const shale_graph *graph = trainer->runner.all.domains[DOMAIN_SAMPLES].graph;
-  return graph && trainer->settings.sums != SUMS_ORDINARY ? graph_find_outward(graph) : SHALE_OK;
+  return suit_graph(trainer);
+}
+
+shale_status trainer_take_snapshot(shale_trainer *trainer, int64_t index) {
+  if (!trainer->snapshots) return SHALE_OK;
+  const dataset snapshot = trainer->snapshots->select(trainer->snapshots, index);
+  TRY(runner_take_snapshot(&trainer->runner, &snapshot, trainer->target_rows));
+  return suit_graph(trainer);
 }
 
 void shale_trainer_set_sample_ids(shale_trainer *trainer, const shale_matrix *ids) {

@@ -8,11 +8,15 @@
 
 #include <shale/trainer.h>
 
+/* A supply's samples are read so many bytes ahead on a rank, or a batch if that is more. */
+enum { READ_AHEAD_BYTES = 32 << 20 };
+
 typedef struct {
   loss *losses; /* one for each output */
   const char *optimizer;
   schedule schedule;
   int64_t batch, micro_batch; /* the second is 0 for none */
+  int rollout, most_steps;    /* the steps of a rollout in training, and at most in an evaluation; 0 for none */
   bool shuffle, input_gradients, accumulates;
   sums_kind sums;
 } trainer_settings;
@@ -40,6 +44,11 @@ shale_status trainer_configure(shale_model *model, options *reader, shale_traine
 
 /* Reads the key `loss` alone, for each output of a sealed model. Local. */
 shale_status trainer_read_losses(pool *pool, const shale_model *model, const option *node, loss *losses);
+
+/* Has the model's output fed back to its first input for so many steps, which the targets then have side by side. Call
+ * it before trainer_allocate. Local, and every rank fails alike. */
+enum { ROLLOUT_LIMIT = 10000 };
+shale_status trainer_set_rollout(shale_trainer *trainer, int steps, int most_steps);
 
 /* Builds the model and gives the trainer its memory: with `trains`, that for gradients and moments too. Collective. */
 shale_status trainer_allocate(shale_trainer *trainer, bool trains);
@@ -72,7 +81,12 @@ scores trainer_scores(const shale_trainer *trainer);
 scores trainer_output_scores(const shale_trainer *trainer, int output);
 scores trainer_feature_scores(const shale_trainer *trainer, int output, int64_t feature);
 
-/* The score that a key such as "r2", "stress.r2" or "stress.r2.3" names; false if it names none. */
+/* Of the latest evaluation of a rollout: its steps, and the RMSE at one of them, of the model or of `persistence`,
+ * which is to keep the last state of the input. A step or a channel of -1 stands for all. */
+int trainer_scored_steps(const shale_trainer *trainer);
+double trainer_step_error(const shale_trainer *trainer, int step, int64_t channel, bool persistence);
+
+/* The score that a key such as "r2", "stress.r2.3" or "step.2.persistence.0" names; false if it names none. */
 bool trainer_find_score(const shale_trainer *trainer, const char *key, double *value);
 
 /* Waits for the device and brings the progress up to date; reports a step that was refused. Uniform. */

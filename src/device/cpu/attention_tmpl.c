@@ -54,7 +54,7 @@ static void multiply(int64_t rows, int64_t columns, int64_t depth, strided a, st
               .packed = packed});
 }
 
-static void apply(const task *t, int builtin, real *x, int64_t columns) {
+static void apply(const task *t, int builtin, void *x, int64_t columns) {
   const shale_strip all = {x, QUERIES};
   builtin_operators[builtin]->parts[0].loops[t->device->isa][REAL_BITS == 64](
       &(shale_tile){t->rows, columns, all, {all, all, all, all}});

@@ -35,7 +35,7 @@ static void adjoint(tape *tape, const node *node) {
                                  [ATTENTION_RESULT_GRADIENT] = node->outputs[0]->gradient};
   for (int i = 0; i < node->input_count; i++) in[i] = node->inputs[i];
   tape_add_gradient(tape, in[ATTENTION_MIXED],
-                    tape_apply(tape, &gradient_operation, in, COUNT(in), in[ATTENTION_MIXED]->form, node->attributes));
+                    tape_apply(tape, &gradient_operation, in, COUNT(in), node->inputs[ATTENTION_MIXED]->form, node->attributes));
 }
 
 static const operation attention_operation = {
@@ -51,7 +51,7 @@ value *tape_attend(tape *tape, value *mixed, value *lengths, int64_t heads, bool
                .first_sample = group_samples(cells->grid, &cells->columns, cells->grid->group).first / each,
                .causal = causal,
                .probability = probability,
-               .key = philox_key(tape->seed, PURPOSE_DROPOUT, (uint64_t)call)},
+               .key = tape_random_key(tape, PURPOSE_DROPOUT, call)},
       .step = tape->step};
   const form forms[] = {form_with_channels(mixed->form, mixed->form.channels / 3),
                         form_with_channels(mixed->form, heads)};

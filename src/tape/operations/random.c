@@ -67,12 +67,12 @@ static value *draw(tape *tape, value *x, form form, random_work work) {
 }
 
 value *tape_dropout(tape *tape, value *x, double probability, int call) {
-  const uint64_t key = philox_key(tape->seed, PURPOSE_DROPOUT, (uint64_t)call);
+  const uint64_t key = tape_random_key(tape, PURPOSE_DROPOUT, call);
   return draw(tape, x, x->form, (random_work){.kind = RANDOM_DROPOUT, .key = key, .first = probability});
 }
 
 value *tape_normal(tape *tape, form form, double deviation, int call) {
-  const uint64_t key = philox_key(tape->seed, PURPOSE_NOISE, (uint64_t)call);
+  const uint64_t key = tape_random_key(tape, PURPOSE_NOISE, call);
   return draw(tape, NULL, form, (random_work){.kind = RANDOM_NORMAL, .key = key, .second = deviation});
 }
 
