@@ -62,9 +62,11 @@ need_build_tools() {
   need gcc libc6-dev pkg-config meson ninja-build openmpi-bin libopenmpi-dev libopenblas-openmp-dev libyaml-dev \
     libjansson-dev libutf8proc-dev zlib1g-dev
   [[ $(meson --version) != 0.* ]] || need_from_pip 'meson>=1.0'
+  need libnetcdf-dev libhdf5-dev || echo "Without those, Shale does not read NetCDF or HDF5 files."
 }
 
-optional_packages=(g++ gfortran cmake make libmetis-dev libscalapack-openmpi-dev python3-matplotlib)
+optional_packages=(g++ gfortran cmake make libmetis-dev libscalapack-openmpi-dev python3-matplotlib python3-netcdf4
+  python3-h5py)
 need_test_tools() {
   need_build_tools
   need python3-pytest python3-numpy

@@ -27,14 +27,15 @@ library_files = {
   'model': ['advice', 'batch', 'block', 'builder', 'chunks', 'describe', 'ends', 'facts', 'model', 'normalization',
             'predict', 'reach', 'runner', 'sequences', 'store', 'store_scaling', 'store_weights', 'survey', 'tiles',
             'workspace'],
-  'train': ['batches', 'checkpoint', 'dealer', 'epoch', 'ledger', 'loss', 'optimizer', 'read_ahead', 'rollout',
+  'train': ['batches', 'checkpoint', 'compare', 'dealer', 'epoch', 'ledger', 'loss', 'optimizer', 'read_ahead', 'rollout',
             'schedule', 'scores', 'shuffle', 'step', 'step_record', 'trainer', 'update'],
   'data': ['data', 'fields', 'files', 'graph_data', 'graph_generate', 'graph_load', 'graph_open', 'graph_predict',
            'graph_set', 'graph_split', 'hold_out', 'mesh_data', 'mesh_open', 'notes', 'part', 'ports', 'prediction',
            'prediction_series', 'prediction_sink', 'rows', 'scaling', 'series', 'series_data', 'table_columns',
            'table_data', 'table_generate', 'table_open', 'table_predict', 'targets', 'variables'],
-  'job': ['advice', 'describe', 'evaluate', 'folder', 'job', 'memory', 'model', 'partition', 'predict', 'report', 'run',
+  'job': ['advice', 'describe', 'evaluate', 'folder', 'job', 'memory', 'model', 'partition', 'predict', 'run',
           'run_checkpoint', 'run_record', 'scores'],
+  'job/report': ['chart', 'glimpse', 'map', 'page', 'predictions'],
 }
 sources = []
 foreach folder, names : library_files

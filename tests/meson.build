@@ -29,13 +29,13 @@ areas = {
   'plan': ['plan'],
   'matrix': ['compute', 'create', 'distribution', 'move', 'range', 'sample'],
   'graph': ['build'],
-  'io': ['arrays', 'files', 'findings', 'lines', 'names', 'number', 'table'],
+  'io': ['arrays', 'files', 'findings', 'lines', 'names', 'number', 'portions', 'table'],
   'tape': ['threads'],
   'layers': ['convolutions', 'derivatives', 'edge_weights', 'gradients', 'graph_training', 'graph_values', 'grid_values',
              'noise', 'sequences'],
   'model': ['blocks', 'fields', 'import', 'model', 'store', 'tiles'],
   'train': ['guest', 'losses', 'micro_batches', 'optimizers', 'refusals', 'reproducible', 'schedules', 'statistics',
-            'trainer'],
+            'supplies', 'trainer'],
 }
 if scalapack.found()
   areas += {'scalapack': ['scalapack']}
@@ -104,9 +104,10 @@ suites = {
   'project': ['calls', 'project'],
   'scaling': ['scaling'],
 }
+suites += {'cli': suites['cli'] + ['series', 'streams'] + (netcdf.found() ? ['netcdf'] : [])}
 foreach suite, names : suites
   foreach name : names
     test(name, python, args: ['-B', '-m', 'pytest', '-q', files(suite / 'test_' + name + '.py')], env: pytest_environment,
-         depends: program, suite: suite, timeout: time_limit, priority: 1)
+         depends: [program, netcdf_module], suite: suite, timeout: time_limit, priority: 1)
   endforeach
 endforeach

@@ -154,11 +154,17 @@ shale_status variables_recall(pool *pool, const json_t *notes, const end_facts *
 /* A port's variables as the notes have them, or NULL. `listed` tells whether they were made channels. */
 const json_t *variables_in(const json_t *notes, role role, bool *listed);
 
+/* Gives a port the variables of a stored model's notes on it, unless it has data of its own; and refuses those if they
+ * are the same in another order. `path` names the model's file. */
+shale_status variables_adopt(const data *data, port *port, const json_t *stored, const char *path);
+
 /* Reads one of those. Its texts are borrowed. */
 collection_member variable_from_note(const json_t *note);
 
-/* The name of one of an output's channels or columns: from a header, a variable, or else its number. */
+/* The name of one of an output's channels or columns: from a header, a variable, or else its number; and its units, or
+ * NULL. */
 const char *port_channel_name(pool *pool, const port *output, int64_t index);
+const char *port_channel_units(const port *output, int64_t index);
 
 /* ---- ports.c: all are local ---- */
 

@@ -238,12 +238,15 @@ static void adopt_keys(const adoption *a) {
     TELL(a, "%s: its model's edges counted nodes from %lld, but the job's count from 0; give `first_node` to be sure",
          a->path, first_node);
   /* These describe files, and so serve only a job that names none. */
-  static const char *const of_files[] = {"first_node", "id"};
+  static const char *const of_files[] = {"first_node", "id"}, *const of_training[] = {"series", "snapshots", "masked",
+                                                                                      "lengths"};
+  for (int i = 0; !data->state && i < COUNT(of_training); i++) take_note(a, of_training[i]);
   for (int i = 0; !data->node && i < COUNT(of_files); i++) take_note(a, of_files[i]);
 }
 
 static shale_status adopt_locally(const adoption *a, bool *new_classes) {
   const role role = a->port->role;
+  if (role != ROLE_EDGE_FEATURES) TRY(variables_adopt(a->data, a->port, a->stored, a->path));
   TRY(role == ROLE_FEATURES ? adopt_features(a) : adopt_named(a));
   if (role == ROLE_TARGETS) TRY(adopt_classes(a, new_classes));
   if (role == ROLE_TARGETS && !a->port->loss) take_note(a, "loss");

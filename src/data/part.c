@@ -9,6 +9,9 @@
 
 enum { PIECE_BYTES = 16 << 20 };
 
+/* An epoch waits for its first window; but a larger one has more rows that lie close together in a file. */
+static int64_t window_bytes(const data *data) { return data->streams ? 32 << 20 : 2 << 20; }
+
 static const grid *grid_of(const part_samples *part) { return model_facts_of(part->data->model).grid; }
 
 part_samples part_begin(data *data) {
@@ -88,8 +91,10 @@ static void describe_streams(const part_samples *part, pool *pool, const rule *s
 shale_status part_supply(part_samples *part) {
   data *data = part->data;
   const rule samples = rule_ranges(&data->context->comm, OVER_ALL, part->starts);
-  part->supply =
-      (supply){.reaches_all = data->streams || grid_of(part)->groups == 1, .fill = fill, .survey = survey_output};
+  part->supply = (supply){.reaches_all = data->streams || grid_of(part)->groups == 1,
+                          .window_bytes = window_bytes(data),
+                          .fill = fill,
+                          .survey = survey_output};
   part->surveys = POOL_NEW(data->pool, survey, data->output_count);
   describe_streams(part, data->pool, &samples, part->streams);
   return comm_agree(&data->context->comm, data->pool->status);
@@ -103,8 +108,8 @@ shale_status part_read_mask(data *data, source *file, grid_shape shape, matrix *
   return field_read_mask(file, mask);
 }
 
-double part_streaming_bytes(double sample_bytes, int64_t batch_share) {
-  return 2 * fmax(READ_AHEAD_BYTES, sample_bytes * (double)batch_share) + 2 * fmax(PIECE_BYTES, sample_bytes);
+double part_streaming_bytes(const data *data, double sample_bytes, int64_t batch_share) {
+  return 2 * fmax((double)window_bytes(data), sample_bytes * (double)batch_share) + 2 * fmax(PIECE_BYTES, sample_bytes);
 }
 
 /* ---- Pieces ---- */

@@ -46,7 +46,7 @@ shale_status part_read_mask(data *data, source *file, grid_shape shape, matrix *
 enum { SHUFFLE_BYTES = 64, STREAMED_SAMPLE_BYTES = 16 };
 
 /* What a rank needs to stream samples of which it holds so many bytes, in batches of which it has so many. */
-double part_streaming_bytes(double sample_bytes, int64_t batch_share);
+double part_streaming_bytes(const data *data, double sample_bytes, int64_t batch_share);
 
 /* Some samples of each group. Their numbers in the part are `shift` past those in the piece. */
 typedef struct {

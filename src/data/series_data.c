@@ -169,7 +169,7 @@ static shale_status measure(data *data, footprint *training, double *data_bytes)
     if (!data->streams) *data_bytes += (states + (g->groups > 1 ? span : 0)) * state_bytes;
     if (part == PART_TRAIN)
       *data_bytes += states * (SHUFFLE_BYTES + STREAMED_SAMPLE_BYTES) +
-                     part_streaming_bytes(span * state_bytes, (batch - 1) / g->groups + 1);
+                     part_streaming_bytes(data, span * state_bytes, (batch - 1) / g->groups + 1);
   }
   return comm_agree(&data->context->comm, trainer_footprint(data->trainer, NULL, batch, training));
 }

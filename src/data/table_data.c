@@ -155,7 +155,7 @@ static shale_status measure(data *data, footprint *training, double *data_bytes)
     int64_t share = (data->samples[part] - 1) / groups + 1;
     double sample_bytes = entries_of(data, origin_of(data, part)) * (double)dtype_size(data->dtype);
     if (data->streams && part == PART_TRAIN)
-      *data_bytes += part_streaming_bytes(sample_bytes, (batch - 1) / groups + 1);
+      *data_bytes += part_streaming_bytes(data, sample_bytes, (batch - 1) / groups + 1);
     if (data->streams) sample_bytes = STREAMED_SAMPLE_BYTES;
     if (part == PART_TRAIN && model.has_fields && groups > 1) share += (batch - 1) / groups + 1; /* as it arrives */
     if (origin_of(data, part) != part) sample_bytes *= 2; /* the room that they were read into stays */

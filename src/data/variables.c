@@ -1,6 +1,7 @@
 /* What a model remembers of the variables that it was trained on. */
 #include "data/data.h"
 
+#include "base/names.h"
 #include "io/format.h"
 
 static const char *key_of(role role, bool listed) {
@@ -53,6 +54,33 @@ collection_member variable_from_note(const json_t *note) {
   return m;
 }
 
+static const char *name_at(const json_t *list, size_t index) {
+  return variable_from_note(json_array_get(list, index)).name;
+}
+
+/* Variables of one column each are put in order by their names, as a table's are. */
+shale_status variables_adopt(const data *data, port *port, const json_t *stored, const char *path) {
+  bool listed = false;
+  const json_t *theirs = variables_in(stored, port->role, &listed),
+               *own = variables_in(port->notes, port->role, &(bool){false});
+  if (!theirs) return SHALE_OK;
+  if (!data->state) json_put(data->pool, port->notes, key_of(port->role, listed), json_incref((json_t *)theirs));
+  if (!own || port_column_names(port)) return SHALE_OK;
+
+  const char **names = POOL_NEW(data->pool, const char *, (int64_t)json_array_size(theirs));
+  name_table places = {0};
+  if (!names) return SHALE_ERROR_MEMORY;
+  for (size_t i = 0; i < json_array_size(theirs); i++)
+    names_add(data->pool, &places, names[i] = name_at(theirs, i), &names[i]);
+  for (size_t i = 0; i < json_array_size(own); i++) {
+    const char *const *place = names_find(&places, name_at(own, i));
+    if (place && place != &names[i])
+      return REFUSE("%s: its model has '%s' in another place; list the variables as [%s]", path, *place,
+                    names_phrase(names, (int64_t)json_array_size(theirs)).text);
+  }
+  return data->pool->status;
+}
+
 shale_status variables_recall(pool *pool, const json_t *notes, const end_facts *input, const char *const *path,
                               collection_request *request) {
   bool listed = false;
@@ -68,7 +96,7 @@ shale_status variables_recall(pool *pool, const json_t *notes, const end_facts *
 
   const char **names = POOL_NEW(pool, const char *, (int64_t)json_array_size(list));
   if (!names) return SHALE_ERROR_MEMORY;
-  for (size_t i = 0; i < json_array_size(list); i++) names[i] = variable_from_note(json_array_get(list, i)).name;
+  for (size_t i = 0; i < json_array_size(list); i++) names[i] = name_at(list, i);
   request->variables = names;
   request->variable_count = (int)json_array_size(list);
   request->flat = input->grid.axes == 0;
@@ -77,21 +105,35 @@ shale_status variables_recall(pool *pool, const json_t *notes, const end_facts *
   return SHALE_OK;
 }
 
+/* Returns the channels of the variable that has one, which becomes a number among those; or 0. */
+static int64_t find_variable(const port *output, int64_t *index, collection_member *found) {
+  bool listed = false;
+  const json_t *list = variables_in(output->notes, ROLE_TARGETS, &listed);
+  const bool on_cells = output->end.grid.axes > 0 || json_object_get(output->notes, "snapshots");
+  for (size_t i = 0; i < json_array_size(list); i++) {
+    *found = variable_from_note(json_array_get(list, i));
+    int64_t count = found->channel_axis < 0 ? 1 : found->shape[found->channel_axis];
+    if (!on_cells) count = shape_count(found->axes, found->shape);
+    if (!listed) count = output->loss->target_rows;
+    if (*index < count) return count;
+    *index -= count;
+  }
+  return 0;
+}
+
 const char *port_channel_name(pool *pool, const port *output, int64_t index) {
   const char *name = json_string_value(json_array_get(port_column_names(output), (size_t)index));
   if (name) return name;
 
-  bool listed = false;
-  const json_t *list = variables_in(output->notes, ROLE_TARGETS, &listed);
-  const bool on_cells = output->end.grid.axes > 0 || json_object_get(output->notes, "snapshots");
-  for (int64_t i = 0, within = index; i < (int64_t)json_array_size(list); i++) {
-    const collection_member m = variable_from_note(json_array_get(list, (size_t)i));
-    const int64_t count = !listed              ? output->loss->target_rows
-                          : !on_cells          ? shape_count(m.axes, m.shape)
-                          : m.channel_axis < 0 ? 1
-                                               : m.shape[m.channel_axis];
-    if (within < count) return count == 1 ? m.name : or_empty(pool_format(pool, "%s[%" PRId64 "]", m.name, within));
-    within -= count;
-  }
-  return or_empty(pool_format(pool, "%" PRId64, index));
+  collection_member variable;
+  int64_t within = index;
+  const int64_t count = find_variable(output, &within, &variable);
+  if (count == 1) return variable.name;
+  return or_empty(count > 1 ? pool_format(pool, "%s[%" PRId64 "]", variable.name, within)
+                            : pool_format(pool, "%" PRId64, index));
+}
+
+const char *port_channel_units(const port *output, int64_t index) {
+  collection_member variable;
+  return find_variable(output, &index, &variable) > 0 ? variable.units : NULL;
 }

@@ -4,6 +4,7 @@
 #include "io/portion.h"
 
 #include <string.h>
+#include <unistd.h>
 
 /* ---- Leading axes as one ---- */
 
@@ -233,15 +234,16 @@ static shale_status match_leading_axes(const source *first, const source *array,
 
   if (is_constant && !leads_alike) *count = 0;
   if (is_constant || as_long || array == first) return SHALE_OK;
-  return REFUSE("%s: has the shape %s; expected as many samples as '%s', which has %s", array->name,
+  return REFUSE("%s: has the shape %s; expected as many samples as '%s', which has %s%s", array->name,
                 shape_phrase(array->axes, array->shape).text, first->member,
-                shape_phrase(first->axes, first->shape).text);
+                shape_phrase(first->axes, first->shape).text,
+                array->axes > first->axes ? "; one that is the same in all samples must not be listed first" : "");
 }
 
 static shale_status open_member(pool *pool, const collection_request *request, const char *path, int index,
                                 const source *sibling, source **result) {
   const char *name = request->variables ? request->variables[index] : request->member;
-  if (name) path = pool_format(pool, "%s:%s", path, name);
+  if (name && access(path, F_OK) == 0) path = pool_format(pool, "%s:%s", path, name);
   return path ? source_open_array(pool, path, sibling, result) : SHALE_ERROR_MEMORY;
 }
 

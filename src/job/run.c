@@ -139,9 +139,17 @@ static shale_status conclude(run *run) {
   }
   if (run->best) NOTE(run, "keeping the weights of epoch %" PRId64, run->kept_epoch);
   TRY(shale_model_save(job->model, run->folder->paths[FILE_MODEL]));
-  if (job->data.samples[PART_TEST] > 0) {
-    TRY(job_score(job, PART_TEST));
-    job->test = trainer_scores(job->trainer);
+
+  const int64_t *samples = job->data.samples;
+  const bool is_series = trainer_settings_of(job->trainer)->rollout > 0;
+  run->shown = samples[PART_TEST] ? PART_TEST : samples[PART_VALID] ? PART_VALID : PART_TRAIN;
+  if (run->shown == PART_TEST || is_series) TRY(job_score(job, run->shown));
+  if (run->shown == PART_TEST) job->test = trainer_scores(job->trainer);
+  if (is_series) {
+    const int steps = trainer_scored_steps(job->trainer);
+    NOTE(run, "%s: over %d step%s the rmse is %s, against %s for persistence", part_name(run->shown), steps,
+         steps == 1 ? "" : "s", text_from_rounded(trainer_step_error(job->trainer, -1, -1, false), 4).text,
+         text_from_rounded(trainer_step_error(job->trainer, -1, -1, true), 4).text);
   }
   return run_write_summary(run);
 }

@@ -31,6 +31,7 @@ typedef struct {
   bool finished;      /* earlier, and its checkpoints are gone */
   int64_t kept_epoch; /* whose weights the model file has */
   epoch_record kept;
+  part shown; /* in the report; for a series, the trainer has its scores */
 } run;
 
 /* Tells the observer, and notes its wish to stop. Local. */
@@ -57,8 +58,5 @@ shale_status run_write_metrics(run *run, int64_t first);
 
 /* Writes report.html and then summary.json, whose presence says that the run is finished. Collective. */
 shale_status run_write_summary(run *run);
-
-/* Prints the page for a summary. Local. */
-void report_print(buffer *page, const run *run, const json_t *summary);
 
 #endif

@@ -1,6 +1,6 @@
 /* The record of a run: metrics.jsonl and summary.json. */
 #include "io/file.h"
-#include "job/run.h"
+#include "job/report/report.h"
 
 #include <math.h>
 
@@ -62,6 +62,26 @@ static void add_results(pool *pool, json_t *summary, const run *run) {
     json_put(pool, summary, tests[i], json_from_real(shale_job_metric(job, tests[i])));
 }
 
+static void add_rollout(pool *pool, json_t *summary, const run *run) {
+  static const char *const keys[] = {"rmse", "persistence"};
+  const shale_trainer *trainer = run->job->trainer;
+  const port *output = run->job->data.outputs;
+  json_t *rollout = json_put(pool, summary, "rollout", json_object());
+  json_put(pool, rollout, "part", json_string(part_name(run->shown)));
+  json_t *names = json_put(pool, rollout, "channels", json_array());
+  for (int64_t k = 0; k < output->loss->target_rows; k++)
+    json_put(pool, names, NULL, json_from_text(port_channel_name(pool, output, k)));
+
+  for (int persistence = 0; persistence < COUNT(keys); persistence++) {
+    json_t *steps = json_put(pool, rollout, keys[persistence], json_array());
+    for (int step = 0; step < trainer_scored_steps(trainer); step++) {
+      json_t *channels = json_put(pool, steps, NULL, json_array());
+      for (int64_t k = 0; k < output->loss->target_rows; k++)
+        json_put(pool, channels, NULL, json_from_real(trainer_step_error(trainer, step, k, persistence)));
+    }
+  }
+}
+
 /* Collective. */
 static void add_spread(pool *pool, json_t *parent, const char *key, comm *comm, double mine) {
   double extremes[] = {-mine, mine}, sum = mine;
@@ -95,15 +115,19 @@ static void add_launch(pool *pool, json_t *summary, const run *run) {
 shale_status run_write_summary(run *run) {
   pool *pool = &run->scratch;
   pool_rewind(pool);
+  glimpse seen;
+  TRY(glimpse_take(pool, run->job, run->shown, &seen));
+
   json_t *summary = json_own(pool, json_object());
   json_put(pool, summary, "format_version", json_integer(SUMMARY_VERSION));
   json_put(pool, summary, "shale_version", json_string(shale_version()));
   add_results(pool, summary, run);
+  if (trainer_scored_steps(run->job->trainer) > 0) add_rollout(pool, summary, run);
   add_launch(pool, summary, run);
   add_job(pool, summary, run->job);
   buffer page = {pool}, text = {pool};
   if (run->comm->rank == 0 && pool->status == SHALE_OK) {
-    report_print(&page, run, summary);
+    report_print(&page, run, summary, &seen);
     const char *formatted = json_format(pool, summary, JSON_INDENT(2));
     if (formatted) buffer_print(&text, "%s\n", formatted);
   }

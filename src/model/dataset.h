@@ -32,7 +32,8 @@ typedef struct {
  * values have been checked. */
 enum { SUPPLY_MASK = -1 };
 struct supply {
-  bool reaches_all; /* any group can have any sample made, and not only its own */
+  bool reaches_all;     /* any group can have any sample made, and not only its own; */
+  int64_t window_bytes; /* then so many are made ahead of the steps on a rank, or a batch if that is more */
 
   /* Puts the samples whose numbers are the keys, which rise, in the columns of `to` that the indices name. It is for
    * one of the model's ends, or for the mask. Local, and in any thread. */

@@ -87,7 +87,7 @@ static shale_status begin_recording(runner *runner, recording_purpose purpose, c
   r->starts = pool_copy(pool, batch->starts, context->comm.ranks + 1, sizeof(int64_t));
   r->grid = grid_copy(pool, &batch->grid);
   r->feeds = POOL_NEW(pool, matrix, stream_count(model));
-  r->outputs = POOL_NEW(pool, matrix, 2 * (int64_t)model->output_count);
+  r->outputs = POOL_NEW(pool, matrix, 3 * (int64_t)model->output_count);
   r->output_gradients = r->outputs ? r->outputs + model->output_count : NULL;
   r->input_gradients = POOL_NEW(pool, matrix, model->input_count);
   r->constants = POOL_NEW(pool, uintptr_t, model->input_count);

@@ -60,6 +60,7 @@ bool batch_is_constant(const batch *batch, const shale_model *model, int stream)
 typedef enum {
   FOR_PREDICTION,
   FOR_EVALUATION,
+  FOR_COMPARISON,
   FOR_STEP,
   FOR_MICRO_BATCH,
   FOR_OPEN_STEP,
@@ -83,7 +84,8 @@ typedef struct {
   uintptr_t *constants; /* by input: where the caller's matrix lay, if it is constant */
   bool primed;          /* whether `once` has run */
 
-  /* What the caller reads or writes; the rest are {0}. The first two lists lie together. */
+  /* What the caller reads or writes; the rest are {0}. The first two lists lie together, and a comparison has three
+   * matrices for each output there. */
   matrix *outputs, *output_gradients, *input_gradients;
   step_pauses pauses;
   struct tiles *tiles; /* of a prediction that goes tile by tile, or NULL */

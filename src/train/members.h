@@ -63,6 +63,7 @@ value *trainer_describe_persistence(const shale_trainer *trainer, tape *tape, va
 loss_term *trainer_describe_targets(const shale_trainer *trainer, tape *tape, value **streams);
 
 void trainer_record_step(shale_trainer *trainer, recording *recording, tape *tape, value **streams);
+void trainer_record_comparison(shale_trainer *trainer, recording *recording, tape *tape, value **streams);
 void trainer_record_evaluation(shale_trainer *trainer, tape *tape, value **streams);
 
 /* Gives the scoresheet its memory; a failure is left in the trainer's pool. Local. */

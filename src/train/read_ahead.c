@@ -35,7 +35,7 @@ read_ahead *read_ahead_open(runner *runner, const block *sources, epoch_places p
   if (!self) return NULL;
   self->runner = runner;
   self->epoch = places;
-  self->window_batches = MIN(MAX(READ_AHEAD_BYTES / MAX(places.batch_bytes, 1), 1), places.batches);
+  self->window_batches = MIN(MAX(runner->supply->window_bytes / MAX(places.batch_bytes, 1), 1), places.batches);
   self->present = (window){.first_batch = -1, .streams = allocate_streams(self, sources)};
   self->next = (window){.first_batch = -1, .streams = allocate_streams(self, sources)};
   self->wanted = pool_reserve(&runner->call, self->window_batches * places.places, 2 * sizeof(keyed));

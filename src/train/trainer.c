@@ -10,6 +10,8 @@
 static void record(void *owner, recording *recording, tape *tape, value **streams) {
   if (recording->purpose == FOR_EVALUATION)
     trainer_record_evaluation(owner, tape, streams);
+  else if (recording->purpose == FOR_COMPARISON)
+    trainer_record_comparison(owner, recording, tape, streams);
   else
     trainer_record_step(owner, recording, tape, streams);
 }

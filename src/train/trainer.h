@@ -8,9 +8,6 @@
 
 #include <shale/trainer.h>
 
-/* A supply's samples are read so many bytes ahead on a rank, or a batch if that is more. */
-enum { READ_AHEAD_BYTES = 32 << 20 };
-
 typedef struct {
   loss *losses; /* one for each output */
   const char *optimizer;
@@ -74,6 +71,20 @@ shale_status trainer_fit(shale_trainer *trainer, const dataset *samples);
 
 /* shale_trainer_evaluate; over snapshots, each counts alike. Collective. */
 shale_status trainer_evaluate(shale_trainer *trainer, const dataset *samples);
+
+/* A regression's predictions for some samples, beside their targets: on the host, in the targets' units, and with a row
+ * for each channel at each step. A column whose weight is 0 has anything. */
+typedef struct {
+  matrix predicted, targets, weights;
+} comparison;
+
+/* Visits those of an output for at most `most` chunks or snapshots, from all over the samples. Collective. */
+typedef struct {
+  int output, most;
+  shale_status (*visit)(void *argument, const comparison *some, int index, int count);
+  void *argument;
+} comparison_walk;
+shale_status trainer_compare(shale_trainer *trainer, const dataset *samples, const comparison_walk *walk);
 
 /* Of the latest evaluation: the sum of the losses, with the first output's other scores; one output's; and those of one
  * of a regression's features, which has no loss. */

@@ -20,6 +20,7 @@ class Shale:
         self.folder = folder
         self.root = ROOT
         self.device = DEVICE or "cpu"
+        self.sanitized = b"__asan_init" in PROGRAM.read_bytes()
         self.started = []
 
     def start(self, *arguments, ranks=1, env=None, **options):

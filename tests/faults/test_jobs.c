@@ -161,3 +161,42 @@ TEST(memory_for_physics) {
       "loss: mse\n");
   trials_run(train);
 }
+
+TEST(memory_for_a_series) {
+  char options[600];
+  const char states[] = "\0\0\x08\x03\0\0\0\5\0\0\0\2\0\0\0\2"
+                        "abcdefghijklmnopqrst";
+  write_bytes("run0.idx", states, sizeof states - 1);
+  write_bytes("run1.idx", states, sizeof states - 1);
+  features = "run?.idx";
+  prediction_options = "steps: 1";
+  write_text("job.yaml",
+             "inputs: {input: {field: scalar}}\n"
+             "data: {train: {series: 'run?.idx', runs: files}, test: {fraction: 0.5}, history: 2, rollout: 2,\n"
+             "       normalize: standard}\n"
+             "model: [{type: dense, units: 1}]\n"
+             "loss: mse\n");
+  trials_run(train);
+  trials_run(predict);
+
+  write_text("edges.txt", "0 1\n");
+  snprintf(options, sizeof options, "steps: 2, edges: '%s'", test_path("edges.txt"));
+  features = "run0.idx";
+  prediction_options = options;
+  write_text("job.yaml", "data: {train: [{edges: edges.txt, series: run0.idx, runs: false}], history: 2}\n"
+                         "model: [{type: gcn, units: 2}]\n"
+                         "loss: mse\n");
+  trials_run(train);
+  trials_run(predict);
+}
+
+TEST(memory_for_a_stream) {
+  const char rows[] = "\0\0\x08\x02\0\0\0\5\0\0\0\2"
+                      "abcdefghij";
+  write_bytes("rows.idx", rows, sizeof rows - 1);
+  write_text("job.yaml",
+             "data: {train: {features: rows.idx, targets: rows.idx}, valid: {fraction: 0.4}, stream: true}\n"
+             "model: [{type: dense, units: 2}]\n"
+             "loss: mse\n");
+  trials_run(train);
+}

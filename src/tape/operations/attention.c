@@ -34,8 +34,9 @@ static void adjoint(tape *tape, const node *node) {
                                  [ATTENTION_LOGARITHMS] = node->outputs[1],
                                  [ATTENTION_RESULT_GRADIENT] = node->outputs[0]->gradient};
   for (int i = 0; i < node->input_count; i++) in[i] = node->inputs[i];
-  tape_add_gradient(tape, in[ATTENTION_MIXED],
-                    tape_apply(tape, &gradient_operation, in, COUNT(in), node->inputs[ATTENTION_MIXED]->form, node->attributes));
+  tape_add_gradient(
+      tape, in[ATTENTION_MIXED],
+      tape_apply(tape, &gradient_operation, in, COUNT(in), node->inputs[ATTENTION_MIXED]->form, node->attributes));
 }
 
 static const operation attention_operation = {

@@ -1,6 +1,5 @@
-/* report.html: one page with no script and no outside resource, whose charts are inline SVG. */
-#include "io/archive.h"
-#include "job/run.h"
+/* The page of a report. */
+#include "job/report/report.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -27,12 +26,14 @@ static const char *const style =
     "table{width:100%;border-collapse:collapse;font-variant-numeric:tabular-nums}\n"
     "td,th{padding:4px 10px 4px 0;text-align:left;border-bottom:1px solid var(--rule)}th{font-weight:400}\n"
     "tr:last-child td{border:0}.n{text-align:right;white-space:nowrap}\n"
-    ".bar{height:12px;min-width:1px;border-radius:3px;background:var(--first)}pre{font-size:13px}\n";
+    ".bar{height:12px;min-width:1px;border-radius:3px;background:var(--first)}pre{font-size:13px}\n"
+    "h3{margin:28px 0 0;font-size:19px}.row>.wide{flex-basis:100%}.row>.square{flex-basis:240px}\n"
+    "path{stroke:currentColor;stroke-width:8;stroke-linecap:round;opacity:.7}svg .ideal{stroke:var(--soft)}\n"
+    ".maps{display:flex;gap:14px}figure{flex:1;min-width:0;margin:0}\n"
+    "img{display:block;width:100%;min-height:40px;max-height:420px;image-rendering:pixelated}\n"
+    ".scale{height:8px;margin-top:6px;border-radius:3px}.ends{display:flex;justify-content:space-between}\n";
 
-/* The plot's frame in a picture of 1000 x 600. Coordinates are integers, which no locale changes. */
-enum { LEFT = 110, RIGHT = 960, TOP = 24, BOTTOM = 510, POINT_LIMIT = 600, MARKER_LIMIT = 40, TICKS = 5 };
-
-static void print_text(buffer *page, const char *text) {
+void report_print_text(buffer *page, const char *text) {
   for (; *text; text++) {
     if (strchr("&<>\"'", *text))
       buffer_print(page, "&#%d;", *text);
@@ -41,96 +42,31 @@ static void print_text(buffer *page, const char *text) {
   }
 }
 
-typedef struct {
-  const char *title;
-  int fields[2]; /* of training and of validation, or -1 */
-  double scale;
-} chart;
-
-typedef struct {
-  double low, high, step;
-} axis;
-
-/* Ticks at 1, 2 or 5 times a power of ten, which enclose the range. */
-static axis choose_axis(double least, double most) {
-  double range = most - least > 1e-6 * fabs(most) ? most - least : fmax(0.1 * fabs(most), 1e-3);
-  double power = pow(10, floor(log10(range / TICKS))), ratio = range / TICKS / power;
-  double step = power * (ratio <= 1 ? 1 : ratio <= 2 ? 2 : ratio <= 5 ? 5 : 10);
-  double low = step * floor(least / step);
-  return (axis){low, fmax(step * ceil(most / step), low + step), step};
-}
-
-static int place(axis axis, double value, int from, int to) {
-  return from + (int)lround((value - axis.low) / (axis.high - axis.low) * (to - from));
-}
-
-static double point(const run *run, const chart *chart, int series, int64_t i) {
-  double value = chart->fields[series] < 0 ? NAN : chart->scale * run->history[i].field[chart->fields[series]];
-  return fabs(value) < 1e300 ? value : NAN;
-}
-
-static void print_axes(buffer *page, axis x, axis y) {
-  for (int i = 0; i <= lround((y.high - y.low) / y.step); i++) {
-    double value = (round(y.low / y.step) + i) * y.step;
-    int at = place(y, value, BOTTOM, TOP);
-    buffer_print(page, "<line x1='%d' x2='%d' y1='%d' y2='%d'/><text x='%d' y='%d' text-anchor='end'>%s</text>\n", LEFT,
-                 RIGHT, at, at, LEFT - 14, at + 9, text_from_rounded(value, 6).text);
-  }
-  for (int64_t epoch = (int64_t)x.step; epoch <= (int64_t)x.high; epoch += (int64_t)x.step)
-    buffer_print(page, "<text x='%d' y='%d' text-anchor='middle'>%" PRId64 "</text>\n",
-                 place(x, (double)epoch, LEFT, RIGHT), BOTTOM + 40, epoch);
-  buffer_print(page, "<text x='%d' y='%d' text-anchor='middle'>epoch</text>\n", (LEFT + RIGHT) / 2, BOTTOM + 80);
-}
-
-static void print_series(buffer *page, const run *run, const chart *chart, int series, int64_t count, axis x, axis y) {
-  buffer markers = {page->pool};
-  int64_t stride = (count - 1) / POINT_LIMIT + 1, seen = 0;
-  buffer_print(page, "<g class='s%d'><polyline points='", series);
-  for (int64_t i = 0; i < run->epochs; i++) {
-    double value = point(run, chart, series, i);
-    if (isnan(value) || (seen++ % stride != 0 && seen < count)) continue;
-    int across = place(x, (double)(i + 1), LEFT, RIGHT), down = place(y, value, BOTTOM, TOP);
-    buffer_print(page, "%d,%d ", across, down);
-    if (count <= MARKER_LIMIT)
-      buffer_print(&markers, "<circle cx='%d' cy='%d' r='7'><title>epoch %" PRId64 ": %s</title></circle>", across,
-                   down, i + 1, text_from_rounded(value, 5).text);
-  }
-  buffer_print(page, "'/>%s</g>\n", buffer_text(&markers));
-}
-
-/* Returns whether there was anything to draw. */
-static bool print_chart(buffer *page, const run *run, const chart *chart) {
-  static const char *const names[] = {"training", "validation"};
-  double least = INFINITY, most = -INFINITY;
-  int64_t counts[2] = {0};
-  for (int series = 0; series < 2; series++)
-    for (int64_t i = 0; i < run->epochs; i++) {
-      double value = point(run, chart, series, i);
-      counts[series] += !isnan(value);
-      least = fmin(least, value);
-      most = fmax(most, value);
-    }
-  if (least > most) return false;
-  axis x = {1, fmax((double)run->epochs, 2), fmax(1, round(choose_axis(0, (double)run->epochs).step))};
-  axis y = choose_axis(least, most);
-  buffer_print(page, "<section><h2>%s", chart->title);
-  for (int series = 0; series < 2; series++)
-    if (counts[series]) buffer_print(page, "<span><b class='s%d'>&#9679;</b> %s</span>", series, names[series]);
-  buffer_print(page, "</h2>\n<svg viewBox='0 0 1000 600' role='img' aria-label='%s by epoch'>\n", chart->title);
-  print_axes(page, x, y);
-  for (int series = 0; series < 2; series++)
-    if (counts[series]) print_series(page, run, chart, series, counts[series], x, y);
-  buffer_print(page, "</svg></section>\n");
-  return true;
+static const double *by_epoch(pool *pool, const run *run, int field, double scale) {
+  double *values = field < 0 ? NULL : POOL_NEW(pool, double, run->epochs);
+  for (int64_t i = 0; values && i < run->epochs; i++) values[i] = scale * run->history[i].field[field];
+  return values;
 }
 
 static void print_charts(buffer *page, const run *run) {
-  static const chart charts[] = {{"Loss", {FIELD_TRAIN_LOSS, FIELD_VALID_LOSS}, 1},
-                                 {"Accuracy, %", {-1, FIELD_VALID_ACCURACY}, 100},
-                                 {"RMSE", {-1, FIELD_VALID_RMSE}, 1},
-                                 {"Learning rate", {FIELD_LEARNING_RATE, -1}, 1}};
+  static const struct {
+    const char *title;
+    int training, validation; /* fields, or -1 */
+    double scale;
+  } charts[] = {{"Loss", FIELD_TRAIN_LOSS, FIELD_VALID_LOSS, 1},
+                {"Accuracy, %", -1, FIELD_VALID_ACCURACY, 100},
+                {"RMSE", -1, FIELD_VALID_RMSE, 1},
+                {"Learning rate", FIELD_LEARNING_RATE, -1, 1}};
   buffer_print(page, "<div class='row'>\n");
-  for (int i = 0, drawn = 0; i < COUNT(charts) && drawn < 2; i++) drawn += print_chart(page, run, &charts[i]);
+  for (int i = 0, drawn = 0; i < COUNT(charts) && drawn < 2; i++) {
+    const curve training = {.name = "training",
+                            .values = by_epoch(page->pool, run, charts[i].training, charts[i].scale)};
+    const curve validation = {.name = "validation",
+                              .values = by_epoch(page->pool, run, charts[i].validation, charts[i].scale)};
+    drawn += chart_print_lines(
+        page, &(line_chart){
+                  .title = charts[i].title, .across = "epoch", .count = run->epochs, .curves = {training, validation}});
+  }
   buffer_print(page, "</div>\n");
 }
 
@@ -200,23 +136,23 @@ static void print_layers(buffer *page, const shale_job *job) {
   for (const layer_facts *l = lines; l < lines + count; l++) {
     buffer_print(page, "<tr><td>");
     for (int level = 0; level < l->depth; level++) buffer_print(page, "&emsp;");
-    print_text(page, l->name);
+    report_print_text(page, l->name);
     buffer_print(page, "<td>");
-    print_text(page, l->type);
+    report_print_text(page, l->type);
     buffer_print(page, "<td>%s<td>%s<td class='n'>%" PRId64 "\n",
                  shape_phrase(l->shape.dimensions, l->shape.extents).text, layout_name(l->layout), l->parameters);
   }
   buffer_print(page, "</table></section>\n");
 }
 
-void report_print(buffer *page, const run *run, const json_t *summary) {
+void report_print(buffer *page, const run *run, const json_t *summary, const glimpse *glimpse) {
   const shale_job *job = run->job;
   int ranks = run->comm->ranks, threads = shale_context_threads(job->context);
   buffer_print(page, "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>"
                      "<meta name='viewport' content='width=device-width,initial-scale=1'>\n<title>");
-  print_text(page, job->path);
+  report_print_text(page, job->path);
   buffer_print(page, " - Shale</title>\n<style>\n%s</style></head>\n<body><main><h1>", style);
-  print_text(page, job->path);
+  report_print_text(page, job->path);
   buffer_print(page,
                "</h1>\n<p>%" PRId64 " epochs on %" PRId64 " samples, with the weights of epoch %" PRId64
                " kept &middot; %d rank%s of %d thread%s on %s &middot; Shale %s</p>\n",
@@ -224,11 +160,13 @@ void report_print(buffer *page, const run *run, const json_t *summary) {
                threads == 1 ? "" : "s", job->data.device->name, shale_version());
   print_tiles(page, summary);
   print_charts(page, run);
+  report_print_predictions(page, summary, glimpse);
+  buffer_print(page, "<h3>The run</h3>\n");
   buffer_print(page, "<div class='row'>\n");
   print_phases(page, summary);
   print_layers(page, job);
   buffer_print(page, "</div>\n<div class='row'><details><summary>The job as it ran</summary><pre>");
   const char *keys = json_format(page->pool, json_object_get(summary, "job"), JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-  print_text(page, or_empty(keys));
+  report_print_text(page, or_empty(keys));
   buffer_print(page, "</pre></details></div>\n</main></body></html>\n");
 }
