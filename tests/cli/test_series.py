@@ -213,7 +213,7 @@ def test_snapshots_on_several_meshes(shale):
         ({"loss": "bce_with_logits"}, "the loss of a regression"),
         ({"data": {"rollout": 6}}, "the longest run has 7 states for train; history and rollout need 8"),
         (
-            {"states": np.where(STATES == STATES[2, 5, 1, 3, 0], np.inf, STATES)},
+            {"states": np.where(STATES[2, 5, 1, 3, 0] == STATES, np.inf, STATES)},
             "run 2, time 5, cell [3, 0], channel 1",
         ),
         ({"data": {"train": {"features": "states.npy", "targets": "states.npy"}}}, "history is for a time series"),
