@@ -23,7 +23,7 @@ library_files = {
                       'rows', 'sparse', 'standardize', 'statistics', 'sum', 'window'],
   'layers': ['aggregate', 'attention', 'conv', 'custom', 'dense', 'derivative', 'dropout', 'embedding', 'entrywise',
              'flatten', 'gat', 'gcn', 'grids', 'group_norm', 'initializer', 'layer', 'norm', 'pad', 'pool', 'recurrent',
-             'resize', 'sage', 'scaling', 'shapes', 'softmax', 'spectral', 'types'],
+             'resize', 'sage', 'scaling', 'shapes', 'softmax', 'spectral', 'types', 'channels', 'constant'],
   'model': ['advice', 'batch', 'block', 'builder', 'chunks', 'describe', 'ends', 'facts', 'model', 'normalization',
             'predict', 'reach', 'runner', 'sequences', 'store', 'store_scaling', 'store_weights', 'survey', 'tiles',
             'workspace'],
@@ -37,7 +37,7 @@ library_files = {
           'run_checkpoint', 'run_record', 'scores'],
   'job/report': ['chart', 'glimpse', 'map', 'page', 'predictions'],
 }
-sources = []
+sources = files('model/store_arrays.c')
 foreach folder, names : library_files
   foreach name : names
     sources += files(folder / name + '.c')

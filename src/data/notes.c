@@ -278,7 +278,7 @@ shale_status data_adopt_notes(data *data, const char *path) {
 }
 
 static shale_status adopt_from_layer(data *data, const weight *w, port *ports, int count) {
-  if (!w || !w->file) return SHALE_OK;
+  if (!w || !w->file || w->file->kind != OPTION_SCALAR) return SHALE_OK;
   archive *file = NULL;
   json_t *record = NULL;
   TRY(store_open_state_dict(data->pool, data->context, w->file->text, &file));

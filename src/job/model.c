@@ -80,11 +80,15 @@ static shale_status add_input(shale_job *job, const port *input) {
   return SHALE_OK;
 }
 
-/* A layer's file of weights is relative to the job file, within blocks too. */
+/* A layer's files of weights are relative to the job file, within blocks too. */
 static shale_status resolve_paths(const data *data, const option *keys) {
   option *file = option_find(keys, "weights");
   const option *layers = option_find(keys, "layers");
-  if (file) TRY(data_path(data, file, &file->text));
+  if (file && file->kind == OPTION_SCALAR) TRY(data_path(data, file, &file->text));
+  for (option *array = file && file->kind == OPTION_MAP ? file->first : NULL; array; array = array->next) {
+    option *path = array->kind == OPTION_MAP ? option_find(array, "file") : array;
+    if (path && !option_is_null(path)) TRY(data_path(data, path, &path->text));
+  }
   for (const option *inner = layers ? layers->first : NULL; inner; inner = inner->next) TRY(resolve_paths(data, inner));
   return SHALE_OK;
 }

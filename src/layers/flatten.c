@@ -1,4 +1,5 @@
-/* flatten and field: from a field to a plain sample with the same entries, and back. */
+/* flatten and field: from a field to a plain sample with the same entries, and back. fix_grid: one size of grid only.
+ */
 #include "io/source.h"
 #include "layers/grids.h"
 
@@ -42,6 +43,8 @@ static value *describe_field(tape *tape, const layer_call *call) {
   return tape_unfold(tape, call->inputs[0], call->cells, call->layer->order);
 }
 
+static shale_status regrid_fixed(const layer *layer, grid_shape *shape) { return require_own_grid(layer, *shape); }
+
 const layer_type flatten_layer = {.name = "flatten",
                                   .least_inputs = 1,
                                   .most_inputs = 1,
@@ -60,3 +63,12 @@ const layer_type field_layer = {.name = "field",
                                 .configure = configure_field,
                                 .regrid = regrid_field,
                                 .describe = describe_field};
+
+const layer_type fix_grid_layer = {.name = "fix_grid",
+                                   .least_inputs = 1,
+                                   .most_inputs = 1,
+                                   .needs_field = true,
+                                   .needs_all_cells = true,
+                                   .format_version = 3,
+                                   .regrid = regrid_fixed,
+                                   .describe = describe_field};

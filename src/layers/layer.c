@@ -64,6 +64,18 @@ static shale_status append(layer *layer, weight fresh, weight **result) {
   return SHALE_OK;
 }
 
+void layer_read_files(layer *layer, options *reader) {
+  const option *files = options_node(reader, "weights");
+  if (files && files->kind == OPTION_LIST)
+    fault_keep(
+        &reader->fault,
+        OPTION_REFUSE(
+            files,
+            "weights is a list; expected a file, or an array for each weight, as in {weight: w.npy, bias: b.npy}"));
+  else if (files && !layer->borrows)
+    layer->module->file = files;
+}
+
 static weight *add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, int64_t taps,
                           initializer usual) {
   const weight_list *list = layer->weights;
@@ -71,7 +83,7 @@ static weight *add_weight(layer *layer, const char *key, int64_t rows, int64_t c
   const option *init = options_node(reader, "init");
   if (init && (columns > 0 || strcmp(key, "weight") == 0))
     fault_keep(&reader->fault, initializer_read(init, MAX(columns, 1), rows * taps, &usual));
-  if (options_text(reader, "weights", NULL) && !layer->borrows) layer->module->file = options_node(reader, "weights");
+  layer_read_files(layer, reader);
 
   distribution layout = matrix_weight_layout(&list->context->comm, rows, MAX(columns, 1), layer->layout);
   if (columns == 0) layout.columns = rule_whole(1);

@@ -170,6 +170,9 @@ weight *layer_add_weight(layer *layer, const char *key, int64_t rows, int64_t co
 /* The same for the "weight" of a convolution, whose columns are channels times the taps of a kernel. */
 void layer_add_kernel(layer *layer, int64_t rows, int64_t channels, grid_shape kernel, initializer usual);
 
+/* Reads the key `weights`, as adding a weight does. */
+void layer_read_files(layer *layer, options *reader);
+
 /* Refuses a first input on another kind of domain. */
 shale_status layer_require_kind(const layer *layer, domain_kind kind);
 

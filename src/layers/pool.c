@@ -88,10 +88,11 @@ static value *describe(tape *tape, const layer_call *call) {
                   NULL);
 }
 
-typedef enum { GLOBAL_MEAN, GLOBAL_SUM, GLOBAL_MAX, GLOBAL_LAST } global_mode;
+typedef enum { GLOBAL_MEAN, GLOBAL_SUM, GLOBAL_MAX, GLOBAL_LAST, GLOBAL_FIRST } global_mode;
 
 static shale_status configure_global(layer *layer, options *reader) {
-  *(global_mode *)layer->settings = (global_mode)options_choice(reader, "reduce", GLOBAL_MEAN, "mean|sum|max|last");
+  *(global_mode *)layer->settings =
+      (global_mode)options_choice(reader, "reduce", GLOBAL_MEAN, "mean|sum|max|last|first");
   return SHALE_OK;
 }
 
@@ -100,23 +101,24 @@ static shale_status regrid_global(const layer *layer, grid_shape *shape) {
   return SHALE_OK;
 }
 
-static value *describe_last(tape *tape, const layer_call *call) {
+static value *describe_end(tape *tape, const layer_call *call, bool first) {
   value *x = call->inputs[0], *lengths = call->lengths.of_samples;
   const domain *cells = x->form.domain;
   if (lengths) {
-    value *last = tape_map(tape, "where(b + 1 == c, a, 0)",
-                           VALUES(x, tape_cell_places(tape, cells), tape_spread(tape, lengths, cells)), NULL);
-    return tape_reduce_cells(tape, last, REDUCE_SUM, tape->dtype);
+    value *end = tape_map(tape, first ? "where(b == 0, a, 0)" : "where(b + 1 == c, a, 0)",
+                          VALUES(x, tape_cell_places(tape, cells), tape_spread(tape, lengths, cells)), NULL);
+    return tape_reduce_cells(tape, end, REDUCE_SUM, tape->dtype);
   }
   const int64_t *size = cells->grid->shape.size;
-  const padding crop[] = {{.before = 1 - size[0]}, {.before = 1 - size[1]}, {.before = 1 - size[2]}};
+  padding crop[GRID_AXES] = {0};
+  for (int axis = 0; axis < GRID_AXES; axis++) *(first ? &crop[axis].after : &crop[axis].before) = 1 - size[axis];
   return tape_flatten(tape, describe_padded(tape, x, crop), ORDER_CHANNELS_LAST);
 }
 
 static value *describe_global(tape *tape, const layer_call *call) {
   const global_mode mode = *(const global_mode *)call->layer->settings;
   value *x = call->inputs[0];
-  if (mode == GLOBAL_LAST) return describe_last(tape, call);
+  if (mode == GLOBAL_LAST || mode == GLOBAL_FIRST) return describe_end(tape, call, mode == GLOBAL_FIRST);
   if (mode == GLOBAL_SUM) return tape_reduce_cells(tape, x, REDUCE_SUM, tape->dtype);
   if (mode == GLOBAL_MAX)
     return tape_reduce_cells(tape, call_within_lengths(tape, call, x, -INFINITY), REDUCE_MAX, tape->dtype);

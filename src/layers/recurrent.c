@@ -1,4 +1,4 @@
-/* lstm and gru: PyTorch's, from a state of zeros, along a sample's cells in C order. */
+/* lstm, gru and rnn: PyTorch's, from a state of zeros, along a sample's cells in C order. */
 #include <math.h>
 #include <stdio.h>
 
@@ -17,12 +17,12 @@ static phrase key_of(const char *name, int level, int direction) {
   return key;
 }
 
-static shale_status configure(layer *layer, options *reader, recurrence_kind kind) {
+static shale_status configure(layer *layer, options *reader, recurrence_kind kind, int gates_each) {
   settings *own = layer->settings;
   *own = (settings){.kind = kind,
                     .layers = (int)options_integer(reader, "layers", 1, 1, MOST_LAYERS),
                     .directions = options_flag(reader, "bidirectional", false) ? 2 : 1};
-  const int64_t units = layer_read_units(layer, reader), gates = units * (kind == RECURRENCE_LSTM ? 4 : 3);
+  const int64_t units = layer_read_units(layer, reader), gates = units * gates_each;
   const bool biased = options_flag(reader, "bias", true);
   layer_set_width(layer, units * own->directions);
 
@@ -39,15 +39,22 @@ static shale_status configure(layer *layer, options *reader, recurrence_kind kin
   return SHALE_OK;
 }
 
-static shale_status configure_lstm(layer *layer, options *reader) { return configure(layer, reader, RECURRENCE_LSTM); }
-static shale_status configure_gru(layer *layer, options *reader) { return configure(layer, reader, RECURRENCE_GRU); }
+static shale_status configure_lstm(layer *layer, options *reader) {
+  return configure(layer, reader, RECURRENCE_LSTM, 4);
+}
+static shale_status configure_gru(layer *layer, options *reader) { return configure(layer, reader, RECURRENCE_GRU, 3); }
 
-/* An LSTM's two biases do the same, so they are added once, and share one gradient. */
+static shale_status configure_rnn(layer *layer, options *reader) {
+  const bool rectifies = options_choice(reader, "nonlinearity", 0, "tanh|relu");
+  return configure(layer, reader, rectifies ? RECURRENCE_RELU : RECURRENCE_TANH, 1);
+}
+
+/* But for a GRU's, the two biases do the same, so they are added once, and share one gradient. */
 static value *describe_direction(tape *tape, const layer_call *call, int level, int direction, value *x, value *valid) {
   const recurrence_kind kind = ((const settings *)call->layer->settings)->kind;
   value *of_input = call_weight(call, key_of("bias_ih", level, direction).text);
   value *of_state = call_weight(call, key_of("bias_hh", level, direction).text);
-  if (of_state && kind == RECURRENCE_LSTM) {
+  if (of_state && kind != RECURRENCE_GRU) {
     of_input = tape_map(tape, "a + b", VALUES(of_input, of_state), NULL);
     of_state = NULL;
   }
@@ -84,4 +91,13 @@ const layer_type gru_layer = {.name = "gru",
                               .needs_field = true,
                               .format_version = 3,
                               .configure = configure_gru,
+                              .describe = describe};
+
+const layer_type rnn_layer = {.name = "rnn",
+                              .least_inputs = 1,
+                              .most_inputs = 1,
+                              .settings_size = sizeof(settings),
+                              .needs_field = true,
+                              .format_version = 3,
+                              .configure = configure_rnn,
                               .describe = describe};

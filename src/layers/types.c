@@ -10,7 +10,8 @@ extern const layer_type dense_layer, expression_layer, add_layer, operator_layer
     gcn_layer, sage_layer, gat_layer, aggregate_layer, degree_norm_layer, gather_layer, scatter_layer, conv_layer,
     conv_transpose_layer, max_pool_layer, avg_pool_layer, global_pool_layer, resize_layer, pad_layer, group_norm_layer,
     instance_norm_layer, flatten_layer, field_layer, derivative_layer, lstm_layer, gru_layer, attention_layer,
-    embedding_layer, position_layer, spectral_layer;
+    embedding_layer, position_layer, spectral_layer, constant_layer, permute_layer, reduce_layer, rnn_layer,
+    fix_grid_layer;
 
 static const layer_type *const types[] = {&dense_layer,         &expression_layer,  &add_layer,
                                           &concat_layer,        &slice_layer,       &reshape_layer,
@@ -24,7 +25,9 @@ static const layer_type *const types[] = {&dense_layer,         &expression_laye
                                           &instance_norm_layer, &flatten_layer,     &field_layer,
                                           &derivative_layer,    &lstm_layer,        &gru_layer,
                                           &attention_layer,     &embedding_layer,   &position_layer,
-                                          &spectral_layer,      &block_layer};
+                                          &spectral_layer,      &constant_layer,    &permute_layer,
+                                          &reduce_layer,        &rnn_layer,         &fix_grid_layer,
+                                          &block_layer};
 
 static bool matches(const layer_type *candidate, suggestion *name, const layer_type **type) {
   suggestion_offer(name, candidate->name);

@@ -34,7 +34,7 @@ typedef struct module {
   layout_kind layout;
   weight *weights; /* the first of `weight_count` in the model's list */
   int weight_count;
-  const option *file; /* its key `weights`, or NULL */
+  const option *file; /* its key `weights`: a path, a mapping of arrays, or NULL */
   struct module *next;
 } module;
 

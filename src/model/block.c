@@ -46,7 +46,7 @@ static shale_status read_keys(expansion *e) {
   e->shared = options_flag(reader, "shared", false);
   e->recompute = options_flag(reader, "recompute", false);
   e->frozen = options_flag(reader, "frozen", block->frozen);
-  if (options_text(reader, "weights", NULL) && !block->borrows) block->module->file = options_node(reader, "weights");
+  layer_read_files(block, reader);
   layer_read_activation(block, reader);
   TRY(options_close(reader));
 

@@ -80,4 +80,7 @@ int64_t model_sequence_cells(const shale_model *model, const grid_shape *shapes)
 /* Loads the weights of every module that names a file of its own; building calls it. Collective. */
 shale_status model_load_module_files(shale_model *model);
 
+/* The same for one module whose key `weights` is a mapping. */
+shale_status model_load_module_arrays(shale_model *model, const module *module);
+
 #endif

@@ -210,9 +210,13 @@ static shale_status load(import from, const char *path) {
 }
 
 shale_status model_load_module_files(shale_model *model) {
-  for (const module *module = model->modules; module; module = module->next)
-    if (module->file && module->weight_count > 0)
+  for (const module *module = model->modules; module; module = module->next) {
+    if (!module->file || module->weight_count == 0) continue;
+    if (module->file->kind == OPTION_MAP)
+      TRY(model_load_module_arrays(model, module));
+    else
       TRY(load((import){.model = model, .module = module}, module->file->text));
+  }
   return SHALE_OK;
 }
 

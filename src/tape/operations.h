@@ -24,6 +24,9 @@ value *tape_cast(tape *tape, value *x, shale_dtype dtype);
 value *tape_slice(tape *tape, value *x, int64_t first, int64_t channels);
 value *tape_concat(tape *tape, value *const *inputs, int count);
 
+/* Channel i of the result is channel sources[i], a list that names each once and lasts as long as the plan. */
+value *tape_permute(tape *tape, value *x, const int64_t *sources);
+
 /* From the order of the caller's matrices to the domain's own, or `back`. */
 value *tape_reorder(tape *tape, value *x, domain_kind kind, bool back);
 
@@ -141,7 +144,7 @@ value *tape_gather_samples(tape *tape, value *x);
 
 /* ---- recurrence.c: on whole samples, whose cells are the steps ---- */
 
-typedef enum { RECURRENCE_LSTM, RECURRENCE_GRU } recurrence_kind;
+typedef enum { RECURRENCE_LSTM, RECURRENCE_GRU, RECURRENCE_TANH, RECURRENCE_RELU } recurrence_kind;
 
 /* The state after each step, from zeros. `gates` is the input's share of them, in PyTorch's order, and the weights and
  * the bias, which may be NULL, give the state's. Steps where the row `valid` is 0 leave a state of zeros as it is. */

@@ -66,16 +66,22 @@ static void check_layers(shale_context *context, const char *const *layers) {
 #define HEAD "type: dense, units: 3, bias: false"
 
 TEST(gradient_of_each_layer) {
-  const char *const layers[] = {"type: dense, units: 4, activation: gelu",
-                                "type: softmax",
-                                "type: log_softmax",
-                                "type: layer_norm",
-                                "type: batch_norm",
-                                "type: dropout, p: 0.4",
-                                "type: slice, start: 1, stop: 4",
-                                "type: elu, alpha: 0.7",
-                                "type: noise, std: 0.3",
-                                "type: reshape, shape: [1, -1]"};
+  const char *const layers[] = {
+      "type: dense, units: 4, activation: gelu",
+      "type: softmax",
+      "type: log_softmax",
+      "type: layer_norm",
+      "type: batch_norm",
+      "type: dropout, p: 0.4",
+      "type: slice, start: 1, stop: 4",
+      "type: elu, alpha: 0.7",
+      "type: noise, std: 0.3",
+      "type: reduce",
+      "type: reduce, reduce: sum",
+      "type: reduce, reduce: max",
+      "type: block, layers: [{type: dense, units: 12}, {type: permute, shape: [2, 3, 2], axes: [2, 0, 1]}]",
+      "type: block, layers: [{type: constant, units: 1, init: ones, name: c}, {type: mul, inputs: [input, c]}]",
+      "type: reshape, shape: [1, -1]"};
   for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) check_layers(context, LAYERS(layers[i], HEAD));
 }
 
@@ -95,6 +101,10 @@ TEST(gradient_of_each_layer_on_a_grid) {
       "type: lstm, units: 3, layers: 2, bidirectional: true",
       "type: gru, units: 3, layers: 2, bidirectional: true",
       "type: gru, units: 2, bias: false",
+      "type: rnn, units: 3, layers: 2, bidirectional: true",
+      "type: rnn, units: 3, nonlinearity: relu",
+      "type: block, layers: [{type: permute, shape: [2, 2], axes: [1, 0]}, {type: reduce, reduce: max}]",
+      "type: block, layers: [{type: global_pool, reduce: first, name: p}, {type: mul, inputs: [input, p]}]",
       "type: attention, heads: 2, dropout: 0.3",
       "type: block, recompute: true, layers: [{type: attention, causal: true, bias: false}, {type: lstm, units: 2}]",
       "type: position",

@@ -8,13 +8,14 @@ enum { MOST_GATES = 4 };
 /* The expressions of a step. Each has several results, in the order in which its operands are listed here. */
 typedef struct {
   int gates, states;         /* an LSTM's second state is its cell */
+  int kept;                  /* values of a step that its adjoint needs */
   double closed[MOST_GATES]; /* the gates' inputs that keep a state of zeros */
 
-  /* From the input's gates, the state's gates and the states: the states, and the output; and for training the four
+  /* From the input's gates, the state's gates and the states: the states, and the output; and for training the
    * kept gates and the states before. */
   const char *forward, *training;
   /* From the kept gates, the last of the states before, the output's gradient and the states' gradients: the gates'
-   * gradient, for a GRU also that of the state's gates, and the last state's gradient. */
+   * gradient, but for an LSTM also that of the state's gates, and the last state's gradient. */
   const char *backward;
 } cell_type;
 
@@ -33,6 +34,7 @@ typedef struct {
 static const cell_type cell_types[] = {
     [RECURRENCE_LSTM] = {.gates = 4,
                          .states = 2,
+                         .kept = 4,
                          .closed = {-INFINITY, -INFINITY},
                          .forward = LSTM_STEP,
                          .training = LSTM_STEP "; sigmoid(a + e); sigmoid(b + f); tanh(c + g); sigmoid(d + h); i; j",
@@ -41,10 +43,23 @@ static const cell_type cell_types[] = {
                                                 "(f + g) * d * " LSTM_SQUASHED " * (1 - d);" LSTM_SLOPE " * b"},
     [RECURRENCE_GRU] = {.gates = 3,
                         .states = 1,
+                        .kept = 4,
                         .closed = {0, INFINITY},
                         .forward = GRU_STEP,
                         .training = GRU_STEP "; sigmoid(a + d); sigmoid(b + e);" GRU_NEW "; f; g",
-                        .backward = GRU_OF_BOTH GRU_OF_NEW ";" GRU_OF_BOTH GRU_OF_NEW " * a; (f + g) * b"}};
+                        .backward = GRU_OF_BOTH GRU_OF_NEW ";" GRU_OF_BOTH GRU_OF_NEW " * a; (f + g) * b"},
+    [RECURRENCE_TANH] = {.gates = 1,
+                         .states = 1,
+                         .kept = 1,
+                         .forward = "tanh(a + b); tanh(a + b)",
+                         .training = "tanh(a + b); tanh(a + b); tanh(a + b); c",
+                         .backward = "(c + d) * (1 - a * a); (c + d) * (1 - a * a); 0"},
+    [RECURRENCE_RELU] = {.gates = 1,
+                         .states = 1,
+                         .kept = 1,
+                         .forward = "relu(a + b); relu(a + b)",
+                         .training = "relu(a + b); relu(a + b); relu(a + b); c",
+                         .backward = "where(a <= 0, 0, c + d); where(a <= 0, 0, c + d); 0"}};
 
 typedef struct {
   const cell_type *type;
@@ -189,7 +204,7 @@ value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, value *gates,
   if (valid && tape_is_sound(tape)) gates = close_gates(tape, r.type, gates, valid);
   const form state = form_with_channels(gates->form, weights->form.columns);
   const form forms[] = {
-      [OUTPUT_RESULT] = state, [OUTPUT_KEPT] = form_with_channels(state, MOST_GATES * state.channels), state, state};
+      [OUTPUT_RESULT] = state, [OUTPUT_KEPT] = form_with_channels(state, r.type->kept * state.channels), state, state};
   const node *made =
       tape_add_node(tape, &recurrence_operation, VALUES([GATES] = gates, [WEIGHTS] = weights, [BIAS] = bias), forms,
                     tape->training ? OUTPUT_BEFORE + r.type->states : 1, &r);

@@ -1,4 +1,4 @@
-/* The operations that only move entries: casts, slices, joins, and a domain's change of order. */
+/* The operations that only move entries: casts, slices, joins, permutations, and a domain's change of order. */
 #include "tape/operations.h"
 
 static void cast_adjoint(tape *tape, const node *node) {
@@ -116,6 +116,45 @@ value *tape_concat(tape *tape, value *const *inputs, int count) {
   for (int i = 0; i < count; i++) channels += inputs[i]->form.channels;
   return tape_apply(tape, &concat_operation, inputs, count, form_with_channels(inputs[0]->form, channels),
                     &(rows_attributes){.tape = tape});
+}
+
+typedef struct {
+  const int64_t *sources;
+  bool back;
+} permutation;
+
+static void permute_adjoint(tape *tape, const node *node) {
+  const permutation *forth = node->attributes;
+  value *x = node->inputs[0];
+  tape_add_gradient(tape, x,
+                    tape_apply(tape, node->operation, &node->outputs[0]->gradient, 1, x->form,
+                               &(permutation){.sources = forth->sources, .back = !forth->back}));
+}
+
+static void place_permute(tape *tape, node *node) {
+  node->inputs[0] = tape_move_to_usual(tape, node->inputs[0], LAYOUT_COLUMN);
+  node->outputs[0]->layout = node->inputs[0]->layout;
+}
+
+static void lower_permute(plan *plan, const node *node) {
+  const permutation *own = node->attributes;
+  const block from = node->inputs[0]->local, to = node->outputs[0]->local;
+  const selector listed =
+      selector_of_list(device_mirror(plan->device, &plan->pool, own->sources, to.rows, sizeof(int64_t)), to.rows);
+  kernel copy = COPY_KERNEL(from, to, false);
+  *(own->back ? &copy.copy.to_rows : &copy.copy.from_rows) = listed;
+  plan_kernel(plan, copy);
+}
+
+static const operation permute_operation = {.name = "permute",
+                                            .attributes_size = sizeof(permutation),
+                                            .adjoint = permute_adjoint,
+                                            .tangent = tangent_of_linear,
+                                            .place = place_permute,
+                                            .lower = lower_permute};
+
+value *tape_permute(tape *tape, value *x, const int64_t *sources) {
+  return tape_apply(tape, &permute_operation, &x, 1, x->form, &(permutation){.sources = sources});
 }
 
 typedef struct {
