@@ -81,3 +81,4 @@ endif
 summary({'HDF5': hdf5.found(), 'NetCDF': netcdf.found()}, bool_yn: true)
 summary({'MPI': open_mpi ? 'Open MPI' : 'MPICH or another', 'BLAS': get_option('cblas'),
          'CUDA': cuda_found, 'METIS': metis.found(), 'Fortran': with_fortran}, bool_yn: true)
+summary({'ONNX': with_onnx}, bool_yn: true)

@@ -37,12 +37,13 @@ library_files = {
           'run_checkpoint', 'run_record', 'scores'],
   'job/report': ['chart', 'glimpse', 'map', 'page', 'predictions'],
 }
-sources = files('model/store_arrays.c')
+sources = files('job/import.c', 'model/store_arrays.c')
 foreach folder, names : library_files
   foreach name : names
     sources += files(folder / name + '.c')
   endforeach
 endforeach
+subdir('model/onnx')
 templates = []
 foreach name : ['attention', 'conv', 'conv_gradient', 'conv_narrow', 'conv_sparse', 'conv_sweep', 'exact', 'gemm',
                 'gemm_dense', 'gemm_fixed', 'gemm_sparse', 'random', 'reduce', 'scatter', 'segment', 'update', 'window']

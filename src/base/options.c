@@ -182,3 +182,17 @@ shale_status options_close(options *reader) {
   }
   return fault_report(&reader->fault);
 }
+
+void option_replace(option *map, const char *key, option *value) {
+  option **link = &map->first;
+  while (*link && strcmp((*link)->key, key) != 0) link = &(*link)->next;
+  if (*link) {
+    *link = (*link)->next;
+    map->count--;
+  }
+  if (!value) return;
+  value->key = key;
+  value->next = *link;
+  *link = value;
+  map->count++;
+}

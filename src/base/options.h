@@ -35,6 +35,9 @@ bool option_is_null(const option *node);
 /* NULL if `map` is NULL, lacks the key, or holds null there. */
 option *option_find(const option *map, const char *key);
 
+/* Gives a mapping a key, or with a NULL value takes it away. */
+void option_replace(option *map, const char *key, option *value);
+
 /* A new Jansson value with numbers and booleans typed, or NULL if memory ran out. */
 struct json_t *option_to_json(const option *node);
 

@@ -20,10 +20,11 @@ static void print_setup(const invocation *call) {
   cli_print(call, "%-9s%d a rank\n", "threads", shale_context_threads(call->context));
 }
 
+/* An ONNX file is described as the job that has it for its model. */
 static bool names_job(const char *path) {
   const char *suffix = strrchr(path, '.');
-  return suffix &&
-         (strcasecmp(suffix, ".yaml") == 0 || strcasecmp(suffix, ".yml") == 0 || strcasecmp(suffix, ".json") == 0);
+  return suffix && (strcasecmp(suffix, ".yaml") == 0 || strcasecmp(suffix, ".yml") == 0 ||
+                    strcasecmp(suffix, ".json") == 0 || strcasecmp(suffix, ".onnx") == 0);
 }
 
 static shale_status describe_job(invocation *call, char **text) {

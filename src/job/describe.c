@@ -104,7 +104,8 @@ static shale_status print_training(buffer *text, shale_job *job, shale_context *
 /* A job that only predicts may leave its input's width to the weights. */
 static shale_status print_model(buffer *text, shale_job *job, shale_context *launch) {
   const option *inputs = option_find(job->root, "inputs");
-  const bool has_width = inputs && inputs->count > (option_find(inputs, "edge_input") != NULL);
+  const bool has_width =
+      job_imports_model(job) || (inputs && inputs->count > (option_find(inputs, "edge_input") != NULL));
   job_close(job);
   TRY(job_check(job));
   shale_status status = job_open_model(job, launch, NULL, NULL, &(input_hints){.widths = {!has_width}});

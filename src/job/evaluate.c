@@ -3,29 +3,16 @@
 #include "job/job.h"
 #include "model/store.h"
 
-#include <string.h>
+#include <limits.h>
+#include <stdlib.h>
 
 typedef struct {
   shale_job *job;
-  stored_model stored; /* its record is NULL for a state_dict that Shale did not write */
-  int wanted;          /* the part that was asked for, or -1 */
-  part named, loaded;  /* the part as the job has it, and as it is loaded */
+  stored_model stored;  /* its record is NULL for a state_dict that Shale did not write */
+  const char *imported; /* the path of an ONNX file that is the model instead, or NULL */
+  int wanted;           /* the part that was asked for, or -1 */
+  part named, loaded;   /* the part as the job has it, and as it is loaded */
 } evaluation;
-
-/* Gives a mapping a key, or with a NULL value takes it away. */
-static void replace_key(option *map, const char *key, option *value) {
-  option **link = &map->first;
-  while (*link && strcmp((*link)->key, key) != 0) link = &(*link)->next;
-  if (*link) {
-    *link = (*link)->next;
-    map->count--;
-  }
-  if (!value) return;
-  value->key = key;
-  value->next = *link;
-  *link = value;
-  map->count++;
-}
 
 /* The stored model's word replaces the job's, which may have been overridden in training. */
 static shale_status take_stored_keys(pool *pool, option *root, const json_t *record) {
@@ -35,7 +22,7 @@ static shale_status take_stored_keys(pool *pool, option *root, const json_t *rec
   const json_t *description = json_object_get(record, "model");
   for (int i = 0; i < COUNT(keys); i++) {
     json_t *value = json_object_get(description, keys[i].stored);
-    if (value) replace_key(root, keys[i].of_job, json_to_option(pool, value));
+    if (value) option_replace(root, keys[i].of_job, json_to_option(pool, value));
   }
   json_t *shapes = json_own(pool, json_object()), *input = NULL;
   size_t index = 0;
@@ -48,10 +35,10 @@ static shale_status take_stored_keys(pool *pool, option *root, const json_t *rec
                                       : json_integer(1));
   }
   TRY(pool->status);
-  replace_key(root, "inputs", json_to_option(pool, shapes));
+  option_replace(root, "inputs", json_to_option(pool, shapes));
   option *data = option_find(root, "data");
   for (role role = 0; data && data->kind == OPTION_MAP && role < ROLES; role++)
-    replace_key(data, data_scaling_key(role), NULL);
+    option_replace(data, data_scaling_key(role), NULL);
   return pool->status;
 }
 
@@ -61,18 +48,36 @@ static void stand_in_for_training(evaluation *e, option *data) {
   const part only = e->wanted >= 0 ? (part)e->wanted : option_find(data, "test") ? PART_TEST : PART_VALID;
   option *files = option_find(data, part_name(only));
   if (!files || option_find(files, "fraction")) return;
-  replace_key(data, "valid", NULL);
-  replace_key(data, "test", NULL);
-  replace_key(data, "train", files);
+  option_replace(data, "valid", NULL);
+  option_replace(data, "test", NULL);
+  option_replace(data, "train", files);
   e->named = only;
   e->loaded = PART_TRAIN;
+}
+
+/* Its path is not relative to the job file. Keys about the job's own layers go with those. */
+static shale_status take_imported_model(evaluation *e, option *root) {
+  char whole[PATH_MAX];
+  if (!realpath(".", whole)) return REFUSE("%s: the working folder is gone", e->imported);
+  pool *pool = &e->job->pool;
+  const bool relative = *e->job->folder && *e->imported != '/';
+  const option path = {.kind = OPTION_SCALAR,
+                       .text = pool_format(pool, "%s%s%s", relative ? whole : "", relative ? "/" : "", e->imported)};
+  if (!job_imports_model(e->job)) {
+    option_replace(root, "inputs", NULL);
+    option_replace(root, "outputs", NULL);
+  }
+  option_replace(root, "model", pool_copy(pool, &path, 1, sizeof path));
+  if (!data_needs_samples(option_find(root, "data"), false)) stand_in_for_training(e, option_find(root, "data"));
+  return pool->status;
 }
 
 /* What only training reads would be refused or remarked on, to no purpose. */
 static shale_status suit_keys(evaluation *e, option *root) {
   static const char *const of_training[] = {"optimizer", "schedule",    "evaluate", "checkpoint",  "epochs",
                                             "batch",     "micro_batch", "shuffle",  "reproducible"};
-  for (int i = 0; i < COUNT(of_training); i++) replace_key(root, of_training[i], NULL);
+  for (int i = 0; i < COUNT(of_training); i++) option_replace(root, of_training[i], NULL);
+  if (e->imported) return take_imported_model(e, root);
   if (!e->stored.record) return SHALE_OK;
   stand_in_for_training(e, option_find(root, "data"));
   return take_stored_keys(&e->job->pool, root, e->stored.record);
@@ -99,7 +104,7 @@ static shale_status load(const evaluation *e, pool *pool, const char *path) {
     TRY(store_restore_model(pool, job->model, stored->file, stored->record));
     TRY(data_adopt_notes(data, path));
   } else {
-    TRY(job_take_weights(job, path));
+    TRY(job_take_weights(job, e->imported ? NULL : path));
   }
   if (data->can_stream) TRY(job_measure(job, &(job_memory){0}));
   TRY(trainer_allocate(job->trainer, false));
@@ -114,8 +119,9 @@ static shale_status score(evaluation *e, pool *pool, const char *path, const cha
   e->wanted = options_choice(&reader, "part", -1, "train|valid|test");
   TRY(options_close(&reader));
   if (job_is_named(path)) return REFUSE("%s: is a job file; expected the model first, and then the job", path);
-  TRY(store_open_state_dict(pool, job->context, path, &e->stored.file));
-  TRY(store_read_any_record(pool, e->stored.file, &e->stored.record));
+  e->imported = onnx_is_named(path) ? path : NULL;
+  if (!e->imported) TRY(store_open_state_dict(pool, job->context, path, &e->stored.file));
+  if (!e->imported) TRY(store_read_any_record(pool, e->stored.file, &e->stored.record));
 
   job->pool.status = SHALE_OK; /* an earlier call's failure has been reported */
   option *root = option_copy(&job->pool, job->root);

@@ -47,6 +47,7 @@ static shale_status read_job(shale_job *job, const char *path) {
   job->path = pool_format(&job->pool, "%s", path);
   job->folder = pool_format(&job->pool, "%.*s", slash ? (int)(slash + 1 - path) : 0, path);
   TRY(comm_agree(comm, job->pool.status));
+  if (onnx_is_named(path)) return comm_agree(comm, job_stand_for_model(job));
   const char *suffix = strrchr(path, '.');
   if (suffix && strcasecmp(suffix, ".safetensors") == 0)
     return REFUSE("%s: is a model; expected a job file here", path);
@@ -160,14 +161,15 @@ shale_status job_check(shale_job *job) {
 }
 
 shale_status job_begin_data(shale_job *job, int ranks, options *reader) {
+  TRY(job_import_model(job));
   job->data = (data){.pool = &job->stage,
                      .context = job->context,
                      .node = option_find(job->root, "data"),
                      .folder = job->folder,
                      .reads_edge_features = job_reads_edge_features(job),
                      .ranks = ranks};
-  return comm_agree(&job->context->comm, data_begin(&job->data, option_find(job->root, "inputs"),
-                                                    option_find(job->root, "outputs"), reader));
+  return comm_agree(&job->context->comm, data_begin(&job->data, option_find(job->keys, "inputs"),
+                                                    option_find(job->keys, "outputs"), reader));
 }
 
 shale_status job_annotate_model(shale_job *job) {
@@ -221,6 +223,7 @@ shale_status job_open(shale_job *job, shale_context *launch) {
 
 shale_status job_take_weights(shale_job *job, const char *weights) {
   TRY(shale_model_build(job->model));
+  if (job->imported) TRY(onnx_give_weights(job->imported, job->model));
   TRY(data_give_scalings(&job->data));
   if (weights) TRY(model_load_other_weights(job->model, weights));
   if (weights) TRY(data_adopt_notes(&job->data, weights));

@@ -5,6 +5,7 @@
 #include "data/data.h"
 #include "io/archive.h"
 #include "io/buffer.h"
+#include "model/onnx/onnx.h"
 
 #include <shale/job.h>
 
@@ -43,6 +44,8 @@ struct shale_job {
 
   /* What the stages below make. Data live in `stage`. */
   pool stage;
+  const option *keys;   /* `root`, with what an ONNX file says in place of `model: FILE` */
+  onnx_model *imported; /* that file, or NULL */
   job_settings settings;
   data data;
   shale_model *model;
@@ -72,6 +75,15 @@ bool job_reads_edge_features(const shale_job *job);
 
 /* Checks the keys at the top, and reads job->settings. Local, and every rank fails alike. */
 shale_status job_check(shale_job *job);
+
+/* Makes the keys of a job that is nothing but the ONNX file at its path. Local. */
+shale_status job_stand_for_model(shale_job *job);
+
+/* Whether its key `model` names an ONNX file. Local. */
+bool job_imports_model(const shale_job *job);
+
+/* Sets job->keys and job->imported. Collective. */
+shale_status job_import_model(shale_job *job);
 
 /* Makes and seals job->model on `context`, with an input for each of the data's. Collective. */
 shale_status job_build_model(shale_job *job, shale_context *context);

@@ -54,7 +54,9 @@ static shale_status check_field_shape(const port *input, const option *field, sh
 
 static shale_status add_input(shale_job *job, const port *input) {
   const option *given = NULL, *field = NULL;
-  TRY(read_declaration(option_find(option_find(job->root, "inputs"), input->name), &given, &field));
+  TRY(read_declaration(option_find(option_find(job->keys, "inputs"), input->name), &given, &field));
+  if (field && input->shape.dimensions == (given ? given->count : -1) && job->imported && job->imported->any_grid)
+    given = NULL;
   const bool of_edges = input->role == ROLE_EDGE_FEATURES;
   shape sample = {.dimensions = 1, .extents = {input->width}};
   int64_t width = input->width;
@@ -95,7 +97,7 @@ static shale_status resolve_paths(const data *data, const option *keys) {
 
 /* At the place where the job gives the name. */
 static void add_output(shale_job *job, const port *output) {
-  const option *training = option_find(job->data.node, "train"), *place = option_find(job->root, "outputs");
+  const option *training = option_find(job->data.node, "train"), *place = option_find(job->keys, "outputs");
   if (!place)
     place = option_find(training, option_names_ports(option_find(training, "targets")) ? "targets" : "target");
   model_add_output(job->model,
@@ -106,10 +108,11 @@ static shale_status add_layers(shale_job *job) {
   const data *data = &job->data;
   for (int i = 0; i < data->input_count; i++) TRY(add_input(job, &data->inputs[i]));
   TRY(add_input(job, data->edges));
-  const option *layers = option_copy(&job->stage, option_find(job->root, "model"));
+  const option *layers = option_copy(&job->stage, option_find(job->keys, "model"));
   if (!layers) return SHALE_ERROR_MEMORY;
   if (layers->kind != OPTION_LIST || layers->count == 0)
-    return OPTION_REFUSE(layers, "model has no layers; expected a list, such as [{type: dense, units: 10}]");
+    return OPTION_REFUSE(layers,
+                         "model has no layers; expected a list, such as [{type: dense, units: 10}], or an .onnx file");
   for (const option *keys = layers->first; keys; keys = keys->next) {
     TRY(resolve_paths(data, keys));
     model_add_layer(job->model, NULL, NULL, 0, keys);
@@ -122,10 +125,12 @@ static shale_status add_layers(shale_job *job) {
 shale_status job_build_model(shale_job *job, shale_context *context) {
   comm *comm = &job->context->comm;
   options reader;
-  options_open(&reader, job->root);
+  options_open(&reader, job->keys);
   TRY(comm_agree(comm, model_create(context, &reader, &job->model)));
   TRY(fault_report(&reader.fault));
-  return comm_agree(comm, add_layers(job));
+  const shale_status status = comm_agree(comm, add_layers(job));
+  if (status != SHALE_ERROR_INPUT || !job->imported) return status;
+  return REFUSE("%s: %s", job->imported->path, shale_error_message());
 }
 
 enum { WIDTH_UNKNOWABLE = -1 };
@@ -201,7 +206,7 @@ static shale_status find_widths(shale_job *job, const archive *weights, const js
   }
   data->edges->width = hints->widths[DOMAIN_EDGES];
   for (port *p = data->ports; p < data->ports + data->port_count; p++)
-    if (p->role != ROLE_TARGETS && !p->is_field && option_find(option_find(job->root, "inputs"), p->name)) p->width = 0;
+    if (p->role != ROLE_TARGETS && !p->is_field && option_find(option_find(job->keys, "inputs"), p->name)) p->width = 0;
   return comm_agree(&job->context->comm, job->stage.status);
 }
 
@@ -251,7 +256,7 @@ static shale_status build_alone(shale_job *job, pool *pool, const char *weights,
   if (weights) TRY(store_read_any_record(pool, file, &record));
   const bool needs_data = data_needs_samples(option_find(job->root, "data"), record != NULL);
   TRY(needs_data ? job_open(job, job->context) : open_without_samples(job, file, record, hints));
-  if (!weights) TRY(check_weighted(job));
+  if (!weights && !job->imported) TRY(check_weighted(job));
   TRY(needs_data ? job_load_data(job, weights, NULL) : job_take_weights(job, weights));
   /* The job's own inputs stayed the same from call to call, but the caller's need not. */
   for (domain_kind kind = 0; kind < DOMAIN_KINDS; kind++) model_set_constant(job->model, kind, false);
@@ -282,7 +287,7 @@ static shale_status load_from_job(shale_job *job, pool *pool, options *reader, c
 
 shale_status model_open(pool *pool, shale_context *context, const char *path, options *reader, const input_hints *hints,
                         shale_model **model) {
-  if (!job_is_named(path)) {
+  if (!job_is_named(path) && !onnx_is_named(path)) {
     const char *weights = options_text(reader, "weights", NULL);
     TRY(store_load_model(pool, context, path, reader, model));
     return weights ? model_load_other_weights(*model, weights) : SHALE_OK;

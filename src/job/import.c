@@ -1,0 +1,41 @@
+/* A job whose `model` is an ONNX file, which then also gives its inputs, its outputs and its dtype. */
+#include "job/job.h"
+
+shale_status job_stand_for_model(shale_job *job) {
+  option model = {.kind = OPTION_SCALAR, .key = "model", .text = job->path + strlen(job->folder), .quoted = true};
+  job->root = option_copy(&job->pool, &(option){.kind = OPTION_MAP, .count = 1, .first = &model});
+  return job->root ? SHALE_OK : SHALE_ERROR_MEMORY;
+}
+
+bool job_imports_model(const shale_job *job) {
+  const option *model = option_find(job->root, "model");
+  return model && model->kind == OPTION_SCALAR && onnx_is_named(model->text);
+}
+
+/* The job's own dtype and outputs win. */
+static shale_status merge_keys(shale_job *job) {
+  option *keys = option_copy(&job->stage, job->root);
+  if (!keys) return SHALE_ERROR_MEMORY;
+  for (option *given = job->imported->keys->first, *next = NULL; given; given = next) {
+    next = given->next;
+    const bool of_layers = strcmp(given->key, "model") == 0 || strcmp(given->key, "inputs") == 0;
+    if (of_layers || !option_find(keys, given->key)) option_replace(keys, given->key, given);
+  }
+  job->keys = keys;
+  return SHALE_OK;
+}
+
+shale_status job_import_model(shale_job *job) {
+  comm *comm = &job->context->comm;
+  job->keys = job->root;
+  job->imported = NULL;
+  if (!job_imports_model(job)) return SHALE_OK;
+
+  const char *path = NULL;
+  TRY(comm_agree(
+      comm, data_path(&(data){.pool = &job->stage, .folder = job->folder}, option_find(job->root, "model"), &path)));
+  TRY(onnx_open(&job->stage, job->context, path, &job->imported));
+  if (option_find(job->root, "inputs"))
+    WARN(comm, "%s: inputs has no effect, since %s says what they are", job->path, path);
+  return comm_agree(comm, merge_keys(job));
+}

@@ -1,0 +1,9 @@
+/* Stands for the importer in a build without protobuf-c. */
+#include "model/onnx/onnx.h"
+
+shale_status onnx_open(pool *pool, shale_context *context, const char *path, onnx_model **result) {
+  return REFUSE("%s: this build of Shale cannot read ONNX; install protobuf-c, and configure with -Donnx=enabled",
+                path);
+}
+
+shale_status onnx_give_weights(onnx_model *imported, shale_model *model) { return SHALE_OK; }
