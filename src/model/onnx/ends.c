@@ -121,8 +121,14 @@ static shale_status add_input(const search *s, attempt *a, int index) {
   return lowering_define(&a->lowering, input->name, x);
 }
 
-/* A field in one of the orders that files have, or else a plain sample of the tensor's shape. */
+/* A field in one of the orders that files have, since only a field's predictions keep their axes; or a plain sample. */
 static shale_status shape_output(sketch_list *list, view *x) {
+  bool lies_well = false;
+  for (sample_order order = SAMPLE_CHANNELS_FIRST; order < SAMPLE_ORDERS; order++)
+    lies_well |= cells_in(order, x->shape.axes) && view_has_cells(x, axes_listed(cells_in(order, x->shape.axes)));
+  const axis_set usual = cells_in(SAMPLE_CHANNELS_FIRST, x->shape.axes);
+  if (!lies_well) TRY(view_arrange(list, x, axes_listed(usual), (axis_list){0}));
+
   for (sample_order order = SAMPLE_CHANNELS_FIRST; order < SAMPLE_ORDERS; order++) {
     const axis_set cells = cells_in(order, x->shape.axes);
     if (!cells || !view_has_cells(x, axes_listed(cells))) continue;
@@ -133,7 +139,6 @@ static shale_status shape_output(sketch_list *list, view *x) {
     return SHALE_OK;
   }
 
-  TRY(view_arrange(list, x, (axis_list){0}, (axis_list){0}));
   view_remove_axes(x, axis_bit(0));
   if (x->shape.axes == 0) view_insert_axis(x, 0);
   if (x->shape.axes > 1 || x->layer->shaped)

@@ -195,17 +195,9 @@ shale_status lower_mod(graph_node *node) {
   return lower_entrywise(&same);
 }
 
-/* Only one that was exported for training drops anything, and then only in training. */
 shale_status lower_dropout(graph_node *node) {
-  constant trains, ratio;
-  if (node_input(node, 2)) TRY(node_weight(node, 2, NULL, &trains));
-  if (!node_input(node, 2) || constant_at(&trains, 0) == 0) return lower_identity(node);
-
-  view x;
-  TRY(node_view(node, 0, &x));
-  if (node_input(node, 1)) TRY(node_weight(node, 1, NULL, &ratio));
-  const double share = node_input(node, 1) ? constant_at(&ratio, 0) : 0.5;
-  if (!(share >= 0 && share <= 1)) return REFUSE("its ratio is %g; expected 0 to 1", share);
-  x.layer = sketch_add(node->sketches, "dropout", x.layer, "p: %s", number_phrase(share, TYPE_FLOAT32).text);
-  return node_give_view(node, x);
+  bool idle = !node_input(node, 2);
+  for (int i = 1; i <= 2 && !idle; i++)
+    if (is_constant(node_input(node, i))) TRY(fold_is_all(node->lowering, &node->inputs[i]->constant, 0, &idle));
+  return idle ? lower_identity(node) : REFUSE("it was exported for training; call eval() first");
 }

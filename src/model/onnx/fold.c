@@ -97,6 +97,27 @@ shale_status fold_reduce(graph_node *node, axis_set axes, tensor_shape shape) {
   return node_give_constant(node, result.constant);
 }
 
+shale_status fold_product(graph_node *node) {
+  const constant *a = &node->inputs[0]->constant, *b = &node->inputs[1]->constant;
+  if (a->shape.axes < 1 || b->shape.axes != 2 || a->shape.extents[a->shape.axes - 1] != b->shape.extents[0])
+    return REFUSE("a product of constants of %s and %s is not folded", tensor_phrase(a->shape).text,
+                  tensor_phrase(b->shape).text);
+  const int64_t depth = b->shape.extents[0], columns = b->shape.extents[1];
+  tensor_shape shape = a->shape;
+  shape.extents[shape.axes - 1] = columns;
+  fresh_constant result;
+  TRY(fold_begin(node->lowering, a->type, shape, false, &result));
+  for (int64_t i = 0; i < result.constant.stored; i++) {
+    double sum = 0;
+    TRY(lowering_charge(node->lowering, depth));
+    for (int64_t k = 0; k < depth; k++)
+      sum += constant_at(a, i / columns * depth + k) * constant_at(b, k * columns + i % columns);
+    result.values[i] = round_to(a->type, sum);
+  }
+  result.constant.origin = constant_origin(a) | constant_origin(b);
+  return node_give_constant(node, result.constant);
+}
+
 static int64_t entries_after(tensor_shape shape, int axis) {
   int64_t entries = 1;
   while (++axis < shape.axes) entries *= shape.extents[axis];

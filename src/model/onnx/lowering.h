@@ -144,6 +144,7 @@ shale_status fold_begin(lowering *lowering, int type, tensor_shape shape, bool m
 shale_status fold_reshape(lowering *lowering, constant *c, tensor_shape shape);
 shale_status fold_entrywise(graph_node *node, tensor_shape shape, int type);
 shale_status fold_reduce(graph_node *node, axis_set axes, tensor_shape shape);
+shale_status fold_product(graph_node *node);
 shale_status fold_concat(graph_node *node, int axis, tensor_shape shape);
 shale_status fold_gather(graph_node *node, int axis, tensor_shape shape);
 
@@ -171,9 +172,9 @@ operator_function lower_if;                                                     
 operator_function lower_constant, lower_constant_of_shape, lower_shape, lower_size, lower_range; /* fold.c */
 operator_function lower_entrywise, lower_cast, lower_clip, lower_gelu, lower_mod, lower_dropout; /* entrywise.c */
 operator_function lower_identity, lower_reshape, lower_flatten, lower_squeeze, lower_unsqueeze, lower_transpose,
-    lower_expand, lower_tile;                                           /* shapes.c */
-operator_function lower_slice, lower_split, lower_gather, lower_concat; /* parts.c */
-operator_function lower_gemm, lower_matmul, lower_recurrence;           /* products.c, recurrence.c */
+    lower_expand, lower_tile;                                                              /* shapes.c */
+operator_function lower_slice, lower_split, lower_gather, lower_gather_rows, lower_concat; /* parts.c */
+operator_function lower_gemm, lower_matmul, lower_recurrence; /* products.c, recurrence.c */
 operator_function lower_conv, lower_conv_transpose, lower_pool, lower_depth_to_space,
     lower_space_to_depth;                                                        /* windows.c */
 operator_function lower_pad, lower_resize;                                       /* grids.c */

@@ -106,6 +106,7 @@ static const operator_row rows[] = {
     OTHER("Expand", lower_expand, 2, 2, "", .takes_repeats = true),
     OTHER("Flatten", lower_flatten, 1, 1, "axis:i"),
     OTHER("Gather", lower_gather, 2, 2, "axis:i"),
+    OTHER("GatherND", lower_gather_rows, 2, 2, "batch_dims:i=0"),
     OTHER("Identity", lower_identity, 1, 1, "", .takes_repeats = true),
     OTHER("Reshape", lower_reshape, 2, 2, "allowzero:i=0|1"),
     OTHER("Slice", lower_slice, 3, 5, ""),

@@ -203,6 +203,18 @@ shale_status lower_gather(graph_node *node) {
   return is_constant(node->inputs[0]) ? fold_gather(node, axis, shape) : gather_from_view(node, axis, shape);
 }
 
+/* GatherND with one constant index for each result is a Gather along the first axis. */
+shale_status lower_gather_rows(graph_node *node) {
+  operand indices = {.state = OPERAND_CONSTANT, .type = node->inputs[1]->type};
+  TRY(node_constant(node, 1, &indices.constant));
+  tensor_shape *shape = &indices.constant.shape;
+  if (shape->axes == 0 || shape->extents[--shape->axes] != 1)
+    return REFUSE("indices into several axes are not covered");
+  graph_node same = *node;
+  same.inputs = (operand *[]){node->inputs[0], &indices};
+  return lower_gather(&same);
+}
+
 static operand_cut cut_along(const operand *x, int axis) {
   if (x->cut.whole && x->cut.axis == axis) return x->cut;
   return (operand_cut){.whole = x, .axis = axis, .count = shape_of(x).extents[axis]};

@@ -55,6 +55,7 @@ shale_status lower_gemm(graph_node *node) {
 }
 
 shale_status lower_matmul(graph_node *node) {
+  if (is_constant(node->inputs[0]) && is_constant(node->inputs[1])) return fold_product(node);
   view x;
   constant weights;
   bool on_left = false;

@@ -82,19 +82,24 @@ sketch *sketch_constant(sketch_list *list, constant values) {
   return s;
 }
 
-sketch *sketch_slice(sketch_list *list, sketch *input, int64_t start, int64_t count) {
-  if (count == input->width) return input;
+/* The input of a concat that holds all of these channels, with their start in it; or NULL. */
+static sketch *find_part(const sketch *joined, int64_t *start, int64_t count) {
   int64_t first = 0;
-  for (int i = 0; sketch_is(input, "concat") && i < input->input_count; first += input->inputs[i++]->width) {
-    sketch *part = input->inputs[i];
-    const bool within = start >= first && start + count <= first + part->width;
-    if (within && sketch_is_field(part) == sketch_is_field(input) && part->is_constant == input->is_constant) {
-      if (count == part->width) return part;
-      input = part;
-      start -= first;
-      break;
-    }
+  for (int i = 0; sketch_is(joined, "concat") && i < joined->input_count; first += joined->inputs[i++]->width) {
+    sketch *part = joined->inputs[i];
+    if (*start < first || *start + count > first + part->width) continue;
+    if (sketch_is_field(part) != sketch_is_field(joined) || part->is_constant != joined->is_constant) break;
+    *start -= first;
+    return part;
   }
+  return NULL;
+}
+
+sketch *sketch_slice(sketch_list *list, sketch *input, int64_t start, int64_t count) {
+  enum { DEEPEST = 4 };
+  sketch *part = NULL;
+  for (int depth = 0; depth < DEEPEST && (part = find_part(input, &start, count)); depth++) input = part;
+  if (count == input->width) return input;
 
   sketch *s = sketch_add(list, "slice", input, "start: %" PRId64 ", stop: %" PRId64, start, start + count);
   s->width = count;
