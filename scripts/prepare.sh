@@ -25,6 +25,8 @@ provided() {
     libhdf5-dev) has_library hdf5-serial || has_library hdf5 ;;
     libnetcdf-dev) has_library netcdf ;;
     python3-netcdf4) has_module netCDF4 ;;
+    libprotobuf-c-dev) has_library libprotobuf-c ;;
+    protobuf-c-compiler) has_program protoc-c ;;
     libmetis-dev) has_header metis.h ;;
     libscalapack-openmpi-dev) has_library scalapack-openmpi || has_library scalapack ;;
     python3-venv) python3 -c 'import ensurepip' ;;
@@ -61,6 +63,7 @@ need_from_pip() {
 need_build_tools() {
   need gcc libc6-dev pkg-config meson ninja-build openmpi-bin libopenmpi-dev libopenblas-openmp-dev libyaml-dev \
     libjansson-dev libutf8proc-dev zlib1g-dev
+  need libprotobuf-c-dev protobuf-c-compiler || echo "Without those, Shale does not read ONNX files."
   [[ $(meson --version) != 0.* ]] || need_from_pip 'meson>=1.0'
   need libnetcdf-dev libhdf5-dev || echo "Without those, Shale does not read NetCDF or HDF5 files."
 }

@@ -105,6 +105,7 @@ suites = {
   'scaling': ['scaling'],
 }
 suites += {'cli': suites['cli'] + ['series', 'streams'] + (netcdf.found() ? ['netcdf'] : [])}
+suites += {'cli': suites['cli'] + ['weights'] + (with_onnx ? ['onnx'] : [])}
 foreach suite, names : suites
   foreach name : names
     test(name, python, args: ['-B', '-m', 'pytest', '-q', files(suite / 'test_' + name + '.py')], env: pytest_environment,

@@ -25,6 +25,12 @@ static shale_status merge_keys(shale_job *job) {
   return SHALE_OK;
 }
 
+static shale_status describe_hint(shale_job *job, option **inputs) {
+  const shape sample = job->sample_hint;
+  const char *text = pool_format(&job->stage, "input: %s", shape_phrase(sample.dimensions, sample.extents).text);
+  return text ? options_parse(&job->stage, text, inputs) : SHALE_ERROR_MEMORY;
+}
+
 shale_status job_import_model(shale_job *job) {
   comm *comm = &job->context->comm;
   job->keys = job->root;
@@ -34,8 +40,11 @@ shale_status job_import_model(shale_job *job) {
   const char *path = NULL;
   TRY(comm_agree(
       comm, data_path(&(data){.pool = &job->stage, .folder = job->folder}, option_find(job->root, "model"), &path)));
-  TRY(onnx_open(&job->stage, job->context, path, &job->imported));
-  if (option_find(job->root, "inputs"))
+  const option *own = option_find(job->root, "inputs");
+  option *hinted = NULL;
+  if (!own && job->sample_hint.dimensions > 0) TRY(comm_agree(comm, describe_hint(job, &hinted)));
+  TRY(onnx_open(&job->stage, job->context, path, own ? own : hinted, &job->imported));
+  if (own && !job->imported->takes_sizes)
     WARN(comm, "%s: inputs has no effect, since %s says what they are", job->path, path);
   return comm_agree(comm, merge_keys(job));
 }

@@ -46,6 +46,7 @@ struct shale_job {
   pool stage;
   const option *keys;   /* `root`, with what an ONNX file says in place of `model: FILE` */
   onnx_model *imported; /* that file, or NULL */
+  shape sample_hint;    /* for the sizes that it leaves open: a sample to predict from, or {0} */
   job_settings settings;
   data data;
   shale_model *model;

@@ -294,6 +294,7 @@ shale_status model_open(pool *pool, shale_context *context, const char *path, op
   }
   shale_job *job = NULL;
   TRY(shale_job_load(context, path, NULL, &job));
+  job->sample_hint = hints->sample;
   shale_status status = load_from_job(job, pool, reader, hints, model);
   shale_job_destroy(job);
   return status;

@@ -168,7 +168,7 @@ static shale_status predict(pool *pool, const char *path, file_choice inputs, fi
   TRY(check_writable(&context->comm, &outputs));
 
   input_hints hints = {0};
-  if (job_is_named(path)) TRY(read_widths(context, path, inputs.usual, request, &hints));
+  if (job_is_named(path) || onnx_is_named(path)) TRY(read_widths(context, path, inputs.usual, request, &hints));
   TRY(model_open(pool, context, path, &reader, &hints, &request->model));
   TRY(comm_agree(&context->comm, prediction_list_ends(pool, request)));
   TRY(give_input_files(path, &inputs, request));

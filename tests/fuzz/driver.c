@@ -1,6 +1,10 @@
 /* libFuzzer's entry point; scripts/fuzz names the target. */
 #include "targets.h"
 
+#ifdef FUZZ_WITH_ONNX
+#include "onnx.h"
+#endif
+
 #ifndef FUZZ_TARGET
 #define FUZZ_TARGET fuzz_file
 #endif

@@ -1,4 +1,4 @@
-"""Writes first inputs for each fuzzer: seeds.py FOLDER."""
+"""Writes first inputs for each fuzzer: seeds.py FOLDER, with tests/ in PYTHONPATH."""
 
 import gzip
 import io
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from onnx_seeds import ONNX_SEEDS
 
 VALUES = np.arange(6).reshape(2, 3)
 
@@ -50,6 +51,7 @@ SEEDS = {
     "npz": [saved(np.savez, x=VALUES), saved(np.savez_compressed, x=VALUES), saved(np.savez, x=VALUES, y=VALUES.T)],
     "safetensors": [safetensors("BF16", 2), safetensors("I64", 8)],
     "idx": [pack(b"\0\0\x0b\2\0\0\0\2\0\0\0\1\1\2\3\4") for pack in (bytes, gzip.compress)],
+    "onnx": ONNX_SEEDS,
     "number": ["-1.5e-30", "1,234,567.25", "0.1234-100", "9007199254740993", "1.2345678901234567890123D+5", "inf"],
     "expression": ["where(a > b, tanh(a * b + 1), leaky_relu(c, 0.1)) * pow(2, -$0)", "-a - 1e-1 / (b <= c) != 2"],
     "options": [

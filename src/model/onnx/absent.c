@@ -1,7 +1,7 @@
 /* Stands for the importer in a build without protobuf-c. */
 #include "model/onnx/onnx.h"
 
-shale_status onnx_open(pool *pool, shale_context *context, const char *path, onnx_model **result) {
+shale_status onnx_open(pool *pool, shale_context *context, const char *path, const option *sizes, onnx_model **result) {
   return REFUSE("%s: this build of Shale cannot read ONNX; install protobuf-c, and configure with -Donnx=enabled",
                 path);
 }

@@ -99,13 +99,17 @@ void constant_read(const constant *c, int64_t first, int64_t count, shale_dtype 
   }
 }
 
-/* Lists of extents are short. For a longer one with marks, every origin is assumed, which refuses its use. */
+constant constant_without_repeats(constant c) {
+  for (int axis = 0; axis < c.shape.axes; axis++)
+    if (c.strides[axis] == 0) c.shape.extents[axis] = MIN(c.shape.extents[axis], 1);
+  return c;
+}
+
 unsigned constant_origin(const constant *c) {
-  enum { LONGEST = 256 };
-  const int64_t count = c->marks ? tensor_entries(c->shape) : 0;
+  const constant own = constant_without_repeats(*c);
+  const int64_t count = c->marks ? tensor_entries(own.shape) : 0;
   unsigned origin = c->origin;
-  if (count > LONGEST) return FROM_BATCH | FROM_GRID | FROM_OPEN_GRID;
-  for (int64_t i = 0; i < count; i++) origin |= constant_origin_at(c, i);
+  for (int64_t i = 0; i < count; i++) origin |= constant_origin_at(&own, i);
   return origin;
 }
 

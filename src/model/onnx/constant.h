@@ -75,6 +75,9 @@ constant constant_slice(constant c, int axis, int64_t start, int64_t step, int64
 constant constant_transpose(constant c, const int *order);
 constant constant_repeat(constant c, tensor_shape shape);
 
+/* The window with an extent of 1 wherever entries repeat. */
+constant constant_without_repeats(constant c);
+
 /* Gives it another shape with as many entries, and returns false if that takes a copy. */
 bool constant_reshape_in_place(constant *c, tensor_shape shape);
 

@@ -8,6 +8,7 @@
 
 /* Stand-ins for what a file leaves open. A batch of 1 would hide what mixes samples. */
 enum { OPEN_BATCH = 2, OPEN_SIZE = 256 };
+#define OPEN_ADVICE "; a job's `inputs: {input: SHAPE}` gives the true ones"
 
 typedef struct {
   const char *name;
@@ -35,7 +36,7 @@ typedef struct {
   graph_input inputs[END_LIMIT];
   int input_count, output_count;
   int64_t batch;
-  bool any_grid;
+  bool any_grid, takes_sizes;
   attempt *best;
 } search;
 
@@ -69,7 +70,6 @@ static shale_status read_inputs(search *s) {
     input->name = or_empty(graph->inputs[i]->name);
     if (read_input(graph->inputs[i], input) != SHALE_OK)
       return REFUSE("the input '%.100s': %s", input->name, shale_error_message());
-    s->any_grid |= input->open > 1;
     if (input->open & 1) continue;
     if (s->batch > 0 && s->batch != input->shape.extents[0])
       return REFUSE("the input '%.100s' has a first axis of %" PRId64 ", and an earlier one of %" PRId64
@@ -81,6 +81,23 @@ static shale_status read_inputs(search *s) {
   if (s->input_count == 0 || graph->n_outputs == 0) return REFUSE("it needs an input and an output");
   if (graph->n_outputs > END_LIMIT) return REFUSE("past the limit of %d outputs", END_LIMIT);
   s->output_count = (int)graph->n_outputs;
+  return SHALE_OK;
+}
+
+static shale_status give_sizes(search *s, const option *sizes) {
+  for (graph_input *input = s->inputs; input < s->inputs + s->input_count; input++) {
+    const option *given = option_find(sizes, s->input_count == 1 ? "input" : input->name);
+    if (given && given->kind == OPTION_MAP) given = option_find(given, "shape");
+    if (given && given->kind == OPTION_LIST && given->count == input->shape.axes - 1 && input->open > 1) {
+      int axis = 1;
+      for (const option *item = given->first; item; item = item->next, axis++)
+        if (input->open & axis_bit(axis)) TRY(option_to_integer(item, 1, EXTENT_LIMIT, &input->shape.extents[axis]));
+      TRY(tensor_check(input->shape));
+      input->open &= axis_bit(0);
+      s->takes_sizes = true;
+    }
+    s->any_grid |= input->open > 1;
+  }
   return SHALE_OK;
 }
 
@@ -232,7 +249,7 @@ static shale_status find_best(search *s) {
   for (int i = 0; i < COUNT(rising); i++) usual = with_order(s, usual, 0, s->input_count, rising[i]);
   for (int i = 0; i < s->input_count; i++)
     if (!can_have(&s->inputs[i], usual.orders[i]))
-      return REFUSE("the input '%.100s' leaves open the size of an axis that is neither the samples nor of a grid",
+      return REFUSE("the input '%.100s' leaves open the size of an axis that cannot be of a grid" OPEN_ADVICE,
                     s->inputs[i].name);
 
   for (int i = COUNT(rising) - 1; i >= 0; i--) TRY(try_choice(s, with_order(s, usual, 0, s->input_count, rising[i])));
@@ -278,20 +295,23 @@ static shale_status print_ends(const search *s, attempt *a, buffer *text) {
   return a->pool.status;
 }
 
-shale_status onnx_lower(onnx_file *file, lowered_graph *result) {
+shale_status onnx_lower(onnx_file *file, const option *sizes, lowered_graph *result) {
   search s = {.file = file};
   TRY(read_inputs(&s));
+  TRY(give_sizes(&s, sizes));
   const shale_status status = find_best(&s);
   if (!pool_defer(file->pool, release_attempt, NULL, s.best)) return SHALE_ERROR_MEMORY;
   TRY(status);
   if (fault_report(&s.best->fault) != SHALE_OK)
-    return s.any_grid ? REFUSE("%s (open sizes were taken as %d)", shale_error_message(), OPEN_SIZE)
+    return s.any_grid ? REFUSE("%s (open sizes were taken as %d" OPEN_ADVICE ")", shale_error_message(), OPEN_SIZE)
                       : SHALE_ERROR_INPUT;
 
   buffer text = {.pool = &s.best->pool};
   TRY(print_ends(&s, s.best, &text));
   TRY(sketch_describe(&s.best->lowering.sketches, &text));
-  *result =
-      (lowered_graph){.keys = buffer_text(&text), .first = s.best->lowering.sketches.first, .any_grid = s.any_grid};
+  *result = (lowered_graph){.keys = buffer_text(&text),
+                            .first = s.best->lowering.sketches.first,
+                            .any_grid = s.any_grid,
+                            .takes_sizes = s.takes_sizes};
   return SHALE_OK;
 }

@@ -154,13 +154,6 @@ shale_status fold_gather(graph_node *node, int axis, tensor_shape shape) {
   return node_give_constant(node, result.constant);
 }
 
-/* The window on each stored value once. */
-static constant without_repeats(constant c) {
-  for (int axis = 0; axis < c.shape.axes; axis++)
-    if (c.strides[axis] == 0) c.shape.extents[axis] = MIN(c.shape.extents[axis], 1);
-  return c;
-}
-
 static shale_status compare(lowering *lowering, const constant *a, const constant *b, bool *same) {
   const int64_t count = tensor_entries(a->shape);
   int64_t i = 0;
@@ -170,13 +163,14 @@ static shale_status compare(lowering *lowering, const constant *a, const constan
 }
 
 shale_status fold_is_level(lowering *lowering, const constant *c, int axis, bool *level) {
-  const constant own = without_repeats(*c), first = constant_repeat(constant_slice(own, axis, 0, 1, 1), own.shape);
+  const constant own = constant_without_repeats(*c),
+                 first = constant_repeat(constant_slice(own, axis, 0, 1, 1), own.shape);
   *level = true;
   return own.shape.extents[axis] > 1 ? compare(lowering, &own, &first, level) : SHALE_OK;
 }
 
 shale_status fold_is_all(lowering *lowering, const constant *c, double value, bool *all) {
-  const constant own = without_repeats(*c);
+  const constant own = constant_without_repeats(*c);
   const constant wanted =
       constant_repeat(constant_on(TYPE_FLOAT64, (tensor_shape){0}, type_element(TYPE_FLOAT64), &value), own.shape);
   return compare(lowering, &own, &wanted, all);

@@ -2,6 +2,7 @@
 #ifndef MODEL_ONNX_LOWERING_H
 #define MODEL_ONNX_LOWERING_H
 
+#include "base/options.h"
 #include "model/onnx/file.h"
 #include "model/onnx/view.h"
 
@@ -41,7 +42,8 @@ typedef struct {
   onnx_file *file;
   sketch_list sketches;
   name_table operands;
-  int64_t work; /* constants' entries that have been computed or compared */
+  int64_t work;     /* constants' entries that have been computed or compared */
+  int64_t mentions; /* of tensors */
   int nodes, depth;
   bool fixes_grids; /* a number came from a grid's size, so no other size is right */
   reason reasons[REASON_LIMIT];
@@ -195,9 +197,10 @@ typedef struct {
   const char *keys;    /* of a job, as YAML */
   const sketch *first; /* of a list, in which those with readers are the layers */
   bool any_grid;       /* the file leaves the size of a grid open */
+  bool takes_sizes;    /* it did, until `sizes` gave it */
 } lowered_graph;
 
-/* The result lives in the file's pool. Local. */
-shale_status onnx_lower(onnx_file *file, lowered_graph *result);
+/* `sizes` is as for onnx_open. The result lives in the file's pool. Local. */
+shale_status onnx_lower(onnx_file *file, const option *sizes, lowered_graph *result);
 
 #endif

@@ -166,6 +166,10 @@ shale_status node_give_view(graph_node *node, view x) {
 }
 
 shale_status node_give_constant(graph_node *node, constant c) {
+  if (c.marks && c.stored > 2 * AXIS_LIMIT) { /* only in a list of extents or pads is each entry's own of use */
+    c.origin = constant_origin(&c);
+    c.marks = NULL;
+  }
   node->outputs[0] = (operand){.state = OPERAND_CONSTANT, .type = c.type, .constant = c};
   return SHALE_OK;
 }

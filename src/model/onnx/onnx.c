@@ -13,7 +13,7 @@ struct onnx_weights {
 
 static void release_weights(void *owner, void *weights) { pool_release(&((struct onnx_weights *)weights)->pool); }
 
-static shale_status open_here(pool *pool, const char *path, onnx_model **result, uint64_t *hash) {
+static shale_status open_here(pool *pool, const char *path, const option *sizes, onnx_model **result, uint64_t *hash) {
   onnx_model *imported = *result = POOL_NEW(pool, onnx_model, 1);
   struct onnx_weights *weights = POOL_NEW(pool, struct onnx_weights, 1);
   const char *kept_path = pool_format(pool, "%s", path);
@@ -23,7 +23,7 @@ static shale_status open_here(pool *pool, const char *path, onnx_model **result,
   onnx_file file = {.pool = &weights->pool, .path = kept_path};
   lowered_graph lowered;
   TRY(onnx_file_read(&file));
-  shale_status status = onnx_lower(&file, &lowered);
+  shale_status status = onnx_lower(&file, sizes, &lowered);
   if (status == SHALE_OK)
     status = options_parse_document(pool, lowered.keys, strlen(lowered.keys), NULL, &imported->keys);
   if (status != SHALE_OK) return FAIL(status, "%s: %s", path, shale_error_message());
@@ -32,13 +32,14 @@ static shale_status open_here(pool *pool, const char *path, onnx_model **result,
   weights->first = lowered.first;
   imported->weights = weights;
   imported->any_grid = lowered.any_grid;
+  imported->takes_sizes = lowered.takes_sizes;
   *hash = name_hash(lowered.keys) + (uint64_t)file.bytes;
   return SHALE_OK;
 }
 
-shale_status onnx_open(pool *pool, shale_context *context, const char *path, onnx_model **result) {
+shale_status onnx_open(pool *pool, shale_context *context, const char *path, const option *sizes, onnx_model **result) {
   uint64_t hash = 0;
-  TRY(comm_agree(&context->comm, open_here(pool, path, result, &hash)));
+  TRY(comm_agree(&context->comm, open_here(pool, path, sizes, result, &hash)));
   int64_t extremes[] = {(int64_t)(hash >> 1), -(int64_t)(hash >> 1)};
   comm_allreduce(&context->comm, OVER_ALL, extremes, COUNT(extremes), SHALE_I64, REDUCE_MAX);
   return extremes[0] == -extremes[1] ? SHALE_OK : REFUSE("%s: the ranks see different files under this name", path);

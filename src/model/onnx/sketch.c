@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { SHORT_LIST = 64 }; /* of inputs */
+
 const char *sample_order_name(sample_order order) {
   static const char *const names[] = {[SAMPLE_PLAIN] = "plain",
                                       [SAMPLE_CHANNELS_FIRST] = "channels_first",
@@ -49,7 +51,7 @@ sketch *sketch_join(sketch_list *list, const char *type, sketch *const *inputs, 
   s->previous = list->last;
   *(list->last ? &list->last->next : &list->first) = s;
   list->last = s;
-  list->count += 1 + count / 64; /* a long list of inputs costs as several would */
+  list->count += 1 + count / SHORT_LIST; /* a long list of inputs costs as several would */
   return s;
 }
 
@@ -85,7 +87,8 @@ sketch *sketch_constant(sketch_list *list, constant values) {
 /* The input of a concat that holds all of these channels, with their start in it; or NULL. */
 static sketch *find_part(const sketch *joined, int64_t *start, int64_t count) {
   int64_t first = 0;
-  for (int i = 0; sketch_is(joined, "concat") && i < joined->input_count; first += joined->inputs[i++]->width) {
+  if (!sketch_is(joined, "concat") || joined->input_count > SHORT_LIST) return NULL;
+  for (int i = 0; i < joined->input_count; first += joined->inputs[i++]->width) {
     sketch *part = joined->inputs[i];
     if (*start < first || *start + count > first + part->width) continue;
     if (sketch_is_field(part) != sketch_is_field(joined) || part->is_constant != joined->is_constant) break;

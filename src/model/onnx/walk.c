@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { LEAST_WORK = 1 << 22, WORK_PER_BYTE = 4, OUTPUT_WORK = 32 };
+enum { LEAST_WORK = 1 << 22, WORK_PER_BYTE = 4, MENTION_LIMIT = 1 << 17 };
 
 shale_status lowering_charge(lowering *lowering, int64_t entries) {
   const int64_t limit = LEAST_WORK + WORK_PER_BYTE * lowering->file->bytes;
@@ -14,10 +14,15 @@ shale_status lowering_charge(lowering *lowering, int64_t entries) {
   return SHALE_OK;
 }
 
+static shale_status count_mentions(lowering *lowering, size_t count) {
+  lowering->mentions += (int64_t)count;
+  if (lowering->mentions <= MENTION_LIMIT) return SHALE_OK;
+  return REFUSE("past the limit of %d inputs and outputs of all nodes together", MENTION_LIMIT);
+}
+
 shale_status lowering_settle(lowering *lowering, unsigned origin) {
   if (origin & FROM_BATCH) return REFUSE("it depends on the number of samples in a batch");
-  if (origin & FROM_OPEN_GRID)
-    return REFUSE("it depends on the size of an axis that the file leaves open; export with that size fixed");
+  if (origin & FROM_OPEN_GRID) return REFUSE("it depends on the size of an axis that the file leaves open");
   lowering->fixes_grids |= origin != 0;
   return SHALE_OK;
 }
@@ -37,7 +42,7 @@ shale_status lowering_find(lowering *lowering, const char *name, operand **x) {
 
 static shale_status define_initializers(lowering *lowering, const Wire__Graph *graph) {
   if (graph->n_initializers > NODE_LIMIT) return REFUSE("past the limit of %d stored tensors", NODE_LIMIT);
-  TRY(lowering_charge(lowering, OUTPUT_WORK * (int64_t)graph->n_initializers));
+  TRY(count_mentions(lowering, graph->n_initializers));
   operand *all = POOL_NEW(lowering->pool, operand, (int64_t)graph->n_initializers);
   for (size_t i = 0; all && i < graph->n_initializers; i++) {
     const char *name = or_empty(graph->initializers[i]->name);
@@ -67,7 +72,6 @@ static shale_status find_inputs(graph_node *node, bool *blocked) {
   node->input_count = (int)node->wire->n_inputs;
   node->inputs = POOL_NEW(node->lowering->pool, operand *, node->input_count);
   if (!node->inputs) return SHALE_ERROR_MEMORY;
-  TRY(lowering_charge(node->lowering, OUTPUT_WORK * (int64_t)node->input_count));
 
   for (int i = 0; i < node->input_count; i++) {
     const bool optional = i >= row->least_inputs && row->most_inputs < MODEL_LAYER_LIMIT;
@@ -123,7 +127,7 @@ static const char *find_scopes(const Wire__Node *wire) {
 /* A refusal of the node is noted, and the walk goes on. */
 static shale_status take_node(lowering *lowering, const Wire__Node *wire) {
   if (++lowering->nodes > NODE_LIMIT) return REFUSE("past the limit of %d nodes", NODE_LIMIT);
-  TRY(lowering_charge(lowering, OUTPUT_WORK * (int64_t)wire->n_outputs));
+  TRY(count_mentions(lowering, wire->n_inputs + wire->n_outputs));
   graph_node node = {.lowering = lowering, .sketches = &lowering->sketches, .wire = wire};
   node.output_count = (int)wire->n_outputs;
   node.outputs = POOL_NEW(lowering->pool, operand, node.output_count);
