@@ -6,8 +6,8 @@
 
 typedef struct shale_job shale_job;
 
-/* Reads a job file; its keys are checked when it is first used. There are no options yet. The caller destroys the job
- * before the context. Collective. */
+/* Reads a job file; its keys are checked when it is first used. An .onnx file stands for a job with that model and
+ * nothing else. There are no options yet. The caller destroys the job before the context. Collective. */
 SHALE_API shale_status shale_job_load(shale_context *context, const char *path, const char *options, shale_job **job);
 
 /* NULL is allowed. Uniform. */
@@ -41,8 +41,8 @@ SHALE_API void shale_job_set_observer(shale_job *job, shale_job_observer *observ
 SHALE_API shale_status shale_job_train(shale_job *job, const char *folder, const char *options);
 
 /* Scores a model on the job's data. `model` is a file that Shale wrote, which brings its own layers, normalisation and
- * seed, or a state_dict for the job's layers. The option `part` is train, valid or test (default: the last of these
- * that the job has). The text is a table of the scores, which the caller frees with shale_text_destroy;
+ * seed, an .onnx file, or a state_dict for the job's layers. The option `part` is train, valid or test (default: the
+ * last of these that the job has). The text is a table of the scores, which the caller frees with shale_text_destroy;
  * shale_job_metric has them as numbers. Collective. */
 SHALE_API shale_status shale_job_evaluate(shale_job *job, const char *model, const char *options, char **text);
 

@@ -12,8 +12,8 @@ typedef struct shale_graph shale_graph;
  * along each axis of a grid in `domain` layout), device. Collective. */
 SHALE_API shale_status shale_model_create(shale_context *context, const char *options, shale_model **model);
 
-/* Opens a model that Shale saved, or a job file with the option `weights: FILE`, a PyTorch state_dict. The options
- * dtype, layout, split and device override the file's. Collective. */
+/* Opens a model that Shale saved, an .onnx file, or a job file with the option `weights: FILE`, a PyTorch state_dict.
+ * The options dtype, layout, split and device override the file's. Collective. */
 SHALE_API shale_status shale_model_load(shale_context *context, const char *path, const char *options,
                                         shale_model **model);
 

@@ -62,7 +62,7 @@ def test_dense_layers_with_constants_and_spelled_out_functions(shale, draw):
 
 
 def test_entrywise_operators_reductions_and_moves(shale, draw):
-    x, slopes = draw(5, 2, 3, 4), draw(2, 1, 1)
+    x, slopes, matrix = draw(5, 2, 3, 4), draw(2, 1, 1), draw(3, 2)
     g = Graph("float64", x=(None, 2, 3, 4))
     size = g.Concat(g.Shape("x", end=1), [-1], axis=0)
     cases = [
@@ -74,6 +74,10 @@ def test_entrywise_operators_reductions_and_moves(shale, draw):
         (g.Softmax("x", axis=2), np.exp(x) / np.exp(x).sum(2, keepdims=True)),
         (g.Sub("x", g.ReduceMax("x", [1])), x - x.max(1, keepdims=True)),
         (g.Mul("x", g.ReduceL2("x", [-1])), x * np.sqrt((x * x).sum(-1, keepdims=True))),
+        (g.ReduceLogSumExp("x", [1, 3]), np.log(np.exp(x).sum((1, 3)))),
+        (g.Cast(g.ArgMin("x", axis=3), to=11), x.argmin(3)),
+        (g.Einsum("x", matrix, equation="...yx,yo->...xo"), np.einsum("...yx,yo->...xo", x, matrix)),
+        (g.Conv(g.Reshape("x", [-1, 3, 4]), matrix.T[:, :, None]), np.einsum("ntcx,co->ntox", x, matrix)),
         (g.GlobalAveragePool("x"), x.mean((2, 3))),
         (g.Transpose("x", perm=[0, 3, 1, 2]), x.transpose(0, 3, 1, 2)),
         (g.Slice("x", [1, -1], [END, -END], [2, 3], [1, -2]), x[:, :, 1:, ::-2]),

@@ -6,7 +6,7 @@ foreach name : ['posix_memalign', 'free', 'fsync', 'yaml_parser_initialize', 'ya
 endforeach
 if cc.has_multi_link_arguments(wrapped[0]) and cc.has_header('execinfo.h')
   tests = executable('test_faults', 'inject.c', 'trials.c', 'test_library.c', 'test_jobs.c', 'test_steady.c',
-                     'test_checking.c', sanitizer_aids, link_with: harness, dependencies: internals, link_args: wrapped,
-                     include_directories: '..')
+                     'test_checking.c', with_onnx ? 'test_onnx.c' : [], sanitizer_aids, link_with: harness,
+                     dependencies: internals, link_args: wrapped, include_directories: '..')
   test('faults', launch, args: ['3', tests], suite: 'faults', timeout: time_limit)
 endif

@@ -42,6 +42,8 @@ def shapes():
     x = g.Tile(g.Expand(g.Unsqueeze("x", [1]), [1, 2, 1, 1]), [1, 1, 2, 1])
     branch.Squeeze(branch.ReduceMean(x, [1]), [1])
     x = g.If(g.Equal(g.Constant(value_int=1), 1), then_branch=branch, else_branch=branch)
+    x = g.Einsum(g.Conv(g.Reshape(x, [-1, 2, 3]), ramp(2, 2, 1)), ramp(3, 3), equation="...i,ij->...j")
+    x = g.Reshape(g.Sub(x, g.ReduceLogSumExp(x, [1])), [2, 4, 3])
     g.BatchNormalization(g.Where(g.Less(x, g.Range(0.0, 3.0, 1.0)), x, 0.0), *[ramp(4)] * 4)
     return g
 

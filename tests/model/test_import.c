@@ -5,6 +5,8 @@
 #include "support/models.h"
 
 #include <shale/graph.h>
+#include <shale/io.h>
+#include <stdio.h>
 #include <string.h>
 
 #define NETWORK LAYERS("type: dense, units: 3, activation: tanh", "type: dense, units: 1")
@@ -120,4 +122,19 @@ TEST(import_of_a_graph_job_reads_an_input_that_changes_in_place) {
   shale_model_destroy(model);
   shale_graph_destroy(graph);
   DESTROY(x, y);
+}
+
+TEST(a_layer_takes_its_weights_from_arrays) {
+  const char *weight = test_path("weight.npy"), *bias = test_path("bias.csv");
+  shale_matrix *w = matrix_from(context, 1, 2, (double[]){2, 3}), *b = matrix_from(context, 1, 1, (double[]){5});
+  CHECK_OK(shale_matrix_write(w, weight, NULL));
+  CHECK_OK(shale_matrix_write(b, bias, NULL));
+  DESTROY(w, b);
+
+  char layer[1000];
+  snprintf(layer, sizeof layer, "type: dense, units: 1, weights: {weight: {file: '%s', transpose: true}, bias: '%s'}",
+           weight, bias);
+  shale_model *model = model_from(context, NULL, 2, LAYERS(layer));
+  CHECK(prediction_of(context, model) == 2 * 11 + 3 * 290 + 5);
+  shale_model_destroy(model);
 }

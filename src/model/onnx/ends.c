@@ -200,7 +200,7 @@ static shale_status count_moves(attempt *a) {
 }
 
 static shale_status run_attempt(const search *s, attempt *a) {
-  a->lowering = (lowering){.pool = &a->pool, .file = s->file, .sketches = {.pool = &a->pool}};
+  a->lowering = (lowering){.pool = &a->pool, .file = s->file, .batch = s->batch, .sketches = {.pool = &a->pool}};
   for (int i = 0; i < s->input_count; i++) TRY(add_input(s, a, i));
   TRY(lowering_walk(&a->lowering, s->file->graph));
   for (int i = 0; i < s->output_count; i++) {

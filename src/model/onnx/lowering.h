@@ -42,6 +42,7 @@ typedef struct {
   onnx_file *file;
   sketch_list sketches;
   name_table operands;
+  int64_t batch;    /* the extent of the samples' axis */
   int64_t work;     /* constants' entries that have been computed or compared */
   int64_t mentions; /* of tensors */
   int nodes, depth;
@@ -176,11 +177,12 @@ operator_function lower_entrywise, lower_cast, lower_clip, lower_gelu, lower_mod
 operator_function lower_identity, lower_reshape, lower_flatten, lower_squeeze, lower_unsqueeze, lower_transpose,
     lower_expand, lower_tile;                                                              /* shapes.c */
 operator_function lower_slice, lower_split, lower_gather, lower_gather_rows, lower_concat; /* parts.c */
-operator_function lower_gemm, lower_matmul, lower_recurrence; /* products.c, recurrence.c */
+operator_function lower_gemm, lower_matmul, lower_einsum, lower_recurrence; /* products.c, recurrence.c */
 operator_function lower_conv, lower_conv_transpose, lower_pool, lower_depth_to_space,
-    lower_space_to_depth;                                                        /* windows.c */
-operator_function lower_pad, lower_resize;                                       /* grids.c */
-operator_function lower_reduce, lower_global_pool, lower_softmax, lower_lp_norm; /* reductions.c */
+    lower_space_to_depth;                  /* windows.c */
+operator_function lower_pad, lower_resize; /* grids.c */
+operator_function lower_reduce, lower_global_pool, lower_softmax, lower_lp_norm, lower_log_sum_exp,
+    lower_arg_extreme; /* reductions.c */
 operator_function lower_batch_norm, lower_layer_norm, lower_rms_norm, lower_instance_norm,
     lower_group_norm; /* norms.c */
 

@@ -88,8 +88,7 @@ shale_status lower_rms_norm(graph_node *node) {
   constant scale;
   TRY(take_last_axes(node, &x, &epsilon, &axes));
   TRY(read_along(node, SCALE, &x, axes, &scale));
-  sketch *mean = sketch_add(list, "reduce", sketch_formula(list, "square(A)", &x.layer, 1), "reduce: mean");
-  mean->width = 1;
+  sketch *mean = sketch_reduce(list, sketch_formula(list, "square(A)", &x.layer, 1), "mean");
   sketch *weight = sketch_constant(list, scale);
   weight->frozen = false;
   const char *formula = pool_format(list->pool, "(A * rsqrt(B + %s) * C)", epsilon.text);

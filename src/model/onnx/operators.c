@@ -117,6 +117,7 @@ static const operator_row rows[] = {
     OTHER("Unsqueeze", lower_unsqueeze, 1, 2, "axes:I", .takes_repeats = true),
 
     OTHER("Gemm", lower_gemm, 2, 3, "alpha:f beta:f transA:i=0|1 transB:i=0|1"),
+    OTHER("Einsum", lower_einsum, 2, 2, "equation:s"),
     OTHER("MatMul", lower_matmul, 2, 2, ""),
     OTHER("GRU", lower_recurrence, 3, 6, RECURRENT "activations:S=Sigmoid|Tanh linear_before_reset:i=1"),
     OTHER("LSTM", lower_recurrence, 3, 8, RECURRENT "activations:S=Sigmoid|Tanh input_forget:i=0"),
@@ -143,6 +144,9 @@ static const operator_row rows[] = {
     REDUCTION("ReduceProd", NULL, .fold = fold_mul, .usual = {1}),
     REDUCTION("ReduceSum", "sum", .fold = fold_add),
     REDUCTION("ReduceSumSquare", "sum", .before = "square(A)", .fold = fold_add_square),
+    OTHER("ReduceLogSumExp", lower_log_sum_exp, 1, 2, "axes:I keepdims:i noop_with_empty_axes:i"),
+    OTHER("ArgMax", lower_arg_extreme, 1, 1, "axis:i keepdims:i select_last_index:i=0|1"),
+    OTHER("ArgMin", lower_arg_extreme, 1, 1, "axis:i keepdims:i select_last_index:i=0|1", .before = "neg(A)"),
     OTHER("GlobalAveragePool", lower_global_pool, 1, 1, "", .reduce = "mean"),
     OTHER("GlobalMaxPool", lower_global_pool, 1, 1, "", .reduce = "max"),
     OTHER("LogSoftmax", lower_softmax, 1, 1, "axis:i", .reduce = "log_softmax"),

@@ -1,7 +1,8 @@
-/* Gemm and MatMul with constant weights, as dense layers; and Gather from a constant table, as an embedding. */
+/* Gemm, MatMul and Einsum with constant weights, as dense layers; and Gather from a constant table, as an embedding. */
 #include "model/onnx/lowering.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static constant transposed(constant matrix) { return constant_transpose(matrix, (const int[]){1, 0}); }
 
@@ -19,6 +20,26 @@ static shale_status multiply(sketch_list *list, view *x, int axis, constant weig
   sketch_add_weight(list, s, (sketch_weight){.key = "weight", .values = weights});
   view_set_axis(x, axis, FACTOR_CHANNELS, units, 1);
   return SHALE_OK;
+}
+
+/* A recurrence that is written out starts from a constant state of zeros. That becomes a layer, so that the first
+ * step's weights train with those of the others. */
+static shale_status take_first_state(graph_node *node) {
+  if (!is_constant(node->inputs[0]) || !is_constant(node->inputs[1])) return SHALE_OK;
+  const constant *state = &node->inputs[0]->constant;
+  bool zeros = false;
+  if (state->shape.axes == 2 && state->shape.extents[0] == node->lowering->batch && state->shape.extents[1] > 0)
+    TRY(fold_is_all(node->lowering, state, 0, &zeros));
+  if (!zeros) return SHALE_OK;
+
+  operand computed = {.state = OPERAND_COMPUTED, .type = state->type, .view = {.shape = state->shape}};
+  TRY(lowering_charge(node->lowering, state->shape.extents[1]));
+  computed.view.layer = sketch_constant(node->sketches, constant_slice(*state, 0, 0, 1, 1));
+  computed.view.layer->is_constant = false;
+  view_set_axis(&computed.view, 0, FACTOR_SAMPLES, node->lowering->batch, 0);
+  view_set_channels(&computed.view, axes_listed(axis_bit(1)));
+  node->inputs[0] = pool_copy(node->lowering->pool, &computed, 1, sizeof computed);
+  return node->inputs[0] ? SHALE_OK : SHALE_ERROR_MEMORY;
 }
 
 static shale_status find_weights(graph_node *node, bool *on_left, view *x, constant *weights) {
@@ -39,6 +60,7 @@ shale_status lower_gemm(graph_node *node) {
   view *x = &product.view;
   constant weights;
   bool on_left = false;
+  TRY(take_first_state(node));
   TRY(find_weights(node, &on_left, x, &weights));
   if (x->shape.axes != 2 || weights.shape.axes != 2) return REFUSE("its inputs are not matrices");
   if (node_integer(node, on_left ? "transB" : "transA", 0)) view_transpose(x, (const int[]){1, 0});
@@ -55,6 +77,7 @@ shale_status lower_gemm(graph_node *node) {
 }
 
 shale_status lower_matmul(graph_node *node) {
+  TRY(take_first_state(node));
   if (is_constant(node->inputs[0]) && is_constant(node->inputs[1])) return fold_product(node);
   view x;
   constant weights;
@@ -72,6 +95,62 @@ shale_status lower_matmul(graph_node *node) {
   const int axis = on_left ? MAX(x.shape.axes - 2, 0) : x.shape.axes - 1;
   TRY(multiply(node->sketches, &x, axis, on_left || given.axes == 1 ? weights : transposed(weights)));
   if (given.axes == 1) view_remove_axes(&x, axis_bit(axis));
+  return node_give_view(node, x);
+}
+
+/* One term of an equation, with a digit for each axis that an ellipsis stands for. */
+typedef struct {
+  char letters[AXIS_LIMIT + 1];
+  int count;
+} term;
+
+/* Reads up to `end`, and moves past it. Returns false if there are too many letters, or one comes twice. */
+static bool read_term(const char **text, const char *end, int axes, term *result) {
+  const char *stop = *end ? strstr(*text, end) : strchr(*text, '\0'), *c = *text;
+  int named = 0;
+  *result = (term){0};
+  for (; stop && c < stop && named <= AXIS_LIMIT; c++) named += *c != ' ' && *c != '.';
+  for (c = *text; stop && c < stop; c++) {
+    const bool ellipsis = strncmp(c, "...", 3) == 0;
+    for (int i = 0; i < (ellipsis ? axes - named : *c != ' '); i++) {
+      const char letter = (char)(ellipsis ? '0' + i : *c);
+      if (result->count == AXIS_LIMIT || strchr(result->letters, letter)) return false;
+      result->letters[result->count++] = letter;
+    }
+    c += ellipsis ? 2 : 0;
+  }
+  if (stop) *text = stop + strlen(end);
+  return stop && result->count == axes;
+}
+
+/* Where a constant matrix turns one axis into another. */
+shale_status lower_einsum(graph_node *node) {
+  view x;
+  constant weights;
+  bool on_left = false;
+  TRY(find_weights(node, &on_left, &x, &weights));
+  const Wire__Attribute *given = node_attribute(node, "equation");
+  const char *equation = given ? or_empty(given->text) : "", *text = equation;
+  term own, of_weights, result;
+  bool covered = weights.shape.axes == 2 &&
+                 read_term(&text, ",", on_left ? 2 : x.shape.axes, on_left ? &of_weights : &own) &&
+                 read_term(&text, "->", on_left ? x.shape.axes : 2, on_left ? &own : &of_weights) &&
+                 read_term(&text, "", x.shape.axes, &result) && !strchr(of_weights.letters, '0');
+
+  const bool turned = covered && strchr(own.letters, of_weights.letters[0]);
+  char *summed = covered ? strchr(own.letters, of_weights.letters[!turned]) : NULL;
+  covered = summed && !strchr(own.letters, of_weights.letters[turned]);
+  if (covered) *summed = of_weights.letters[turned];
+  int order[AXIS_LIMIT];
+  for (int axis = 0; covered && axis < x.shape.axes; axis++) {
+    order[axis] = (int)strcspn(own.letters, (char[]){result.letters[axis], '\0'});
+    covered = order[axis] < x.shape.axes;
+  }
+  if (!covered)
+    return REFUSE("its equation is '%.60s'; expected a constant matrix that turns one axis into another", equation);
+
+  TRY(multiply(node->sketches, &x, (int)(summed - own.letters), turned ? transposed(weights) : weights));
+  view_transpose(&x, order);
   return node_give_view(node, x);
 }
 

@@ -24,10 +24,17 @@ shale_status view_reduce(sketch_list *list, view *x, axis_set axes, const char *
   if (!(view_axes(x, FACTOR_ENTRIES) & axes)) return SHALE_OK;
 
   TRY(view_focus(list, x, axes));
-  x->layer = sketch_add(list, "reduce", x->layer, "reduce: %s", reduce);
-  x->layer->width = 1;
-  x->layer->shaped = false;
+  x->layer = sketch_reduce(list, x->layer, reduce);
   forget_extents(x, axes);
+  return SHALE_OK;
+}
+
+static shale_status read_axes(const graph_node *node, axis_set *axes) {
+  const int rank = shape_of(node->inputs[0]).axes;
+  integer_list given;
+  TRY(node_integers(node, 1, "axes", &given));
+  TRY(resolve_axes(&given, rank, &(axis_list){0}, axes));
+  if (!*axes && !node_integer(node, "noop_with_empty_axes", 0)) *axes = axes_from(0, rank);
   return SHALE_OK;
 }
 
@@ -35,11 +42,8 @@ shale_status lower_reduce(graph_node *node) {
   const operator_row *row = node->row;
   const bool keeps = node_integer(node, "keepdims", 1);
   view x = {.shape = shape_of(node->inputs[0])};
-  integer_list given;
   axis_set axes = 0;
-  TRY(node_integers(node, 1, "axes", &given));
-  TRY(resolve_axes(&given, x.shape.axes, &(axis_list){0}, &axes));
-  if (!axes && !node_integer(node, "noop_with_empty_axes", 0)) axes = axes_from(0, x.shape.axes);
+  TRY(read_axes(node, &axes));
 
   if (is_constant(node->inputs[0])) {
     forget_extents(&x, axes);
@@ -53,6 +57,46 @@ shale_status lower_reduce(graph_node *node) {
   view_apply(node->sketches, &x, row->after);
   view_remove_axes(&x, keeps ? 0 : axes);
   return node_give_view(node, x);
+}
+
+/* The largest is taken out first, so that nothing overflows. */
+shale_status lower_log_sum_exp(graph_node *node) {
+  operand largest = {.state = OPERAND_COMPUTED}, sum = largest;
+  axis_set axes = 0;
+  TRY(read_axes(node, &axes));
+  TRY(node_view(node, 0, &largest.view));
+  TRY(view_reduce(node->sketches, &largest.view, axes, "max"));
+  TRY(operands_combine(node->lowering, "exp(where(A == B, 0, A - B))", (operand *[]){node->inputs[0], &largest}, 2,
+                       &sum.view));
+  TRY(view_reduce(node->sketches, &sum.view, axes, "sum"));
+  TRY(operands_combine(node->lowering, "(log(A) + B)", (operand *[]){&sum, &largest}, 2, &sum.view));
+  view_remove_axes(&sum.view, node_integer(node, "keepdims", 1) ? 0 : axes);
+  return node_give_view(node, sum.view);
+}
+
+/* Among the places that have the largest entry, the last is a maximum, and so is the first of their negatives. */
+shale_status lower_arg_extreme(graph_node *node) {
+  const bool last = node_integer(node, "select_last_index", 0);
+  sketch_list *list = node->sketches;
+  view x;
+  int axis = 0;
+  TRY(node_view(node, 0, &x));
+  TRY(resolve_axis(node_integer(node, "axis", 0), x.shape.axes, &axis));
+  if (x.shape.extents[axis] > STEP_LIMIT) return REFUSE("its axis is past the limit of %d entries", STEP_LIMIT);
+  view_apply(list, &x, node->row->before);
+  TRY(view_focus(list, &x, axis_bit(axis)));
+
+  fresh_constant places;
+  TRY(fold_begin(node->lowering, TYPE_FLOAT32, (tensor_shape){.axes = 1, .extents = {x.layer->width}}, false, &places));
+  for (int64_t i = 0; i < x.layer->width; i++) places.values[i] = (double)(last ? i : -i);
+  sketch *operands[] = {x.layer, sketch_reduce(list, x.layer, "max"), sketch_constant(list, places.constant)};
+  x.layer = sketch_reduce(list, sketch_formula(list, "where(A == B, C, -inf)", operands, COUNT(operands)), "max");
+  view_apply(list, &x, "abs(A)");
+  forget_extents(&x, axis_bit(axis));
+  view_remove_axes(&x, node_integer(node, "keepdims", 1) ? 0 : axis_bit(axis));
+  node_give_view(node, x);
+  node->outputs[0].type = TYPE_INT64;
+  return SHALE_OK;
 }
 
 shale_status lower_global_pool(graph_node *node) {

@@ -120,6 +120,13 @@ sketch *sketch_concat(sketch_list *list, sketch *const *inputs, int count) {
   return s;
 }
 
+sketch *sketch_reduce(sketch_list *list, sketch *input, const char *reduce) {
+  sketch *s = sketch_add(list, "reduce", input, "reduce: %s", reduce);
+  s->width = 1;
+  s->shaped = false;
+  return s;
+}
+
 sketch *sketch_pool(sketch_list *list, sketch *input, const char *reduce) {
   sketch *s = sketch_add(list, "global_pool", input, "reduce: %s", reduce);
   s->grid = (tensor_shape){0};

@@ -78,6 +78,9 @@ sketch *sketch_constant(sketch_list *list, constant values);
 sketch *sketch_slice(sketch_list *list, sketch *input, int64_t start, int64_t count);
 sketch *sketch_concat(sketch_list *list, sketch *const *inputs, int count);
 
+/* One channel from all. */
+sketch *sketch_reduce(sketch_list *list, sketch *input, const char *reduce);
+
 /* Of a field: `global_pool`; and a layer that refuses any other size of grid. */
 sketch *sketch_pool(sketch_list *list, sketch *input, const char *reduce);
 sketch *sketch_fix_grid(sketch_list *list, sketch *input);

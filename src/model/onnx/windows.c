@@ -8,8 +8,11 @@ typedef struct {
   view x;
   tensor_shape kernel, strides, dilations;
   sketch_padding paddings[CELL_AXES];
-  bool same; /* the padding is to keep the size, over the stride */
+  int frames; /* 1 if the grid's first axis is none of the node's, else 0 */
+  bool same;  /* the padding is to keep the size, over the stride */
 } window;
+
+static const int swap_frames[AXIS_LIMIT] = {0, 2, 1, 3, 4};
 
 static int64_t span_of(const window *w, int axis) {
   return w->dilations.extents[axis] * (w->kernel.extents[axis] - 1) + 1;
@@ -17,14 +20,23 @@ static int64_t span_of(const window *w, int axis) {
 
 static axis_list grid_axes(const view *x) { return axes_listed(axes_from(2, x->shape.axes)); }
 
-/* Its input is [samples, channels, *grid]. */
-static shale_status take_field(graph_node *node, view *x) {
+/* Its input is [samples, channels, *grid]. Where the first axis also has a sample's frames, as when a network is
+ * applied to each step of a sequence, those become a further axis of the grid, on which the window has one cell. */
+static shale_status take_field(graph_node *node, window *w) {
+  view *x = &w->x;
   TRY(node_view(node, 0, x));
-  if (x->shape.axes < 3 || x->shape.axes > 2 + CELL_AXES)
+  w->frames = view_axes(x, FACTOR_ENTRIES) & axis_bit(0);
+  if (x->shape.axes < 3 || x->shape.axes + w->frames > 2 + CELL_AXES)
     return REFUSE("its input has the shape %s; expected samples, channels and 1 to %d axes",
-                  tensor_phrase(x->shape).text, CELL_AXES);
-  if (view_axes(x, FACTOR_ENTRIES) & axis_bit(0))
-    return REFUSE("its input's first axis is not that of the samples, which is the first of the model's input");
+                  tensor_phrase(x->shape).text, CELL_AXES - w->frames);
+  if (w->frames) {
+    view apart = {.shape = x->shape};
+    view_insert_axis(&apart, 0);
+    apart.shape.extents[0] = view_axes(x, FACTOR_SAMPLES) & axis_bit(0) ? node->lowering->batch : 1;
+    apart.shape.extents[1] /= apart.shape.extents[0];
+    TRY(view_reshape(node->sketches, x, apart.shape));
+    view_transpose(x, swap_frames);
+  }
   return view_arrange(node->sketches, x, grid_axes(x), axes_listed(axis_bit(1)));
 }
 
@@ -36,23 +48,23 @@ static void share_padding(const graph_node *node, int64_t total, sketch_padding 
 
 /* `kernel` is NULL unless the weights give it. */
 static shale_status read_window(graph_node *node, const int64_t *kernel, window *w) {
-  const int axes = w->x.shape.axes - 2;
-  int64_t pads[2 * CELL_AXES] = {0};
-  w->kernel = (tensor_shape){.axes = axes};
-  w->strides = w->dilations = (tensor_shape){.axes = axes, .extents = {1, 1, 1}};
-  if (kernel) memcpy(w->kernel.extents, kernel, (size_t)axes * sizeof *kernel);
-  TRY(node_steps(node, "kernel_shape", axes, 1, w->kernel.extents));
-  TRY(node_steps(node, "strides", axes, 1, w->strides.extents));
-  TRY(node_steps(node, "dilations", axes, 1, w->dilations.extents));
+  const int axes = w->x.shape.axes - 2 - w->frames;
+  const size_t bytes = (size_t)axes * sizeof *kernel;
+  int64_t pads[2 * CELL_AXES] = {0}, *taps = w->kernel.extents + w->frames;
+  w->kernel = w->strides = w->dilations = (tensor_shape){.axes = axes + w->frames, .extents = {1, 1, 1}};
+  if (kernel) memcpy(taps, kernel, bytes);
+  TRY(node_steps(node, "kernel_shape", axes, 1, taps));
+  TRY(node_steps(node, "strides", axes, 1, w->strides.extents + w->frames));
+  TRY(node_steps(node, "dilations", axes, 1, w->dilations.extents + w->frames));
   TRY(node_steps(node, "pads", 2 * axes, 0, pads));
-  if (w->kernel.extents[0] == 0 || (kernel && memcmp(w->kernel.extents, kernel, (size_t)axes * sizeof *kernel) != 0))
+  if (kernel ? memcmp(taps, kernel, bytes) != 0 : !node_attribute(node, "kernel_shape"))
     return REFUSE("its kernel_shape is missing, or is not that of its weights");
 
   const bool automatic = !node_says(node, "auto_pad", "NOTSET", "NOTSET");
   w->same = automatic && !node_says(node, "auto_pad", "NOTSET", "VALID");
-  for (int axis = 0; axis < axes; axis++) {
-    w->paddings[axis] = (sketch_padding){.before = pads[axis], .after = pads[axes + axis]};
-    if (automatic && pads[axis] + pads[axes + axis] > 0) return REFUSE("it has both pads and an auto_pad");
+  for (int i = 0, axis = w->frames; i < axes; i++, axis++) {
+    w->paddings[axis] = (sketch_padding){.before = pads[i], .after = pads[axes + i]};
+    if (automatic && pads[i] + pads[axes + i] > 0) return REFUSE("it has both pads and an auto_pad");
     if (span_of(w, axis) > EXTENT_LIMIT) return REFUSE("its kernel spans more than %d cells", EXTENT_LIMIT);
   }
   return SHALE_OK;
@@ -136,10 +148,19 @@ static const char *padding_keys(pool *pool, const window *w) {
                               special ? ", padding_mode: [" : "", special ? modes : "", special ? "]" : ""));
 }
 
-static shale_status give_field(graph_node *node, view x, sketch *s) {
+static shale_status give_field(graph_node *node, const window *w, sketch *s) {
+  view x = w->x;
   x.layer = s;
   view_set_axis(&x, 1, FACTOR_CHANNELS, s->width, 1);
   view_set_cells(&x, grid_axes(&x));
+  if (!w->frames) return node_give_view(node, x);
+
+  TRY(tensor_check(x.shape));
+  view_transpose(&x, swap_frames);
+  view joined = {.shape = x.shape};
+  joined.shape.extents[1] *= joined.shape.extents[0];
+  view_remove_axes(&joined, axis_bit(0));
+  TRY(view_reshape(node->sketches, &x, joined.shape));
   return node_give_view(node, x);
 }
 
@@ -152,10 +173,10 @@ typedef struct {
 static shale_status read_convolution(graph_node *node, bool transposed, convolution *c) {
   *c = (convolution){.groups = node_integer(node, "group", 1)};
   view *x = &c->window.x;
-  TRY(take_field(node, x));
+  TRY(take_field(node, &c->window));
   TRY(node_weight(node, 1, NULL, &c->weights));
   const int64_t *extents = c->weights.shape.extents, inputs = x->shape.extents[1];
-  if (c->weights.shape.axes != x->shape.axes || c->groups < 1 || extents[0] % c->groups != 0 ||
+  if (c->weights.shape.axes + c->window.frames != x->shape.axes || c->groups < 1 || extents[0] % c->groups != 0 ||
       inputs != (transposed ? extents[0] : extents[1] * c->groups))
     return REFUSE("its weights of %s and its %" PRId64 " groups do not suit its input of %s",
                   tensor_phrase(c->weights.shape).text, c->groups, tensor_phrase(x->shape).text);
@@ -188,8 +209,7 @@ shale_status lower_conv(graph_node *node) {
   TRY(count_windows(w, false, &grid));
   if (!is_symmetric(w) && !keeps_size(w)) pad_first(node->sketches, w, NULL);
   absorb_padding(w);
-  return give_field(node, w->x,
-                    add_convolution(node->sketches, "conv", &c, padding_keys(node->lowering->pool, w), grid));
+  return give_field(node, w, add_convolution(node->sketches, "conv", &c, padding_keys(node->lowering->pool, w), grid));
 }
 
 /* The layer takes the same off both ends, and can give some back at the far one. A crop does the rest. */
@@ -198,8 +218,8 @@ shale_status lower_conv_transpose(graph_node *node) {
   window *w = &c.window;
   TRY(read_convolution(node, true, &c));
   tensor_shape grid = w->x.layer->grid, wanted = grid, further = {.axes = grid.axes}, widths = further;
-  TRY(node_steps(node, "output_padding", grid.axes, 0, further.extents));
-  TRY(node_steps(node, "output_shape", grid.axes, 1, wanted.extents));
+  TRY(node_steps(node, "output_padding", grid.axes - w->frames, 0, further.extents + w->frames));
+  TRY(node_steps(node, "output_shape", grid.axes - w->frames, 1, wanted.extents + w->frames));
   const bool sized = node_attribute(node, "output_shape");
   if (sized) w->x.layer = sketch_fix_grid(node->sketches, w->x.layer);
 
@@ -228,7 +248,7 @@ shale_status lower_conv_transpose(graph_node *node) {
   const char *keys = pool_format(node->lowering->pool, "padding: %s, output_padding: %s", tensor_phrase(widths).text,
                                  tensor_phrase(further).text);
   return give_field(
-      node, w->x,
+      node, w,
       sketch_pad(node->sketches, add_convolution(node->sketches, "conv_transpose", &c, or_empty(keys), grid), crop));
 }
 
@@ -238,7 +258,7 @@ shale_status lower_pool(graph_node *node) {
              counts_padding = node_integer(node, "count_include_pad", 0);
   window w = {0};
   tensor_shape grid;
-  TRY(take_field(node, &w.x));
+  TRY(take_field(node, &w));
   TRY(read_window(node, NULL, &w));
   const bool rounds_up = node_integer(node, "ceil_mode", 0) && node_says(node, "auto_pad", "NOTSET", "NOTSET");
   if (w.same) pad_to_same(node, &w);
@@ -260,7 +280,7 @@ shale_status lower_pool(graph_node *node) {
       tensor_phrase(w.kernel).text, tensor_phrase(w.strides).text, tensor_phrase(widths_of(&w)).text,
       rounds_up ? ", ceil_mode: true" : "", maximum || counts_padding ? "" : ", count_include_pad: false");
   s->grid = grid;
-  return give_field(node, w.x, s);
+  return give_field(node, &w, s);
 }
 
 /* A shuffle is a convolution whose weights are fixed at 0 and 1, with a group for each channel of the fine grid. */
@@ -270,10 +290,10 @@ static shale_status read_shuffle(graph_node *node, convolution *c) {
                 taps = block > 0 && block <= BLOCK_LIMIT ? block * block : 0;
   const tensor_shape square = {.axes = 2, .extents = {block, block}};
   *c = (convolution){.window = {.kernel = square, .strides = square, .dilations = {.axes = 2, .extents = {1, 1}}}};
-  TRY(take_field(node, &c->window.x));
+  TRY(take_field(node, &c->window));
   const int64_t *extents = c->window.x.shape.extents;
   const bool refines = node->row->lower == lower_depth_to_space;
-  if (taps == 0 || c->window.x.shape.axes != 4 ||
+  if (taps == 0 || c->window.x.shape.axes != 4 || c->window.frames ||
       (refines ? extents[1] % taps : extents[2] % block + extents[3] % block))
     return REFUSE("its blocksize, %" PRId64 ", does not suit its input of %s", block,
                   tensor_phrase(c->window.x.shape).text);
@@ -304,7 +324,7 @@ shale_status lower_depth_to_space(graph_node *node) {
   x->layer = swap_channels(node, x->layer, x->layer->width / c.groups);
   sketch *s = add_convolution(node->sketches, "conv_transpose", &c, "padding: 0", grid);
   s->frozen = true;
-  return give_field(node, *x, s);
+  return give_field(node, &c.window, s);
 }
 
 shale_status lower_space_to_depth(graph_node *node) {
@@ -314,5 +334,5 @@ shale_status lower_space_to_depth(graph_node *node) {
   TRY(count_windows(&c.window, false, &grid));
   sketch *s = add_convolution(node->sketches, "conv", &c, "padding: 0", grid);
   s->frozen = true;
-  return give_field(node, c.window.x, swap_channels(node, s, c.groups));
+  return give_field(node, &c.window, swap_channels(node, s, c.groups));
 }
