@@ -98,7 +98,8 @@ endif
 
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
-  'cli': ['advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'fields', 'files', 'graph', 'hold_out',
+  'cli': ['onnx', 'weights',
+          'advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'fields', 'files', 'graph', 'hold_out',
           'import', 'matmul', 'ports', 'predict', 'reproducible', 'resume', 'sequences', 'text', 'train', 'trajectory', 'version1'],
   'install': ['install'],
   'project': ['calls', 'project'],
@@ -108,6 +109,9 @@ suites += {'cli': suites['cli'] + ['series', 'streams'] + (netcdf.found() ? ['ne
 suites += {'cli': suites['cli'] + ['weights'] + (with_onnx ? ['onnx'] : [])}
 foreach suite, names : suites
   foreach name : names
+    if name == 'onnx' and not with_onnx
+      continue
+    endif
     test(name, python, args: ['-B', '-m', 'pytest', '-q', files(suite / 'test_' + name + '.py')], env: pytest_environment,
          depends: [program, netcdf_module], suite: suite, timeout: time_limit, priority: 1)
   endforeach

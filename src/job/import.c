@@ -3,7 +3,8 @@
 
 shale_status job_stand_for_model(shale_job *job) {
   option model = {.kind = OPTION_SCALAR, .key = "model", .text = job->path + strlen(job->folder), .quoted = true};
-  job->root = option_copy(&job->pool, &(option){.kind = OPTION_MAP, .count = 1, .first = &model});
+  job->root =
+      option_copy(&job->pool, &(option){.kind = OPTION_MAP, .file = job->path, .line = 1, .count = 1, .first = &model});
   return job->root ? SHALE_OK : SHALE_ERROR_MEMORY;
 }
 

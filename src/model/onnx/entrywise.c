@@ -92,7 +92,7 @@ static const char *fill_formula(const graph_node *node) {
 
 static bool all_constant(const graph_node *node) {
   bool all = true;
-  for (int i = 0; i < node->input_count; i++) all &= !node->inputs[i] || is_constant(node->inputs[i]);
+  for (int i = 0; i < node->input_count; i++) all &= is_constant(node->inputs[i]);
   return all;
 }
 
@@ -198,6 +198,7 @@ shale_status lower_mod(graph_node *node) {
 shale_status lower_dropout(graph_node *node) {
   bool idle = !node_input(node, 2);
   for (int i = 1; i <= 2 && !idle; i++)
-    if (is_constant(node_input(node, i))) TRY(fold_is_all(node->lowering, &node->inputs[i]->constant, 0, &idle));
+    if (node_input(node, i) && is_constant(node->inputs[i]))
+      TRY(fold_is_all(node->lowering, &node->inputs[i]->constant, 0, &idle));
   return idle ? lower_identity(node) : REFUSE("it was exported for training; call eval() first");
 }

@@ -28,7 +28,7 @@ typedef struct operand {
   unsigned doubt;  /* the origins of a padding of no width, which only a Concat may read without settling them */
 } operand;
 
-static inline bool is_constant(const operand *x) { return x && x->state == OPERAND_CONSTANT; }
+static inline bool is_constant(const operand *x) { return x->state == OPERAND_CONSTANT; }
 static inline tensor_shape shape_of(const operand *x) { return is_constant(x) ? x->constant.shape : x->view.shape; }
 
 /* Nodes that were refused for one reason. */

@@ -39,7 +39,7 @@ static shale_status check_covered(const graph_node *node, const cell_kind *kind)
   for (int i = FIRST_STATE; i <= PEEPHOLES; i++) {
     const operand *given = node_input(node, i);
     bool zeros = !given;
-    if (is_constant(given)) TRY(fold_is_all(node->lowering, &given->constant, 0, &zeros));
+    if (given && is_constant(given)) TRY(fold_is_all(node->lowering, &given->constant, 0, &zeros));
     if (!zeros) return REFUSE(i == PEEPHOLES ? "peepholes are not covered" : "its first state is not constant zeros");
   }
   return SHALE_OK;

@@ -95,8 +95,8 @@ shale_status view_spread(sketch_list *list, view *x, axis_set axes, axis_list *c
 shale_status view_reshape(sketch_list *list, view *x, tensor_shape shape);
 
 /* Gives views of one rank the same cells and order of channels, for one layer to read. Where entries repeat, a view may
- * stay plain, or with `narrow` keep one channel. The layer's result lies as `*lead` does.
+ * stay plain, or with `narrow` keep one channel. The layer's result lies as `*result` does.
  */
-shale_status views_align(sketch_list *list, view *views, int count, axis_list first, bool narrow, const view **lead);
+shale_status views_align(sketch_list *list, view *views, int count, axis_list first, bool narrow, const view **result);
 
 #endif
