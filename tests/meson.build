@@ -98,18 +98,16 @@ endif
 
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
-  'cli': ['onnx', 'weights',
-          'advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'fields', 'files', 'graph', 'hold_out',
-          'import', 'matmul', 'ports', 'predict', 'reproducible', 'resume', 'sequences', 'text', 'train', 'trajectory', 'version1'],
+  'cli': ['advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'fields', 'files', 'graph', 'hold_out',
+          'import', 'matmul', 'netcdf', 'onnx', 'ports', 'predict', 'reproducible', 'resume', 'sequences', 'series',
+          'streams', 'text', 'train', 'trajectory', 'version1', 'weights'],
   'install': ['install'],
   'project': ['calls', 'project'],
   'scaling': ['scaling'],
 }
-suites += {'cli': suites['cli'] + ['series', 'streams'] + (netcdf.found() ? ['netcdf'] : [])}
-suites += {'cli': suites['cli'] + ['weights'] + (with_onnx ? ['onnx'] : [])}
 foreach suite, names : suites
   foreach name : names
-    if name == 'onnx' and not with_onnx
+    if (name == 'onnx' and not with_onnx) or (name == 'netcdf' and not netcdf.found())
       continue
     endif
     test(name, python, args: ['-B', '-m', 'pytest', '-q', files(suite / 'test_' + name + '.py')], env: pytest_environment,

@@ -13,6 +13,7 @@ static const flag flags[] = {
     {"weights", "FILE", "a safetensors state_dict, when MODEL is a job file"},
     {"id", "COLUMN", "a column of the table to carry along (default: the one named in training)"},
     {"verbatim", NULL, "put no apostrophe before ids and names that a spreadsheet would run, such as =x"},
+    {"variables", "U,V", "those of a NetCDF or HDF5 file that are the channels (default: as in training)"},
     {"steps", "N", "feed the output back to the input, and write the next N states of each sample"},
     {"lengths", "FILE", "the length of each sequence; what lies past it is not read, and gives 0"},
     {"mask", "FILE", "a weight for each cell of a field; those of 0 may hold NaN, and are read as 0"},

@@ -26,6 +26,7 @@ typedef struct {
   int input_count, output_count;
   const char *edges, *edge_features, *id, *mask, *lengths;
   source_options text;
+  vocabulary variables; /* of the first input, in place of those that the model remembers; or {0} */
   bool verbatim;
   int steps; /* for which the output is fed back to the first input, or 0 */
 } prediction;

@@ -25,6 +25,16 @@ int prediction_state_axes(const prediction *request) { return series_number(requ
 shale_status prediction_name_input(pool *pool, const prediction *request, const end_file *input,
                                    collection_request *file) {
   const shale_status status = variables_recall(pool, input->notes, &input->end, &input->path, file);
+  if (request->variables.count > 0 && input->end.layer == model_input_on(request->model, DOMAIN_SAMPLES).layer)
+    *file = (collection_request){.paths = &input->path,
+                                 .path_count = 1,
+                                 .variables = request->variables.words,
+                                 .variable_count = (int)request->variables.count,
+                                 .flat = input->end.grid.axes == 0,
+                                 .channels_last = input->end.order == ORDER_CHANNELS_LAST,
+                                 .grid_axes = input->end.grid.axes,
+                                 .knows_sample_axes = file->knows_sample_axes,
+                                 .sample_axes = file->sample_axes};
   file->text = request->text;
   file->text.known_names = table_words_of(pool, json_object_get(input->notes, "feature_names"));
   return comm_agree(&request->context->comm, status == SHALE_OK ? pool->status : status);

@@ -83,30 +83,55 @@ static const end_file *end_at(const prediction *request, int i) {
 
 static const end_file *input_at(const work *w, int i) { return i == 0 ? &w->state : &w->request->inputs[i]; }
 
-/* A model that was trained on a series also takes one, in place of its windows. */
-static bool is_series(const prediction *request, const columns *file) {
-  const end_facts *input = &request->inputs->end;
-  const int history = prediction_history(request);
-  if (history == 0 || request->input_count > 1) return false;
-  if (file->source->collection->listed) return true;
-  if (end_is_field(input)) return field_find_grid(input, file, &(grid_shape){0}) != SHALE_OK;
-  return file->source->columns != input->width && (history > 1 || !file->source->table);
+static bool fits(const end_facts *input, const columns *file) {
+  if (end_is_field(input)) return field_find_grid(input, file, &(grid_shape){0}) == SHALE_OK;
+  return file->source->columns == input->width;
 }
 
-static shale_status open_first_input(pool *pool, work *w) {
+/* An array of one sample needs no axis for that. */
+static shale_status open_as_one_sample(pool *pool, const end_file *input, collection_request wanted, columns *file) {
+  const source *given = file->source;
+  const int axes = given->axes - given->collection->listed;
+  if (!source_is_array(given) || given->collection->leading_axes != 1 || given->collection->file_count > 1 ||
+      axes > input->end.grid.axes + 1 || fits(&input->end, file))
+    return SHALE_OK;
+
+  columns one = {0};
+  wanted.knows_sample_axes = true;
+  wanted.sample_axes = given->collection->members->axes + 1;
+  const shale_status status = collection_open(pool, given->context, &wanted, &one.source);
+  if (status == SHALE_OK && fits(&input->end, &one)) *file = one;
+  return status == SHALE_ERROR_INPUT ? SHALE_OK : status;
+}
+
+/* A model that was trained on a series also takes one, in place of its windows. */
+static bool is_series(const prediction *request, const end_facts *state, const columns *file) {
+  if (prediction_history(request) == 0 || request->input_count > 1) return false;
+  if (file->source->collection->listed) return true;
+  if (fits(&request->inputs->end, file)) return false;
+  if (!end_is_field(state) && file->source->axes == 2) return prediction_history(request) > 1;
+  return fits(state, file) || prediction_has_runs(request, file->source);
+}
+
+static shale_status open_input(pool *pool, work *w, int index) {
   const prediction *request = w->request;
-  columns *file = w->files;
+  const end_file *input = &request->inputs[index];
+  columns *file = &w->files[index];
   collection_request wanted;
-  TRY(prediction_name_input(pool, request, request->inputs, &wanted));
+  TRY(prediction_name_input(pool, request, input, &wanted));
   TRY(collection_open(pool, request->context, &wanted, &file->source));
-  w->windows.is_series = is_series(request, file);
+  if (index > 0) return open_as_one_sample(pool, input, wanted, file);
+
+  w->state = *input;
+  w->state.end.width /= MAX(prediction_history(request), 1);
+  w->windows.is_series = is_series(request, &w->state.end, file);
   w->windows.history = w->windows.is_series ? prediction_history(request) : 1;
+  if (!w->windows.is_series) w->state = *input;
+  if (w->windows.history == 1) TRY(open_as_one_sample(pool, input, wanted, file));
   wanted.has_runs =
       w->windows.is_series && !file->source->collection->listed && prediction_has_runs(request, file->source);
   if (wanted.has_runs) TRY(collection_open(pool, request->context, &wanted, &file->source));
 
-  w->state = *request->inputs;
-  w->state.end.width /= w->windows.history;
   TRY(prediction_list_windows(pool, request, file->source, &w->windows));
   w->rows = stretch_count_windows(&w->windows.runs, w->windows.history);
   return SHALE_OK;
@@ -115,12 +140,9 @@ static shale_status open_first_input(pool *pool, work *w) {
 static shale_status open_inputs(pool *pool, work *w) {
   const prediction *request = w->request;
   comm *comm = &request->context->comm;
-  TRY(open_first_input(pool, w));
+  for (int i = 0; i < request->input_count; i++) TRY(open_input(pool, w, i));
   source *first = w->files[0].source;
   for (int i = 0; i < request->input_count; i++) {
-    collection_request wanted;
-    if (i > 0) TRY(prediction_name_input(pool, request, &request->inputs[i], &wanted));
-    if (i > 0) TRY(collection_open(pool, request->context, &wanted, &w->files[i].source));
     const source *file = w->files[i].source;
     if (file->rows != first->rows)
       return REFUSE("%s: has %" PRId64 " rows; expected %" PRId64 ", one for each sample in %s", file->name, file->rows,

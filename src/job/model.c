@@ -185,6 +185,22 @@ static int64_t width_of(shape sample) {
   return sample.dimensions > 0 ? MAX(shape_count(sample.dimensions, sample.extents), 0) : 0;
 }
 
+/* The width that a first dense layer takes, if it names an array for its weight; otherwise `width` stays. */
+static shale_status find_width_of_array(shale_job *job, int64_t *width) {
+  const option *layers = option_find(job->keys, "model"), *first = layers ? layers->first : NULL;
+  const option *type = option_find(first, "type"), *units = option_find(first, "units");
+  const option *array = option_find(option_find(first, "weights"), "weight");
+  int64_t outputs = 0;
+  if (!array || !type || strcasecmp(or_empty(type->text), "dense") != 0 || !units ||
+      option_to_integer(units, 1, INT64_MAX, &outputs) != SHALE_OK)
+    return SHALE_OK;
+
+  source *file = NULL;
+  TRY(store_open_array(&job->stage, job->context, job->folder, array, &file));
+  if (file->rows * file->columns % outputs == 0) *width = file->rows * file->columns / outputs;
+  return SHALE_OK;
+}
+
 /* Where `inputs` is silent, the weights speak first, since a table may have more columns than the features. Of several
  * inputs, only a record tells the widths. */
 static shale_status find_widths(shale_job *job, const archive *weights, const json_t *record,
@@ -202,6 +218,7 @@ static shale_status find_widths(shale_job *job, const archive *weights, const js
     if (weights && !input->has_peers)
       input->width = MAX(width_from_weights(&job->stage, "", option_find(job->root, "model"), weights), 0);
     if (input->width == 0) input->width = width_of(stored);
+    if (input->width == 0 && !input->has_peers) TRY(find_width_of_array(job, &input->width));
     if (input->width == 0 && !input->has_peers) input->width = hints->widths[DOMAIN_SAMPLES];
   }
   data->edges->width = hints->widths[DOMAIN_EDGES];

@@ -39,8 +39,15 @@ static shale_status read_widths(shale_context *context, const char *path, const 
   for (int kind = 0; kind < DOMAIN_KINDS && status == SHALE_OK; kind++) {
     pool pool = {0};
     source *file = NULL;
-    const collection_request wanted = {
-        .paths = &paths[kind], .path_count = 1, .text = kind == DOMAIN_SAMPLES ? request->text : (source_options){0}};
+    collection_request wanted = {
+        .paths = &paths[kind],
+        .path_count = 1,
+    };
+    if (kind == DOMAIN_SAMPLES) {
+      wanted.text = request->text;
+      wanted.variables = request->variables.words;
+      wanted.variable_count = (int)request->variables.count;
+    }
     if (paths[kind]) status = collection_open(&pool, context, &wanted, &file);
     if (file && status == SHALE_OK)
       hints->widths[kind] = file->columns - (kind == DOMAIN_SAMPLES && request->id && file->columns > 1);
@@ -147,6 +154,22 @@ static bool read_probabilities(options *reader, const char **function) {
   return *function || options_flag(reader, "probabilities", false);
 }
 
+/* A list, or names with commas between them. */
+static shale_status read_variables(pool *pool, const option *node, vocabulary *names) {
+  if (!node) return SHALE_OK;
+  const char **words = POOL_NEW(pool, const char *, COLLECTION_VARIABLE_LIMIT + 1);
+  char *text = pool_format(pool, "%s", or_empty(node->text)), *rest = NULL;
+  if (!words || !text) return SHALE_ERROR_MEMORY;
+  *names = (vocabulary){.words = words};
+  for (char *word = strtok_r(text, ",", &rest); word && names->count <= COLLECTION_VARIABLE_LIMIT;
+       word = strtok_r(NULL, ",", &rest))
+    words[names->count++] = word + strspn(word, " ");
+  for (const option *item = node->first; item && names->count <= COLLECTION_VARIABLE_LIMIT; item = item->next)
+    words[names->count++] = or_empty(item->text);
+  if (names->count > 0 && names->count <= COLLECTION_VARIABLE_LIMIT) return SHALE_OK;
+  return REFUSE("variables must list 1 to %d names", COLLECTION_VARIABLE_LIMIT);
+}
+
 static shale_status predict(pool *pool, const char *path, file_choice inputs, file_choice outputs, const char *text,
                             prediction *request) {
   shale_context *context = request->context;
@@ -165,6 +188,7 @@ static shale_status predict(pool *pool, const char *path, file_choice inputs, fi
   request->text = source_options_from(&reader);
   const bool probabilities = read_probabilities(&reader, &function);
   TRY(fault_report(&reader.fault));
+  TRY(comm_agree(&context->comm, read_variables(pool, options_node(&reader, "variables"), &request->variables)));
   TRY(check_writable(&context->comm, &outputs));
 
   input_hints hints = {0};

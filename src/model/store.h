@@ -35,6 +35,10 @@ json_t *store_describe_model(pool *pool, const shale_model *model);
 /* The record of a file that Shale wrote, if its version is known. It belongs to the pool. Collective. */
 shale_status store_read_record(pool *pool, const archive *archive, json_t **record);
 
+/* Opens the array that one entry of a layer's `weights` names, with a path relative to `folder`. Collective. */
+shale_status store_open_array(pool *pool, shale_context *context, const char *folder, const option *entry,
+                              source **file);
+
 /* Refuses a file that lacks a tensor of this name and shape. Local. */
 shale_status store_check_tensor(const archive *archive, const char *name, shape shape);
 

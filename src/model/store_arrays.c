@@ -1,6 +1,7 @@
 /* Takes a layer's weights from arrays in any files, which its key `weights` names one by one. */
 #include "model/store.h"
 
+#include "io/collection.h"
 #include "model/members.h"
 
 #include <string.h>
@@ -21,6 +22,15 @@ static shale_status read_entry(const option *entry, named_array *array) {
   array->transposed = options_flag(&reader, "transpose", false);
   array->text = source_options_from(&reader);
   return options_close(&reader);
+}
+
+shale_status store_open_array(pool *pool, shale_context *context, const char *folder, const option *entry,
+                              source **file) {
+  named_array array;
+  TRY(read_entry(entry, &array));
+  return collection_open(
+      pool, context, &(collection_request){.folder = folder, .paths = &array.path, .path_count = 1, .text = array.text},
+      file);
 }
 
 /* Within a block, that includes the inner layer's name. */
