@@ -4,7 +4,7 @@
 
 #include <shale/matrix.h>
 
-/* Reads a .npy, .npz, safetensors, IDX or Matrix Market file, or a text table, gzipped or not, into a new matrix that
+/* Reads a .npy, .npz, safetensors, NetCDF, HDF5, IDX or Matrix Market file, or a text table, into a new matrix that
  * the caller destroys. The content decides the format; "FILE:NAME" picks one array of several. A 1-D array is one
  * column, and an N-D array has a row for each index of its first axis. Options:
  *   layout, device             as for shale_matrix_create
@@ -18,13 +18,11 @@
 SHALE_API shale_status shale_matrix_read(shale_context *context, const char *path, const char *options,
                                          shale_matrix **matrix);
 
-/* Writes a matrix in the format that the path ends in: .npy, .safetensors, .mtx, .csv, .tsv, .txt or .dat; the text
- * formats also with .gz. The file appears whole or not at all. Options:
- *   transpose: true            a column of the matrix becomes a row of the file
- *   names: [a, b]              a table's column names
- *   verbatim: true             no apostrophe before a name such as =x, which a spreadsheet would run as a formula
- *   name: NAME                 of the tensor in a safetensors file (default: matrix)
- * Collective. */
+/* Writes a matrix in the format that the path ends in: .npy, .safetensors, .nc, .mtx, .csv, .tsv, .txt or .dat; the
+ * text formats also with .gz. The file appears whole or not at all. Options: transpose: true            a column of the
+ * matrix becomes a row of the file names: [a, b]              a table's column names verbatim: true             no
+ * apostrophe before a name such as =x, which a spreadsheet would run as a formula name: NAME                 of the
+ * array in a safetensors or NetCDF file (default: matrix) Collective. */
 SHALE_API shale_status shale_matrix_write(const shale_matrix *matrix, const char *path, const char *options);
 
 /* Says in lines of text what a data or model file holds; the options are those of a text table. The text is the same

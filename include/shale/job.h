@@ -77,6 +77,8 @@ SHALE_API shale_status shale_job_partition(shale_job *job, int parts, const char
  *   probabilities: true                a classifier's, in place of its logits; softmax or sigmoid names the function
  *   inputs: {NAME: FILE}               files for some of several inputs; `features`, or NULL, serves the others
  *   outputs: {NAME: FILE}              likewise; `output` serves the one that is left, and with NULL those are dropped
+ *   steps: N                           feeds the output back to the first input, and writes [samples, N, ...]
+ *   variables: [U, V]                  those of `features` that are the channels (default: as in training)
  *   mask                               a file with a weight for each cell; see shale_model_set_mask
  *   lengths                            a file with the length of each sequence; see shale_model_set_lengths
  *   separator, decimal, header, skip   as for shale_matrix_read

@@ -12,7 +12,9 @@ typedef struct shale_trainer shale_trainer;
 
 /* Options are the job file's loss (a list gives one for each output), optimizer, schedule, clip_norm, epochs (which
  * only the cosine schedule needs), batch, micro_batch, shuffle and reproducible; `input_gradients: true`, to keep those
- * too; and `accumulate: true`, for shale_trainer_backward to add to the gradients until the next update. Collective. */
+ * too; and `accumulate: true`, for shale_trainer_backward to add to the gradients until the next update.
+ * With `rollout: R` the one output is fed back as the last channels of the first input, whose others move up, and the
+ * targets have the channels of R steps; such a trainer takes no step in parts. Collective. */
 SHALE_API shale_status shale_trainer_create(shale_model *model, const char *options, shale_trainer **trainer);
 
 /* NULL is allowed. Uniform. */
@@ -62,6 +64,7 @@ SHALE_API shale_status shale_trainer_evaluate(shale_trainer *trainer, const shal
 /* "step_loss" of the latest step, "train_loss" of the latest whole epoch, "steps", "epochs" and "learning_rate"; and
  * from the latest evaluation "loss", and the first output's "accuracy" (0 to 1), "rmse" and "r2". Any output has those
  * four as "<name>.loss" and so on, and one feature of a regression "<name>.rmse.<number>" and "<name>.r2.<number>".
+ * A rollout has "step.<K>.rmse", and for keeping the last state "step.<K>.persistence" and "persistence", likewise.
  * What does not apply is NaN. Collective. */
 SHALE_API shale_status shale_trainer_metric(shale_trainer *trainer, const char *key, double *value);
 

@@ -96,6 +96,7 @@ static shale_status open_entry(opening *o, mesh_part *part, const option *node, 
   }
 
   if (!file->collection) return REFUSE("%s: raw values cannot hold a series", file->name);
+  TRY(series_check_runs(node, file));
   series_list_runs(data->pool, file, runs == RUNS_BY_FILE, entry->first_row, &part->rows);
   if (entry == self->parts[PART_TRAIN].entries) series_note(data, &self->shape, file, runs);
   return SHALE_OK;

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 #include <strings.h>
 
 enum { HISTORY_LIMIT = 10000 };
@@ -26,6 +27,16 @@ run_layout series_read_runs(options *reader) {
   options_node(reader, "rollout");
   if (strcasecmp(options_text(reader, "runs", ""), "files") == 0) return RUNS_BY_FILE;
   return options_flag(reader, "runs", true) ? RUNS_ON_AXIS : RUNS_NONE;
+}
+
+shale_status series_check_runs(const option *part, const source *states) {
+  const char *name = states->collection->leading_axes == 2 ? states->collection->leading_names[0] : NULL;
+  if (!name || option_find(part, "runs") || !(strcasestr(name, "time") || strcasecmp(name, "t") == 0)) return SHALE_OK;
+  return OPTION_REFUSE(
+      part,
+      "%s starts with the dimension '%s', and not with one of runs; give `runs: false` for one run, or "
+      "`runs: files` for one in each file",
+      states->name, name);
 }
 
 void series_list_runs(pool *pool, const source *states, bool by_file, int64_t first_row, stretch_list *runs) {

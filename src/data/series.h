@@ -20,6 +20,9 @@ typedef enum { RUNS_ON_AXIS, RUNS_NONE, RUNS_BY_FILE } run_layout;
 /* Takes the key `runs`, and `rollout` too. Local. */
 run_layout series_read_runs(options *reader);
 
+/* Refuses a file whose axis of runs is named as time is, unless the part's keys insist. Local. */
+shale_status series_check_runs(const option *part, const source *states);
+
 /* Adds a stretch for each of a collection's runs, whose rows are numbered from `first_row`. Local. */
 void series_list_runs(pool *pool, const source *states, bool by_file, int64_t first_row, stretch_list *runs);
 

@@ -75,6 +75,7 @@ static shale_status open_part(data *data, part part, const option *node) {
   like.has_runs = runs == RUNS_ON_AXIS;
   TRY(data_open_source(data, file, &like, &self->files[part].source));
   const source *states = self->files[part].source;
+  TRY(series_check_runs(node, states));
   TRY(comm_agree(&data->context->comm, choose_columns(data, part, listed)));
   TRY(data_allow_streaming(data, states));
   series_list_runs(data->pool, states, runs == RUNS_BY_FILE, 0, &self->runs[part]);

@@ -180,12 +180,16 @@ def test_a_forecast_starts_at_the_last_time_of_its_history(shale):
         assert file["u"].dimensions == ("member", "time", "step", "y", "x")
         assert (file["time"][:].tolist(), file["step"][:].tolist()) == ([6, 12, 18, 24], [1, 2, 3])
         np.testing.assert_array_equal(file["u"][:].reshape(8, 3, 3, 4), np.load("out.npy"))
+    one_run = write("run.nc", u=("time y x", states[0]))
+    shale.refuses("train", write_job(data={"train": {"series": one_run}}, **keys), saying="give `runs: false`")
 
 
 def test_weights_and_one_sample_come_from_the_same_file(shale):
     a, b, x = RANDOM.normal(size=(3, 2)), RANDOM.normal(size=2), RANDOM.normal(size=3)
     path = write("net.nc", A=("i o", a), b=("o", b), x=("i", x), u=("n", x[:2]), v=("n", x[1:]), w=("n", b))
-    job = write_job(data=None, model=[dense(2, weights={"weight": {"file": "net.nc:A", "transpose": True}, "bias": "net.nc:b"})])
+    job = write_job(
+        data=None, model=[dense(2, weights={"weight": {"file": "net.nc:A", "transpose": True}, "bias": "net.nc:b"})]
+    )
     shale("predict", job, "--features", "net.nc:x", "--out", "out.npy", ranks=2)
     np.testing.assert_allclose(np.load("out.npy"), [x @ a + b], 1e-12)
     shale("predict", job, "--features", path, "--variables", "w,u,v", "--out", "out.npy")
