@@ -12,6 +12,7 @@ import pytest
 from support.built import BUILD, LAUNCH, ROOT
 
 PROGRAM = Path(os.environ.get("SHALE_PROGRAM", BUILD / "shale")).resolve()
+SANITIZED = b"__asan_init" in PROGRAM.read_bytes()
 DEVICE = os.environ.get("SHALE_TEST_DEVICE")
 
 
@@ -20,7 +21,7 @@ class Shale:
         self.folder = folder
         self.root = ROOT
         self.device = DEVICE or "cpu"
-        self.sanitized = b"__asan_init" in PROGRAM.read_bytes()
+        self.sanitized = SANITIZED
         self.started = []
 
     def start(self, *arguments, ranks=1, env=None, **options):
@@ -64,6 +65,13 @@ class Shale:
                 process.wait(timeout=5)
             except subprocess.TimeoutExpired:
                 process.kill()
+
+
+@pytest.fixture
+def unsanitized():
+    """For a test that takes long, and reaches no code that others do not."""
+    if SANITIZED:
+        pytest.skip("too slow under the sanitizers")
 
 
 @pytest.fixture

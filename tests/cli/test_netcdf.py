@@ -211,6 +211,7 @@ def test_an_output_appears_whole_or_not_at_all(shale):
     np.testing.assert_array_equal(read(shale, "out.nc"), np.arange(6).reshape(2, 3))
 
 
+@pytest.mark.usefixtures("unsanitized")
 def test_the_forecast_example_beats_persistence(shale):
     run(sys.executable, "-B", ROOT / "examples/forecast/make_runs.py", "data")
     Path("job.yaml").write_text((ROOT / "examples/forecast/job.yaml").read_text())

@@ -157,6 +157,7 @@ def test_outputs_have_sample_weights_of_their_own(shale):
 
 
 @pytest.mark.parametrize("example, epochs, most", [("poisson", 150, 0.005), ("columns", 1, 0.05), ("fno", 3, 0.05)])
+@pytest.mark.usefixtures("unsanitized")
 def test_examples_learn(shale, example, epochs, most):
     if shale.device != "cpu":
         pytest.skip("too long for the emulator")
