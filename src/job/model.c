@@ -55,8 +55,8 @@ static shale_status check_field_shape(const port *input, const option *field, sh
 static shale_status add_input(shale_job *job, const port *input) {
   const option *given = NULL, *field = NULL;
   TRY(read_declaration(option_find(option_find(job->keys, "inputs"), input->name), &given, &field));
-  if (field && input->shape.dimensions == (given ? given->count : -1) && job->imported && job->imported->any_grid)
-    given = NULL;
+  const bool stands_in = given && job->imported && job->imported->any_grid; /* for a size that the data know */
+  if (stands_in && field && input->shape.dimensions == given->count) given = NULL;
   const bool of_edges = input->role == ROLE_EDGE_FEATURES;
   shape sample = {.dimensions = 1, .extents = {input->width}};
   int64_t width = input->width;

@@ -59,11 +59,13 @@ typedef struct {
   int least_inputs, most_inputs;
   /* Such as "axis:i mode:s=edge|wrap": names, types as in attribute_types, and perhaps the only values covered. */
   const char *attributes;
-  const char *formula;                    /* what it does to each entry; #0 and #1 stand for its first attributes, */
-  double usual[2];                        /* whose defaults these are */
-  double (*fold)(double a, double b);     /* the same for constants, or NULL */
-  const char *before, *reduce, *after;    /* of a reduction */
-  bool gives_truth, takes_repeats, exact; /* the last: it is right for integers too */
+  const char *formula;                 /* what it does to each entry; #0 and #1 stand for its first attributes, */
+  double usual[2];                     /* whose defaults these are */
+  double (*fold)(double a, double b);  /* the same for constants, or NULL */
+  const char *before, *reduce, *after; /* of a reduction */
+  bool gives_truth;
+  bool exact;         /* it is right for integers too */
+  bool takes_repeats; /* or else its inputs' repeated entries are stored first */
 } operator_row;
 
 struct graph_node {
@@ -171,20 +173,15 @@ void view_apply(sketch_list *list, view *x, const char *formula);
 const operator_row *operator_find(const char *name);
 
 typedef shale_status operator_function(graph_node *node);
-operator_function lower_if;                                                                      /* walk.c */
-operator_function lower_constant, lower_constant_of_shape, lower_shape, lower_size, lower_range; /* fold.c */
-operator_function lower_entrywise, lower_cast, lower_clip, lower_gelu, lower_mod, lower_dropout; /* entrywise.c */
-operator_function lower_identity, lower_reshape, lower_flatten, lower_squeeze, lower_unsqueeze, lower_transpose,
-    lower_expand, lower_tile;                                                              /* shapes.c */
-operator_function lower_slice, lower_split, lower_gather, lower_gather_rows, lower_concat; /* parts.c */
-operator_function lower_gemm, lower_matmul, lower_einsum, lower_recurrence; /* products.c, recurrence.c */
-operator_function lower_conv, lower_conv_transpose, lower_pool, lower_depth_to_space,
-    lower_space_to_depth;                  /* windows.c */
-operator_function lower_pad, lower_resize; /* grids.c */
-operator_function lower_reduce, lower_global_pool, lower_softmax, lower_lp_norm, lower_log_sum_exp,
-    lower_arg_extreme; /* reductions.c */
-operator_function lower_batch_norm, lower_layer_norm, lower_rms_norm, lower_instance_norm,
-    lower_group_norm; /* norms.c */
+operator_function lower_if, lower_constant, lower_constant_of_shape, lower_shape, lower_size, lower_range;
+operator_function lower_entrywise, lower_cast, lower_clip, lower_gelu, lower_mod, lower_dropout;
+operator_function lower_identity, lower_reshape, lower_flatten, lower_squeeze, lower_unsqueeze, lower_transpose;
+operator_function lower_expand, lower_tile, lower_slice, lower_split, lower_gather, lower_gather_rows, lower_concat;
+operator_function lower_gemm, lower_matmul, lower_einsum, lower_recurrence;
+operator_function lower_conv, lower_conv_transpose, lower_pool, lower_depth_to_space, lower_space_to_depth;
+operator_function lower_pad, lower_resize;
+operator_function lower_reduce, lower_global_pool, lower_softmax, lower_lp_norm, lower_log_sum_exp, lower_arg_extreme;
+operator_function lower_batch_norm, lower_layer_norm, lower_rms_norm, lower_instance_norm, lower_group_norm;
 
 /* Gather with computed indices. */
 shale_status lower_embedding(graph_node *node);
