@@ -26,6 +26,8 @@ phrase text_from_rounded(double value, int digits);
 /* Such as "1.5 GB". */
 phrase text_from_bytes(double bytes);
 
+static inline const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
+
 /* Finds the known word nearest to a misspelt one. Start as {.typed = word}, and offer each candidate. */
 typedef struct {
   const char *typed, *best;

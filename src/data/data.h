@@ -142,10 +142,14 @@ collection_request data_arrangement_of(const data *data, const port *port);
 /* Gives a field the shape of a file's samples, in its own order and with so many times their channels. Local. */
 void port_take_shape(port *input, const source *file, int64_t times);
 
-/* ---- variables.c: all are local ---- */
+/* ---- variables.c: all but one are local ---- */
 
 /* Keeps with the model which variables a port's file has. */
 void port_note_variables(pool *pool, port *port, const source *file);
+
+/* Refuses a later file whose variables are not arranged as the notes have them, and warns of other units. With
+ * `by_place` their names do not count. Collective. */
+shale_status variables_check(pool *pool, const json_t *notes, role role, const source *file, bool by_place);
 
 /* The request for a path, which finds the variables that an input's notes name. */
 shale_status variables_recall(pool *pool, const json_t *notes, const end_facts *input, const char *const *path,

@@ -2,6 +2,7 @@
 #include "data/fields.h"
 
 #include <float.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -50,7 +51,7 @@ phrase field_reading_phrase(const end_facts *input, grid_shape grid) {
   phrase result = {""};
   if (grid.axes > 0)
     (void)snprintf(result.text, sizeof result.text, "; the input, as %s, has %lld channel%s on %.60s cells",
-                   field_order_name(input->order), (long long)input->width, input->width == 1 ? "" : "s",
+                   field_order_name(input->order), (long long)input->width, plural(input->width),
                    grid_phrase(grid).text);
   return result;
 }
@@ -82,6 +83,10 @@ shale_status field_find_mask_grid(const source *mask, const grid_shape *grids, i
                 shape_phrase(axes, given).text, grid_phrase(*first).text);
 }
 
+shale_status field_check_mask_order(const source *mask, const source *file) {
+  return dimensions_check_order(mask->name, mask->dimensions, file->name, file->dimensions);
+}
+
 shale_status data_find_mask_grid(const data *data, const source *mask, const grid_shape *shapes, grid_shape *grid) {
   TRY(field_find_mask_grid(mask, shapes, data->input_count + data->output_count, grid));
   for (const port *p = data->ports; p < data->edges; p++)
@@ -98,8 +103,9 @@ static shale_status check_weights(const source *mask, const matrix *field, int64
     const double weight = block_get(field->local, 0, j);
     *counted += weight > 0;
     if (!(weight >= 0 && weight <= DBL_MAX))
-      return REFUSE("%s: the cell %s (counting from 0) has the weight %g; expected 0 or more", mask->name,
-                    grid_cell_phrase(shape, field_cell_id(field, j) % grid_cells(shape)).text, weight);
+      return REFUSE("%s: the cell %s (counting from 0) has the weight %g; expected 0 or more%s", mask->name,
+                    grid_cell_phrase(shape, field_cell_id(field, j) % grid_cells(shape)).text, weight,
+                    isnan(weight) ? ", and 0 in place of a fill value" : "");
   }
   return SHALE_OK;
 }

@@ -37,4 +37,7 @@ shale_status field_check_lengths(pool *pool, const shale_model *model, const gri
 shale_status field_check_input(pool *pool, const end_facts *input, const source *file, int64_t first_row,
                                const matrix *values, weighing by);
 
+/* Refuses a mask that has a file's dimensions in another order. Local. */
+shale_status field_check_mask_order(const source *mask, const source *file);
+
 #endif

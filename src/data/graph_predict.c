@@ -80,6 +80,7 @@ static shale_status open_files(pool *pool, work *w) {
   TRY(name_features(pool, w, &features));
   TRY(graph_set_open(set, (named_file){.path = request->edges}, &features,
                      (named_file){.path = request->edge_features}));
+  TRY(prediction_check_input(pool, request, w->nodes, set->features.file.source));
   TRY(check_widths(set, request, w->windows.history));
   TRY(comm_agree(&set->context->comm, match_columns(set, w->nodes->notes)));
 

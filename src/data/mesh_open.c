@@ -61,6 +61,7 @@ static shale_status open_targets(data *data, const option *node, const collectio
   const source *file = entry->targets.file.source;
   entry->targets.snapshots = entry->features.snapshots;
   if (entry == first) port_note_variables(data->pool, data->outputs, file);
+  if (entry != first) TRY(variables_check(data->pool, data->outputs->notes, ROLE_TARGETS, file, false));
   return check_snapshots(file, entry->targets.snapshots, entry->set->draft.nodes,
                          first->targets.file.source->columns / first->set->draft.nodes);
 }
@@ -86,8 +87,11 @@ static shale_status open_entry(opening *o, mesh_part *part, const option *node, 
     return OPTION_REFUSE(node, "rollout is for all of a part; give it in the first entry");
 
   like.has_runs = runs == RUNS_ON_AXIS;
+  like.is_one_run = self->is_series && runs == RUNS_NONE;
   TRY(open_mesh(o, node, keys, like, entry));
   const source *file = entry->features.file.source;
+  if (entry != self->parts[PART_TRAIN].entries)
+    TRY(variables_check(data->pool, data->inputs->notes, ROLE_FEATURES, file, false));
   entry->features.snapshots = file->rows;
   TRY(check_snapshots(file, file->rows, entry->set->draft.nodes, data->inputs->width));
   if (!self->is_series) {

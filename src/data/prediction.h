@@ -60,6 +60,9 @@ int prediction_state_axes(const prediction *request);
 shale_status prediction_name_input(pool *pool, const prediction *request, const end_file *input,
                                    collection_request *file);
 
+/* Compares the variables that were found with those of training. Collective. */
+shale_status prediction_check_input(pool *pool, const prediction *request, const end_file *input, const source *file);
+
 /* Whether a file that is no input as it stands has an axis of runs, and so must be opened again. Local. */
 bool prediction_has_runs(const prediction *request, const source *file);
 

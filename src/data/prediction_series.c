@@ -4,6 +4,7 @@
 #include "data/table.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static const option *series_key(const prediction *request, const char *key) {
   return option_find(option_find(model_facts_of(request->model).notes, "series"), key);
@@ -40,6 +41,10 @@ shale_status prediction_name_input(pool *pool, const prediction *request, const 
   return comm_agree(&request->context->comm, status == SHALE_OK ? pool->status : status);
 }
 
+shale_status prediction_check_input(pool *pool, const prediction *request, const end_file *input, const source *file) {
+  return variables_check(pool, input->notes, ROLE_FEATURES, file, request->variables.count > 0);
+}
+
 bool prediction_has_runs(const prediction *request, const source *file) {
   return prediction_history(request) > 0 && source_is_array(file) && file->axes == prediction_state_axes(request) + 2;
 }
@@ -47,14 +52,16 @@ bool prediction_has_runs(const prediction *request, const source *file) {
 shale_status prediction_list_windows(pool *pool, const prediction *request, const source *file,
                                      input_windows *windows) {
   stretch_list all = {0};
+  const bool by_file = series_key(request, "runs") != NULL;
   if (windows->is_series)
-    series_list_runs(pool, file, series_key(request, "runs") != NULL, 0, &all);
+    series_list_runs(pool, file, by_file, 0, &all);
   else if (file->rows > 0)
     stretch_add(pool, &all, 0, file->rows);
   for (const stretch *run = all.stretches; run < all.stretches + all.count; run++) {
     if (run->count < windows->history && pool->status == SHALE_OK)
-      pool->status = REFUSE("%s: has a run of %" PRId64 " state%s, and the model starts from %d", file->name,
-                            run->count, run->count == 1 ? "" : "s", windows->history);
+      pool->status =
+          REFUSE("%s: has a run of %" PRId64 " state%s, and the model starts from %d%s", file->name, run->count,
+                 plural(run->count), windows->history, by_file ? "; as in its training, each file is a run" : "");
     stretch_add(pool, &windows->runs, run->first_row, run->count);
   }
   return comm_agree(&request->context->comm, pool->status);
@@ -68,6 +75,21 @@ static int64_t state_width(const prediction *request) {
   return request->outputs->end.width / (variances ? 2 : 1);
 }
 
+/* The input's variables are those of one state, or of all. */
+static shale_status check_fed_back(const end_file *output, const end_file *input) {
+  const json_t *given = variables_in(output->notes, ROLE_TARGETS, &(bool){false}),
+               *taken = variables_in(input->notes, ROLE_FEATURES, &(bool){false});
+  const size_t count = json_array_size(given) == json_array_size(taken) ? json_array_size(given) : 0;
+  for (size_t i = 0; i < count; i++) {
+    const char *name = variable_from_note(json_array_get(given, i)).name;
+    for (size_t k = 0; k < count; k++)
+      if (k != i && strcmp(name, or_empty(json_string_value(json_object_get(json_array_get(taken, k), "name")))) == 0)
+        return REFUSE("steps need an output that can be fed back, but '%s' has another place in it than in the input",
+                      name);
+  }
+  return SHALE_OK;
+}
+
 shale_status prediction_check_steps(const prediction *request, const end_file *input) {
   const end_facts *from = &request->outputs->end, *to = &input->end;
   if (request->steps == 0) return SHALE_OK;
@@ -78,6 +100,7 @@ shale_status prediction_check_steps(const prediction *request, const end_file *i
     return REFUSE(
         "steps need an output that can be fed back, but '%s' gives %" PRId64 " channels%s, and '%s' takes %" PRId64,
         from->name, width, grid_shapes_equal(from->grid, to->grid) ? "" : " on another grid", to->name, to->width);
+  TRY(check_fed_back(request->outputs, input));
   if (to->width > width && prediction_history(request) == 0)
     WARN(&request->context->comm, "the %" PRId64 " channels of '%s' are taken for %" PRId64 " states, oldest first",
          to->width, to->name, to->width / width);

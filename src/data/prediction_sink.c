@@ -35,17 +35,33 @@ typedef struct {
   int count;
 } variable_list;
 
-/* A grid of the input's size has the input's dimensions. */
-static void name_grid(const sink_contents *c, sink_variable *made) {
+/* Whether the input has other dimensions than in training. */
+static bool is_renamed(const end_file *input, const source *origin) {
+  const json_t *notes = variables_in(input->notes, ROLE_FEATURES, &(bool){false});
+  if (!notes || !origin || !origin->collection) return true;
+  const collection_member trained = variable_from_note(json_array_get(notes, 0)), *given = origin->collection->members;
+  for (int axis = 0; axis < SOURCE_AXIS_LIMIT; axis++)
+    if (strcmp(or_empty(trained.dimensions[axis]), or_empty(given->dimensions[axis])) != 0) return true;
+  return false;
+}
+
+/* A grid of the input's size has the input's dimensions. Unless those are `renamed`, a variable keeps any of its own,
+ * as one on a staggered grid must. */
+static void name_grid(const sink_contents *c, bool renamed, sink_variable *made) {
   const source *origin = c->origin;
   if (!origin || c->grid.axes == 0 || !grid_shapes_equal(c->grid, c->origin_grid) || origin->axes <= c->grid.axes)
     return;
   const bool channels_last =
       source_order(origin, c->origin_order) == ORDER_CHANNELS_LAST && origin->axes > c->grid.axes + 1;
-  const int from = origin->axes - c->grid.axes - channels_last,
-            to = made->order == ORDER_CHANNELS_LAST ? 0 : made->axes - c->grid.axes;
+  const char *const *given = origin->dimensions + origin->axes - c->grid.axes - channels_last;
+  const char **own = made->dimensions + (made->order == ORDER_CHANNELS_LAST ? 0 : made->axes - c->grid.axes);
+
+  const collection *facts = origin->collection;
+  for (int i = 0; facts && facts->listed && i < facts->member_count; i++)
+    if (strcmp(facts->members[i].name, made->name) == 0)
+      given = facts->members[i].dimensions + (facts->members[i].channel_axis == 0);
   for (int axis = 0; axis < c->grid.axes; axis++)
-    if (origin->dimensions[from + axis]) made->dimensions[to + axis] = origin->dimensions[from + axis];
+    if (given[axis] && (renamed || !own[axis])) own[axis] = given[axis];
 }
 
 static sink_variable *add_variable(variable_list *v, const char *name, int64_t count, field_order order) {
@@ -101,7 +117,8 @@ static bool list_noted(variable_list *v, const json_t *notes, bool listed) {
   return true;
 }
 
-static void list_variables(pool *pool, const end_file *output, const sink_contents *c, sink_options *wanted) {
+static void list_variables(pool *pool, const end_file *output, const sink_contents *c, bool renamed,
+                           sink_options *wanted) {
   bool listed = false;
   const json_t *notes = variables_in(output->notes, ROLE_TARGETS, &listed);
   const int64_t width = output->end.width, room = 2 * (int64_t)json_array_size(notes) + (wanted->names ? width : 1);
@@ -115,7 +132,7 @@ static void list_variables(pool *pool, const end_file *output, const sink_conten
       add_variable(&v, wanted->names[j], 1, ORDER_SCALAR);
     if (v.count == 0) add_variable(&v, name, width, c->grid.axes > 0 ? c->order : ORDER_SCALAR);
   }
-  for (int i = 0; i < v.count; i++) name_grid(c, &v.list[i]);
+  for (int i = 0; i < v.count; i++) name_grid(c, renamed, &v.list[i]);
   wanted->variables = v.list;
   wanted->variable_count = v.count;
 }
@@ -142,7 +159,7 @@ shale_status prediction_open_sink(pool *pool, const prediction *request, const e
     if (classes.count == MAX(width, 2)) wanted.classes = pool_copy(pool, &classes, 1, sizeof classes);
     if (wanted.classes && width > 1) wanted.names = classes.words;
   }
-  list_variables(pool, output, contents, &wanted);
+  list_variables(pool, output, contents, is_renamed(request->inputs, contents->origin), &wanted);
   if (contents->steps > 1) wanted.names = name_steps(pool, wanted.names, width, contents->steps);
 
   const sink_options *kept = pool_copy(pool, &wanted, 1, sizeof wanted);

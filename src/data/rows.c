@@ -53,7 +53,7 @@ static shale_status read_rows(const row_reader *reader, sample_range rows, block
 
 shale_status row_reader_read(const row_reader *reader, int64_t first_item, block to) {
   const int64_t cells = row_reader_cells(reader);
-  if (to.columns == 0) return SHALE_OK;
+  if (to.columns == 0 || cells == 0) return SHALE_OK;
   if (block_is_given(reader->held)) {
     device *cpu = &reader->grid.context->cpu;
     const block from = block_columns(reader->held, (first_item - reader->first_held) * cells, to.columns);

@@ -57,6 +57,12 @@ void series_note(data *data, const series_shape *shape, const source *states, ru
   if (runs == RUNS_BY_FILE) json_put(data->pool, note, "runs", json_string("files"));
   port_note_variables(data->pool, data->inputs, states);
   port_note_variables(data->pool, data->outputs, states);
+
+  const collection *facts = states->collection;
+  for (const collection_member *m = facts->members; m < facts->members + facts->member_count; m++)
+    if (m->is_constant)
+      SOURCE_WARN(states, "%s: '%s' has no axis of time, but is part of the state, so the model must learn to keep it",
+                  states->name, m->name);
 }
 
 shale_status series_suit_model(data *data, const series_shape *shape, int64_t channels, const char *file) {
@@ -122,8 +128,9 @@ static shale_status drop_short_runs(data *data, int span, const char *file, part
   }
 
   if (longest < span)
-    return REFUSE("%s: the longest run has %" PRId64 " states for %s; history and rollout need %d", file, longest,
-                  part_name(part), span);
+    return REFUSE("%s: the longest run has %" PRId64 " states for %s%s; history and rollout need %d", file, longest,
+                  part_name(part),
+                  part == PART_TRAIN && data_holds_out(data) ? ", once the fractions are held out" : "", span);
   if (runs->count < all.count && data->pool->status == SHALE_OK)
     WARN(&data->context->comm, "%s: %" PRId64 " of the runs for %s are left out, since they have fewer than %d states",
          file, all.count - runs->count, part_name(part), span);

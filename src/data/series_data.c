@@ -73,9 +73,11 @@ static shale_status open_part(data *data, part part, const option *node) {
   TRY(options_close(&reader));
 
   like.has_runs = runs == RUNS_ON_AXIS;
+  like.is_one_run = runs == RUNS_NONE;
   TRY(data_open_source(data, file, &like, &self->files[part].source));
   const source *states = self->files[part].source;
   TRY(series_check_runs(node, states));
+  if (part != PART_TRAIN) TRY(variables_check(data->pool, data->notes, ROLE_FEATURES, states, false));
   TRY(comm_agree(&data->context->comm, choose_columns(data, part, listed)));
   TRY(data_allow_streaming(data, states));
   series_list_runs(data->pool, states, runs == RUNS_BY_FILE, 0, &self->runs[part]);
@@ -83,7 +85,7 @@ static shale_status open_part(data *data, part part, const option *node) {
   return comm_agree(&data->context->comm, data->pool->status);
 }
 
-/* The counts of samples wait for the seed, which chooses what is held out. */
+/* The true counts of samples wait for the seed, which chooses what is held out. */
 static shale_status open_series(data *data, options *reader) {
   series *self = data->state = POOL_NEW(data->pool, series, 1);
   TRY(comm_agree(&data->context->comm, self ? SHALE_OK : SHALE_ERROR_MEMORY));
@@ -97,7 +99,8 @@ static shale_status open_series(data *data, options *reader) {
   for (part part = 0; part < PARTS; part++) {
     if (nodes[part] && data->fractions[part] == 0) TRY(open_part(data, part, nodes[part]));
     if (data->fractions[part] > 0) self->files[part] = self->files[PART_TRAIN];
-    data->samples[part] = nodes[part] != NULL;
+    data->samples[part] =
+        nodes[part] ? MAX(stretch_count_windows(&self->runs[part], series_span(&self->shape, part)), 1) : 0;
   }
   if (!mask) return SHALE_OK;
   json_put(data->pool, data->notes, "masked", json_true());
@@ -119,7 +122,9 @@ static shale_status find_grid(data *data, part part) {
   if (!grid_shapes_equal(ends[INPUT], ends[TARGET]))
     return REFUSE("%s: a state has %s cells, but %s gives %s", file->source->name, grid_phrase(ends[INPUT]).text,
                   port_phrase(data->outputs).text, grid_phrase(ends[TARGET]).text);
-  return self->mask ? data_find_mask_grid(data, self->mask, ends, &(grid_shape){0}) : SHALE_OK;
+  if (!self->mask) return SHALE_OK;
+  TRY(field_check_mask_order(self->mask, file->source));
+  return data_find_mask_grid(data, self->mask, ends, &(grid_shape){0});
 }
 
 static shale_status suit_model(data *data) {
@@ -127,6 +132,7 @@ static shale_status suit_model(data *data) {
   const columns *training = &self->files[PART_TRAIN];
   const end_facts *input = &data->inputs->end;
   const bool divides = input->width % self->shape.history == 0;
+  if (!training->source) return OPTION_REFUSE(data->node, "the key 'train' is missing");
   self->channels = !end_is_field(input) ? columns_count(training)
                    : divides            ? input->width / self->shape.history
                                         : input->width;

@@ -122,7 +122,10 @@ static shale_status suit_model(const data *data, part origin) {
         field_check_targets(&output->end, output->files[origin], output->loss->target_rows, shape) != SHALE_OK)
       return REFUSE("%s%s", shale_error_message(), field_reading_phrase(&data->inputs->end, shapes[0]).text);
   }
-  return self->mask ? data_find_mask_grid(data, self->mask, shapes, &shapes[data_stream_of_mask(data)]) : SHALE_OK;
+  if (!self->mask) return SHALE_OK;
+  for (const port *p = data->ports; p < data->edges; p++)
+    if (p->files[origin]) TRY(field_check_mask_order(self->mask, p->files[origin]->source));
+  return data_find_mask_grid(data, self->mask, shapes, &shapes[data_stream_of_mask(data)]);
 }
 
 /* 0 for a stream that the part lacks. */

@@ -246,9 +246,12 @@ shale_status table_open_files(data *data, part part, const option *node, part_co
     TRY(open_column(&o, port_value(&data->outputs[i], o.weights), &others->weights[i]));
   TRY(open_column(&o, o.lengths, &others->lengths));
   for (port *p = data->ports; p < data->edges; p++) {
-    if (part == PART_TRAIN && !(o.table && p->role == ROLE_TARGETS))
-      port_note_variables(data->pool, p, p->files[part]->source);
-    TRY(data_allow_streaming(data, p->files[part]->source));
+    const source *file = p->files[part]->source;
+    if (part != PART_TRAIN) TRY(variables_check(data->pool, p->notes, p->role, file, false));
+    if (part == PART_TRAIN && !(o.table && p->role == ROLE_TARGETS)) port_note_variables(data->pool, p, file);
+    if (dimensions_check_order(file->name, file->dimensions, "the first input", table_of(&o)->dimensions) != SHALE_OK)
+      WARN(comm, "%s, unless the model does", shale_error_message());
+    TRY(data_allow_streaming(data, file));
   }
   if (o.lengths) json_put(data->pool, data->notes, "lengths", json_true());
   TRY(comm_agree(comm, choose_columns(&o, others)));

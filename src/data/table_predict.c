@@ -57,7 +57,8 @@ static shale_status choose_columns(pool *pool, const prediction *request, const 
   for (int i = 0; i < COUNT(others) && count_free(file, taken) > width; i++)
     (void)table_mark_columns(pool, file, option_find(input->keys, others[i]), taken, NULL);
   TRY(pool->status);
-  return table_match_features(pool, input->notes, width, taken, input->shares_file, features);
+  const bool shared = input->shares_file && !file->collection->listed; /* each input has found its own variables */
+  return table_match_features(pool, input->notes, width, taken, shared, features);
 }
 
 /* What a prediction keeps. The model's *ends* are its inputs and then its outputs. */
@@ -140,7 +141,11 @@ static shale_status open_input(pool *pool, work *w, int index) {
 static shale_status open_inputs(pool *pool, work *w) {
   const prediction *request = w->request;
   comm *comm = &request->context->comm;
-  for (int i = 0; i < request->input_count; i++) TRY(open_input(pool, w, i));
+  for (int i = 0; i < request->input_count; i++) {
+    TRY(open_input(pool, w, i));
+    TRY(prediction_check_input(pool, request, &request->inputs[i], w->files[i].source));
+  }
+
   source *first = w->files[0].source;
   for (int i = 0; i < request->input_count; i++) {
     const source *file = w->files[i].source;
@@ -179,6 +184,7 @@ static shale_status find_grids(pool *pool, work *w) {
   if (request->steps > 1 && !grid_shapes_equal(w->shapes[0], w->shapes[request->input_count]))
     return REFUSE("%s: on this grid the output has %s cells, so it cannot be fed back", w->files[0].source->name,
                   grid_phrase(w->shapes[request->input_count]).text);
+  if (w->mask) TRY(field_check_mask_order(w->mask, w->files->source));
   if (w->mask) TRY(field_find_mask_grid(w->mask, w->shapes, w->ends, &w->shapes[w->ends]));
   w->grid = *model_facts_of(request->model).grid;
   return first ? model_split_grid(request->model, pool, *first, &w->grid) : SHALE_OK;

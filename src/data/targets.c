@@ -171,7 +171,7 @@ shale_status data_check_target_count(const port *output, const columns *targets)
     return REFUSE("%s: has %" PRId64 " targets a sample; %s expects one, a class id or name", targets->source->name,
                   found, loss->name);
   return REFUSE("%s: has %" PRId64 " target%s a sample, but %s has a width of %" PRId64 "%s", targets->source->name,
-                found, found == 1 ? "" : "s", port_phrase(output).text, output->end.width,
+                found, plural(found), port_phrase(output).text, output->end.width,
                 loss->variances ? ", for a mean and a variance of each" : "");
 }
 

@@ -58,6 +58,35 @@ static const char *name_at(const json_t *list, size_t index) {
   return variable_from_note(json_array_get(list, index)).name;
 }
 
+/* Variables of the notes, which can be found by name. */
+typedef struct {
+  const json_t *list;
+  int count;
+  const char **names;
+  name_table places;
+} known_variables;
+
+static shale_status know(pool *pool, const json_t *list, known_variables *known) {
+  *known = (known_variables){.list = list, .count = (int)json_array_size(list)};
+  known->names = POOL_NEW(pool, const char *, known->count);
+  for (int i = 0; known->names && i < known->count; i++)
+    names_add(pool, &known->places, known->names[i] = name_at(list, (size_t)i), &known->names[i]);
+  return pool->status;
+}
+
+/* A variable of another name stands for the one in its place. */
+static int place_of(const known_variables *known, const char *name, int own_place) {
+  const char **found = names_find(&known->places, or_empty(name));
+  return found ? (int)(found - known->names) : own_place;
+}
+
+static shale_status check_place(const known_variables *known, const char *path, const char *whose, const char *name,
+                                int place) {
+  if (place_of(known, name, place) == place) return SHALE_OK;
+  return REFUSE("%s: %s has '%s' in another place; list the variables as [%s]", path, whose, name,
+                names_phrase(known->names, known->count).text);
+}
+
 /* Variables of one column each are put in order by their names, as a table's are. */
 shale_status variables_adopt(const data *data, port *port, const json_t *stored, const char *path) {
   bool listed = false;
@@ -67,18 +96,43 @@ shale_status variables_adopt(const data *data, port *port, const json_t *stored,
   if (!data->state) json_put(data->pool, port->notes, key_of(port->role, listed), json_incref((json_t *)theirs));
   if (!own || port_column_names(port)) return SHALE_OK;
 
-  const char **names = POOL_NEW(data->pool, const char *, (int64_t)json_array_size(theirs));
-  name_table places = {0};
-  if (!names) return SHALE_ERROR_MEMORY;
-  for (size_t i = 0; i < json_array_size(theirs); i++)
-    names_add(data->pool, &places, names[i] = name_at(theirs, i), &names[i]);
-  for (size_t i = 0; i < json_array_size(own); i++) {
-    const char *const *place = names_find(&places, name_at(own, i));
-    if (place && place != &names[i])
-      return REFUSE("%s: its model has '%s' in another place; list the variables as [%s]", path, *place,
-                    names_phrase(names, (int64_t)json_array_size(theirs)).text);
+  known_variables known;
+  TRY(know(data->pool, theirs, &known));
+  for (size_t i = 0; i < json_array_size(own); i++)
+    TRY(check_place(&known, path, "its model", name_at(own, i), (int)i));
+  return SHALE_OK;
+}
+
+/* `doubted` becomes a variable that has other units, if there is one. */
+static shale_status compare(pool *pool, const json_t *notes, role role, const source *file, bool by_place,
+                            collection_member doubted[2]) {
+  const collection *facts = file->collection;
+  bool listed = false;
+  const json_t *list = variables_in(notes, role, &listed);
+  if (!facts || !list || listed != facts->listed) return SHALE_OK;
+
+  known_variables known;
+  TRY(know(pool, list, &known));
+  for (int i = 0; i < facts->member_count && known.count == facts->member_count; i++) {
+    const collection_member *own = &facts->members[i];
+    if (!by_place && !file->names) TRY(check_place(&known, file->name, "training", own->name, i));
+    const collection_member other =
+        variable_from_note(json_array_get(list, (size_t)(by_place ? i : place_of(&known, own->name, i))));
+    TRY(collection_check_member(pool, *facts->files, facts, i, "training", &other));
+    if (!collection_units_differ(own, &other)) continue;
+    doubted[0] = *own;
+    doubted[1] = other;
   }
-  return data->pool->status;
+  return SHALE_OK;
+}
+
+shale_status variables_check(pool *pool, const json_t *notes, role role, const source *file, bool by_place) {
+  collection_member doubted[2] = {0};
+  TRY(comm_agree(&file->context->comm, compare(pool, notes, role, file, by_place, doubted)));
+  if (doubted->units)
+    SOURCE_WARN(file, "%s: '%s' has the units '%s', but training had '%s'; nothing is converted", file->name,
+                doubted->name, doubted->units, doubted[1].units);
+  return SHALE_OK;
 }
 
 shale_status variables_recall(pool *pool, const json_t *notes, const end_facts *input, const char *const *path,

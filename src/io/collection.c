@@ -43,6 +43,9 @@ static shale_status open_later(joined *self, int file, collection *own, source *
   *place = (open_file){.file = file};
   TRY(collection_open_file(&place->pool, &self->request, self->paths[file], own, result));
   TRY(check_alike(self->first, *result));
+  for (int i = 0; i < own->member_count; i++)
+    TRY(collection_check_member(&place->pool, own->array->input->name, own, i, *self->facts->files,
+                                &self->facts->members[i]));
   place->source = *result;
   return SHALE_OK;
 }
@@ -51,7 +54,7 @@ static shale_status find_source(joined *self, int file, source **result) {
   *result = file == 0 ? self->first : NULL;
   for (int i = 0; i < OPEN_FILES; i++)
     if (self->later[i].source && self->later[i].file == file) *result = self->later[i].source;
-  if (!*result) TRY(open_later(self, file, &(collection){0}, result));
+  if (!*result) TRY(open_later(self, file, &(collection){.file_count = self->facts->file_count}, result));
   if ((*result)->rows == self->facts->starts[file + 1] - self->facts->starts[file]) return SHALE_OK;
   return FAIL(SHALE_ERROR_SYSTEM, "%s: the file has changed since it was first opened", self->paths[file]);
 }
@@ -75,13 +78,17 @@ static shale_status read_joined(source *view, const portion *wanted) {
 enum { ANY_OTHER_DTYPE, ANY_SEQUENTIAL, TRAITS };
 
 /* The ranks share out the files, and leave their rows in `starts`. */
-static shale_status measure_share(joined *self, const comm *comm, int64_t *traits) {
+static shale_status measure_share(pool *pool, joined *self, const comm *comm, int64_t *traits,
+                                  collection_doubts *doubts) {
   collection *facts = self->facts;
+  if (!pool_defer(pool, close_files, self, NULL)) return SHALE_ERROR_MEMORY;
+  TRY(collection_doubts_begin(pool, facts, doubts));
   for (int file = comm->rank; file < facts->file_count; file += comm->ranks) {
-    collection own = {0};
+    collection own = *facts;
     source *opened = self->first;
     if (file > 0) TRY(open_later(self, file, &own, &opened));
-    if (file > 0) facts->run_lengths[file] = *own.run_lengths;
+    TRY(collection_doubts_add(opened->pool, doubts, file, &own));
+    facts->run_lengths[file] = *own.run_lengths;
     facts->starts[file + 1] = opened->rows;
     traits[ANY_OTHER_DTYPE] |= opened->dtype != self->first->dtype;
     traits[ANY_SEQUENTIAL] |= opened->sequential;
@@ -94,8 +101,9 @@ static shale_status join(pool *pool, comm *comm, joined *self, source **result) 
   collection *facts = self->facts;
   const source *first = self->first;
   int64_t traits[TRAITS] = {0}, shape[SOURCE_AXIS_LIMIT];
-  TRY(comm_agree(comm,
-                 pool_defer(pool, close_files, self, NULL) ? measure_share(self, comm, traits) : SHALE_ERROR_MEMORY));
+  collection_doubts doubts = {0};
+  TRY(comm_agree(comm, measure_share(pool, self, comm, traits, &doubts)));
+  collection_doubts_tell(comm, &self->request, &doubts);
   comm_allreduce(comm, OVER_ALL, traits, TRAITS, SHALE_I64, REDUCE_MAX);
   comm_allreduce(comm, OVER_ALL, facts->run_lengths, facts->file_count, SHALE_I64, REDUCE_MAX);
   comm_allreduce(comm, OVER_ALL, facts->starts, facts->file_count + 1, SHALE_I64, REDUCE_MAX);

@@ -28,6 +28,7 @@ typedef struct {
   /* Samples lie along the first axis; or along the first two; or along all but those that a sample has. */
   bool has_runs, knows_sample_axes;
   int sample_axes; /* of the first variable */
+  bool is_one_run; /* each file goes on in time from the one before */
 } collection_request;
 
 /* A variable, and what a sample has of it. */
@@ -37,6 +38,7 @@ typedef struct {
   int64_t shape[SOURCE_AXIS_LIMIT];
   const char *dimensions[SOURCE_AXIS_LIMIT];
   int channel_axis; /* among those, or -1 */
+  bool is_constant; /* all samples have the same */
 } collection_member;
 
 /* What a collection's source was made of. If its variables are `listed`, its channels come first. */
@@ -49,7 +51,9 @@ typedef struct collection {
   int leading_axes;
   const char *leading_names[COLLECTION_LEADING_LIMIT]; /* NULL where the files have none */
 
-  bool listed, has_variables; /* the second: its files are NetCDF or HDF5 */
+  bool listed, flat;   /* the second: those are a plain sample's columns */
+  bool has_variables;  /* its files are NetCDF or HDF5 */
+  const source *array; /* the first variable, as the first file has it */
   int member_count;
   collection_member *members;
 } collection;
@@ -57,7 +61,32 @@ typedef struct collection {
 /* The source has the leading axes as one. Collective. */
 shale_status collection_open(pool *pool, shale_context *context, const collection_request *request, source **result);
 
-/* ---- For collection.c; all are local ---- */
+/* ---- Comparisons; all are local. `whose` names what the other belongs to ---- */
+
+/* Refuses dimensions that the other has in another order. Both have SOURCE_AXIS_LIMIT names, any of which may be NULL.
+ */
+shale_status dimensions_check_order(const char *subject, const char *const *own, const char *whose,
+                                    const char *const *other);
+
+/* The same for a file's variable, whose channels may lie anywhere. */
+shale_status collection_check_order(pool *pool, const char *file, collection_member own, const char *whose,
+                                    collection_member other);
+
+/* Refuses one of a collection's variables for that, or if it gives more or fewer channels than the other. */
+shale_status collection_check_member(pool *pool, const char *file, const collection *facts, int index,
+                                     const char *whose, const collection_member *other);
+
+bool collection_units_differ(const collection_member *a, const collection_member *b);
+
+/* The ends of a dimension's coordinate, which are NaN if the file has none. */
+typedef struct {
+  double first, last;
+  const char *units;
+} coordinate_span;
+
+shale_status collection_read_span(pool *pool, const collection *facts, const char *dimension, coordinate_span *span);
+
+/* ---- For collection.c; all but the last are local ---- */
 
 /* Lists the paths that a request stands for. */
 shale_status collection_list_paths(pool *pool, comm *comm, const collection_request *request, const char ***paths,
@@ -70,5 +99,18 @@ shale_status collection_open_file(pool *pool, const collection_request *request,
 
 /* Describes a source that has one leading axis, and is the one member. */
 shale_status collection_describe_single(const source *source, collection *facts);
+
+/* What a rank has seen in its share of the files. */
+enum { ODD_UNITS, ODD_GRID, ODDITIES };
+typedef struct {
+  const collection *facts;
+  coordinate_span time, grid[SOURCE_AXIS_LIMIT]; /* of the first file */
+  int64_t odd[ODDITIES];                         /* a file and its variable or axis, as one number; or 0 */
+  double *clock;                                 /* each file's first and last time, or -INFINITY */
+} collection_doubts;
+
+shale_status collection_doubts_begin(pool *pool, const collection *facts, collection_doubts *doubts);
+shale_status collection_doubts_add(pool *pool, collection_doubts *doubts, int file, const collection *own);
+void collection_doubts_tell(comm *comm, const collection_request *request, collection_doubts *doubts);
 
 #endif

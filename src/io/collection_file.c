@@ -139,10 +139,15 @@ static shale_status lay_out(const collection_request *request, collection *facts
                             collection_member *grid) {
   *grid = find_grid(request, facts);
   stack->flat = request->flat || grid->axes == 0;
+  for (const collection_member *m = facts->members; m < facts->members + facts->member_count; m++)
+    if (!request->flat && grid->axes == 0 && m->axes > 1)
+      return REFUSE("%s: '%s' has one value in each sample, and '%s' has a grid; give the first an input of its own",
+                    facts->array->input->name, grid->name, m->name);
   for (collection_member *m = facts->members; m < facts->members + facts->member_count && !stack->flat; m++) {
     stack->flat = !find_channel_axis(m, grid);
     if (stack->flat && (m->axes > 1 || grid->axes > 1)) return refuse_grids(stack->parts->rows, m, grid);
   }
+  facts->flat = stack->flat;
   if (stack->flat) grid->axes = 0;
   if (grid->axes + 2 > SOURCE_AXIS_LIMIT) return REFUSE("%s: has too many axes", stack->parts->rows->name);
 
@@ -162,6 +167,12 @@ static shale_status stack_variables(const collection_request *request, collectio
   static const format stacked_format = {.name = "array", .read = portion_read_tile, .read_portion = read_stacked};
   collection_member grid;
   TRY(lay_out(request, facts, stack, &grid));
+  const source *first = facts->array;
+  const char *whose = pool_format(first->pool, "'%s'", grid.name);
+  if (!whose) return SHALE_ERROR_MEMORY;
+  for (int i = 0; i < stack->count && !stack->flat; i++)
+    TRY(collection_check_order(first->pool, first->input->name, facts->members[i], whose, grid));
+
   const channel_source *last = &stack->parts[stack->count - 1];
   int64_t shape[SOURCE_AXIS_LIMIT] = {last->rows->rows, last->first + last->channels};
   memcpy(shape + 2, grid.shape, (size_t)grid.axes * sizeof *shape);
@@ -191,6 +202,7 @@ static collection_member describe_member(const source *rows) {
 }
 
 static shale_status describe_leading_axes(const source *first, int count, collection *facts) {
+  facts->array = first;
   facts->leading_axes = count;
   facts->has_variables = format_has_variables(first->format);
   for (int axis = 0; axis < count; axis++) facts->leading_names[axis] = first->dimensions[axis];
@@ -208,10 +220,12 @@ shale_status collection_describe_single(const source *source, collection *facts)
   return SHALE_OK;
 }
 
-static shale_status count_leading_axes(const collection_request *request, const source *first, int *count) {
+/* Each of several files may be one sample, as a solver writes its states. Without names, it could be flat rows. */
+static shale_status count_leading_axes(const collection_request *request, const source *first, int files, int *count) {
   const int inferred = first->axes - request->sample_axes;
   const bool infers = request->knows_sample_axes && inferred >= 0 && inferred <= COLLECTION_LEADING_LIMIT;
-  *count = infers ? inferred : request->has_runs ? 2 : 1;
+  const bool is_grid = files > 1 && first->axes == request->grid_axes && first->dimensions[0];
+  *count = infers ? inferred : is_grid ? 0 : request->has_runs ? 2 : 1;
   if (*count < 2 || first->axes >= 2) return SHALE_OK;
   return REFUSE("%s: has the shape %s; expected [runs, time, ...], or `runs: false`", first->name,
                 shape_phrase(first->axes, first->shape).text);
@@ -258,7 +272,7 @@ shale_status collection_open_file(pool *pool, const collection_request *request,
   if (!stack || !parts) return SHALE_ERROR_MEMORY;
   *stack = (stacked){.parts = parts, .count = facts->member_count};
   TRY(open_member(pool, request, path, 0, NULL, &first));
-  TRY(count_leading_axes(request, first, &leading_axes));
+  TRY(count_leading_axes(request, first, facts->file_count, &leading_axes));
   TRY(describe_leading_axes(first, leading_axes, facts));
 
   for (int i = 0; i < facts->member_count; i++) {
@@ -268,6 +282,8 @@ shale_status collection_open_file(pool *pool, const collection_request *request,
     TRY(match_leading_axes(first, array, &own_axes));
     TRY(merge_axes(array, own_axes, first->axes > 0 ? shape_count(leading_axes, first->shape) : 1, &parts[i].rows));
     facts->members[i] = describe_member(parts[i].rows);
+    facts->members[i].units = array->units;
+    facts->members[i].is_constant = own_axes < leading_axes;
   }
   *result = parts[0].rows;
   return facts->listed ? stack_variables(request, facts, stack, result) : SHALE_OK;

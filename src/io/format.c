@@ -16,7 +16,7 @@ static const struct {
   const char *magic, *what;
 } foreign[] = {
     {"GRIB", "a GRIB file; convert it to NetCDF"},
-    {"MATLAB ", "a MATLAB file; save the array with writematrix"},
+    {"MATLAB ", "an older MATLAB file; save it with -v7.3, or the array with writematrix"},
     {"PAR1\x15", "a Parquet file; save the table as CSV"},
     {"\xd0\xcf\x11\xe0", "a spreadsheet; save it as CSV"},
     {"\x80\2", "a Python pickle; save it with numpy.save or safetensors"},
@@ -94,6 +94,16 @@ static void doubt_name(const source *source, bool gzip) {
   }
 }
 
+/* An HDF5 file may start with 512 bytes of anything, or twice that, and so on, as MATLAB's do. */
+static shale_status find_behind_user_block(input *input, const format **found) {
+  for (int64_t offset = 512; !input->decoded && offset < input->size; offset *= 2) {
+    file_head head = {0};
+    TRY(input_read_some(input, offset, head.bytes, FORMAT_HEAD_BYTES, &head.size));
+    if (hdf5_format.recognises(head.bytes, head.size)) *found = &hdf5_format;
+  }
+  return SHALE_OK;
+}
+
 shale_status format_recognise(source *source) {
   file_head head;
   TRY(peek(source, source->input, &head));
@@ -106,6 +116,7 @@ shale_status format_recognise(source *source) {
   bool has_banner = false;
   if (found == &table_format) TRY(market_find_banner(source->input, &has_banner));
   if (has_banner) found = &market_format;
+  if (!found || found == &table_format) TRY(find_behind_user_block(source->input, &found));
   if (!found || found == &table_format) {
     for (int i = 0; i < COUNT(foreign); i++)
       if (starts(&head, foreign[i].magic)) return REFUSE("%s: this is %s", name, foreign[i].what);

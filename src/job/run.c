@@ -148,7 +148,7 @@ static shale_status conclude(run *run) {
   if (is_series) {
     const int steps = trainer_scored_steps(job->trainer);
     NOTE(run, "%s: over %d step%s the rmse is %s, against %s for persistence", part_name(run->shown), steps,
-         steps == 1 ? "" : "s", text_from_rounded(trainer_step_error(job->trainer, -1, -1, false), 4).text,
+         plural(steps), text_from_rounded(trainer_step_error(job->trainer, -1, -1, false), 4).text,
          text_from_rounded(trainer_step_error(job->trainer, -1, -1, true), 4).text);
   }
   return run_write_summary(run);

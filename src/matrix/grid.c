@@ -132,7 +132,7 @@ shale_status grid_split_evenly(pool *pool, shale_context *context, grid_shape sh
   const int64_t parts = g.base[0] * g.base[1] * g.base[2];
   if (comm->ranks % parts != 0)
     return REFUSE("split makes %" PRId64 " parts, but the launch has %d rank%s; expected a multiple of the parts",
-                  parts, comm->ranks, comm->ranks == 1 ? "" : "s");
+                  parts, comm->ranks, plural(comm->ranks));
 
   /* The base has one cell for each part, so the boxes are even at any size. */
   box *boxes = POOL_NEW(pool, box, parts);

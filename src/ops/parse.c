@@ -104,8 +104,7 @@ static shale_status parse_call(parser *p, const char *name, const char *start, i
     count++;
   } while (accept_character(p, ','));
   if (!accept_character(p, ')')) return refuse_token(p, "',' or ')'");
-  if (count != arity)
-    return REFUSE_AT(p, start, "'%s' takes %d operand%s, not %d", name, arity, arity == 1 ? "" : "s", count);
+  if (count != arity) return REFUSE_AT(p, start, "'%s' takes %d operand%s, not %d", name, arity, plural(arity), count);
   *node = number == OPERATOR_identity ? call.operands[0] : tree_add(p->tree, &call);
   return SHALE_OK;
 }

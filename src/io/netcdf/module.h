@@ -44,7 +44,8 @@ typedef struct {
   bool (*read)(void *variable, const int64_t *first, const int64_t *count, void *to, complaint *why);
 } library;
 
-/* A dimension of a new file. If it is `inherited`, so are its coordinates, less the first `skipped`. */
+/* A dimension of a new file. If it is `inherited`, so are its coordinates, less the first `skipped`; the origins say
+ * that for the first dimension. */
 typedef struct {
   const char *name;
   int64_t length, skipped;
@@ -57,14 +58,22 @@ typedef struct {
   int64_t offset; /* of its values in the file, once that is made */
 } new_variable;
 
+/* A file that has `count` places of the first dimension, after its first `skipped`. */
+typedef struct {
+  const char *path;
+  int64_t skipped, count;
+} new_origin;
+
 typedef struct {
   shale_dtype dtype;
   new_dimension *dimensions;
   new_variable *variables;
   int dimension_count, variable_count;
+  bool has_rows; /* the first dimension is one of samples or runs */
 
   /* Coordinates are those of the variable `like` in these files, which are joined along the first dimension. */
-  const char *const *origins, *like;
+  new_origin *origins;
+  const char *like;
   int origin_count;
 } new_file;
 

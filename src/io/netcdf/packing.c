@@ -43,13 +43,10 @@ static void unpack(const packing *p, double *values, int count) {
   if (!p->scaled) return;
 
   const double scale = p->scale, offset = p->offset;
-  if (p->narrow) {
+  const bool narrow = p->narrow;
 #pragma omp simd
-    for (int i = 0; i < count; i++) values[i] = (float)values[i] * (float)scale + (float)offset;
-  } else {
-#pragma omp simd
-    for (int i = 0; i < count; i++) values[i] = values[i] * scale + offset;
-  }
+  for (int i = 0; i < count; i++)
+    values[i] = narrow ? (float)values[i] * (float)scale + (float)offset : values[i] * scale + offset;
 }
 
 int64_t packing_convert(const packing *packing, element type, const char *from, int64_t count, shale_dtype dtype,

@@ -135,6 +135,8 @@ static const char *read_text(const source *source, const char *attribute) {
   const variable *self = source->state;
   char text[TEXT_BYTES];
   self->library->text(self->handle, attribute, text, sizeof text);
+  for (char *c = text; *c; c++)
+    if ((unsigned char)*c < ' ') *c = ' ';
   return *text ? pool_format(source->pool, "%s", text) : NULL;
 }
 
@@ -189,7 +191,8 @@ static int64_t choose_extents(reading *r, const portion *wanted) {
   }
 
   for (int axis = facts->axes - 1; axis >= 0; axis--) {
-    const int64_t others = bytes / MIN(r->extents[axis], wanted->count[axis]), room = PIECE_BYTES / others;
+    const int64_t others = MAX(bytes / MAX(MIN(r->extents[axis], wanted->count[axis]), 1), 1),
+                  room = PIECE_BYTES / others;
     r->extents[axis] =
         room >= wanted->count[axis] ? MAX(facts->shape[axis], 1) : MAX(room / r->extents[axis], 1) * r->extents[axis];
     bytes = others * MIN(r->extents[axis], wanted->count[axis]);

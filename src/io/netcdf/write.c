@@ -4,6 +4,7 @@
 #include "io/netcdf/netcdf.h"
 
 #include <string.h>
+#include <sys/stat.h>
 
 /* More than the header of any likely file. */
 enum { FRAME_BYTES = 1 << 16 };
@@ -13,6 +14,7 @@ typedef struct {
   const sink_options *options;
   new_file file;
   name_table taken; /* by variables */
+  int first_shared; /* of the dimensions; those before it lead, and serve once in a variable */
 } layout;
 
 /* A name in a group, or of a table's column, may have slashes. */
@@ -28,7 +30,7 @@ static int add_dimension(layout *l, new_dimension wanted) {
   new_file *file = &l->file;
   for (int i = 0; l->pool->status == SHALE_OK;) {
     const bool same_name = i < file->dimension_count && strcmp(file->dimensions[i].name, wanted.name) == 0;
-    if (same_name && file->dimensions[i].length == wanted.length && !file->dimensions[i].numbered) return i;
+    if (same_name && file->dimensions[i].length == wanted.length && i >= l->first_shared) return i;
     if (same_name || (i == 0 && names_find(&l->taken, wanted.name))) {
       wanted.name = or_empty(pool_format(l->pool, "%s_%" PRId64, wanted.name, wanted.length));
       wanted.inherited = false;
@@ -47,44 +49,54 @@ static bool has_equal_runs(const collection *origin) {
   return true;
 }
 
-/* The dimensions that all variables start with. Files of one sample each are joined along a new one. */
-static int add_leading_dimensions(layout *l, int *ids) {
+/* Says which places of the first dimension each file has; false if the rows are not the origin's. Each file loses its
+ * first rows if it is a run, and otherwise they lose them together. */
+static bool share_rows(layout *l, const collection *origin, int64_t rows_of_place, int64_t skipped) {
+  const int64_t lost = origin->starts[origin->file_count] / rows_of_place - l->file.dimensions->length;
+  const bool by_file = lost != skipped;
+  if (by_file && lost != skipped * origin->file_count) return false;
+  for (int i = 0; i < l->file.origin_count; i++) {
+    const int64_t places = (origin->starts[i + 1] - origin->starts[i]) / rows_of_place;
+    l->file.origins[i].skipped = by_file ? skipped : MIN(MAX(skipped - origin->starts[i], 0), places);
+    l->file.origins[i].count = places - l->file.origins[i].skipped;
+  }
+  return true;
+}
+
+static void add_runs_and_times(layout *l, const collection *origin) {
+  const char *const *names = origin->leading_names;
+  const int64_t skipped = l->options->skipped, length = origin->run_lengths[0] - skipped;
+  add_dimension(l, (new_dimension){.name = names[0] ? names[0] : "run",
+                                   .length = l->options->shape[0] / length,
+                                   .inherited = names[0]});
+  add_dimension(l,
+                (new_dimension){
+                    .name = names[1] ? names[1] : "time", .length = length, .skipped = skipped, .inherited = names[1]});
+  share_rows(l, origin, origin->run_lengths[0], 0);
+}
+
+/* Files of one sample each are joined along a new dimension. */
+static void add_rows(layout *l, const collection *origin) {
+  new_dimension rows = {.name = "sample", .length = l->options->shape[0]};
+  *l->file.dimensions = rows;
+  const bool shared = origin && origin->leading_axes < 2 && share_rows(l, origin, 1, l->options->skipped);
+  rows.inherited = shared && origin->leading_names[0];
+  if (rows.inherited) rows.name = origin->leading_names[0];
+  if (!shared) l->file.origin_count = MIN(l->file.origin_count, 1);
+  add_dimension(l, rows);
+}
+
+/* Those that all variables start with. */
+static void add_leading_dimensions(layout *l) {
   const sink_options *options = l->options;
   const collection *origin = options->origin ? options->origin->collection : NULL;
   const int64_t rows = options->shape[0];
-  int count = 0;
-  if (origin && origin->leading_axes == 2 && has_equal_runs(origin) && rows > 0) {
-    const char *const *names = origin->leading_names;
-    const int64_t length = origin->run_lengths[0] - options->skipped;
-    ids[count++] = add_dimension(
-        l, (new_dimension){.name = names[0] ? names[0] : "run", .length = rows / length, .inherited = names[0]});
-    ids[count++] = add_dimension(l, (new_dimension){.name = names[1] ? names[1] : "time",
-                                                    .length = length,
-                                                    .skipped = options->skipped,
-                                                    .inherited = names[1]});
-  } else if (!origin || origin->leading_axes > 0 || rows != 1) {
-    const char *name = origin && origin->leading_axes == 1 && options->origin->rows == rows + options->skipped
-                           ? origin->leading_names[0]
-                           : NULL;
-    ids[count++] = add_dimension(
-        l, (new_dimension){
-               .name = name ? name : "sample", .length = rows, .skipped = options->skipped, .inherited = name});
-  }
-
-  const bool joins = count > 0 && l->file.dimensions[0].inherited;
-  if (origin && !joins) l->file.origin_count = MIN(l->file.origin_count, 1);
-  if (options->steps > 0)
-    ids[count++] = add_dimension(l, (new_dimension){.name = "step", .length = options->steps, .numbered = true});
-  return count;
-}
-
-static bool is_in_origin(const source *origin, const char *name, int64_t length) {
-  const collection *facts = origin ? origin->collection : NULL;
-  for (int i = 0; facts && i < facts->member_count; i++)
-    for (int axis = 0; axis < facts->members[i].axes; axis++)
-      if (facts->members[i].shape[axis] == length && strcmp(or_empty(facts->members[i].dimensions[axis]), name) == 0)
-        return true;
-  return false;
+  if (origin && origin->leading_axes == 2 && has_equal_runs(origin) && rows > 0)
+    add_runs_and_times(l, origin);
+  else if (!origin || origin->leading_axes > 0 || origin->file_count > 1)
+    add_rows(l, origin);
+  l->file.has_rows = l->file.dimension_count > 0;
+  if (options->steps > 0) add_dimension(l, (new_dimension){.name = "step", .length = options->steps, .numbered = true});
 }
 
 static void add_sample_dimensions(layout *l, const sink_variable *given, new_variable *made) {
@@ -93,25 +105,32 @@ static void add_sample_dimensions(layout *l, const sink_variable *given, new_var
   for (int axis = 0; axis < given->axes; axis++) unnamed += !given->dimensions[axis];
   for (int axis = 0; axis < given->axes; axis++) {
     const char *name = given->dimensions[axis] ? given->dimensions[axis] : usual[--unnamed % COUNT(usual)];
-    made->dimensions[made->axes++] =
-        add_dimension(l, (new_dimension){.name = name,
-                                         .length = given->shape[axis],
-                                         .inherited = is_in_origin(l->options->origin, name, given->shape[axis])});
+    made->dimensions[made->axes++] = add_dimension(
+        l, (new_dimension){.name = name, .length = given->shape[axis], .inherited = given->dimensions[axis]});
   }
 }
 
-static shale_status list_origins(layout *l) {
+static bool is_same_file(const char *a, const char *b) {
+  struct stat first, second;
+  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+static shale_status list_origins(layout *l, const char *path) {
   const source *origin = l->options->origin;
   const collection *facts = origin ? origin->collection : NULL;
   if (!facts || !facts->has_variables) return SHALE_OK;
+  for (int i = 0; i < facts->file_count; i++)
+    if (is_same_file(path, facts->files[i]))
+      return REFUSE("%s: is an input too, and all that it has would be lost; write another file", path);
+
   bool named = facts->leading_names[0] != NULL;
   for (int axis = 0; axis < facts->members->axes; axis++) named |= facts->members->dimensions[axis] != NULL;
   if (!named) return SHALE_OK;
 
-  const char **paths = POOL_NEW(l->pool, const char *, facts->file_count);
-  if (!paths) return SHALE_ERROR_MEMORY;
-  for (int i = 0; i < facts->file_count; i++) TRY(netcdf_resolve(l->pool, facts->files[i], &paths[i]));
-  l->file.origins = paths;
+  l->file.origins = POOL_NEW(l->pool, new_origin, facts->file_count);
+  if (!l->file.origins) return SHALE_ERROR_MEMORY;
+  for (int i = 0; i < facts->file_count; i++) TRY(netcdf_resolve(l->pool, facts->files[i], &l->file.origins[i].path));
   l->file.origin_count = facts->file_count;
   l->file.like = origin->member;
   return SHALE_OK;
@@ -126,21 +145,21 @@ static shale_status lay_out(layout *l, const char *path) {
                      .dimensions =
                          POOL_NEW(l->pool, new_dimension, ((int64_t)options->variable_count + 1) * NETCDF_AXIS_LIMIT)};
   if (!file->variables || !file->dimensions) return SHALE_ERROR_MEMORY;
-  TRY(list_origins(l));
+  TRY(list_origins(l, path));
   for (int i = 0; i < file->variable_count; i++) {
     file->variables[i].name = plain_name(l->pool, options->variables[i].name);
     file->variables[i].units = options->variables[i].units;
     names_add(l->pool, &l->taken, file->variables[i].name, file);
   }
 
-  int leading[NETCDF_AXIS_LIMIT];
-  const int count = add_leading_dimensions(l, leading);
+  l->first_shared = NETCDF_AXIS_LIMIT;
+  add_leading_dimensions(l);
+  const int count = l->first_shared = file->dimension_count;
   for (int i = 0; i < file->variable_count; i++) {
     new_variable *made = &file->variables[i];
     if (count + options->variables[i].axes > NETCDF_AXIS_LIMIT)
       return REFUSE("%s: '%s' would have more than %d dimensions", path, made->name, NETCDF_AXIS_LIMIT);
-    memcpy(made->dimensions, leading, (size_t)count * sizeof *leading);
-    made->axes = count;
+    for (made->axes = 0; made->axes < count; made->axes++) made->dimensions[made->axes] = made->axes;
     add_sample_dimensions(l, &options->variables[i], made);
   }
   return l->pool->status;

@@ -145,7 +145,7 @@ static shale_status refuse_width(const table *self, int64_t cells) {
   for (int64_t j = 0; j < MIN(cells, self->form.width); j++)
     if (cell_is_repeat(&self->cells[j])) advice = "; " REPEAT_ADVICE;
   return REFUSE("%s:%" PRId64 ": the line has %" PRId64 " value%s; expected %" PRId64 " as on the others%s",
-                self->source->name, self->line.number, cells, cells == 1 ? "" : "s", self->form.width, advice);
+                self->source->name, self->line.number, cells, plural(cells), self->form.width, advice);
 }
 
 shale_status table_go_to(table *table, int64_t row) {

@@ -154,10 +154,11 @@ void report_print(buffer *page, const run *run, const json_t *summary, const gli
   buffer_print(page, " - Shale</title>\n<style>\n%s</style></head>\n<body><main><h1>", style);
   report_print_text(page, job->path);
   buffer_print(page,
-               "</h1>\n<p>%" PRId64 " epochs on %" PRId64 " samples, with the weights of epoch %" PRId64
+               "</h1>\n<p>%" PRId64 " epoch%s on %" PRId64 " sample%s, with the weights of epoch %" PRId64
                " kept &middot; %d rank%s of %d thread%s on %s &middot; Shale %s</p>\n",
-               run->epochs, job->data.samples[PART_TRAIN], run->kept_epoch, ranks, ranks == 1 ? "" : "s", threads,
-               threads == 1 ? "" : "s", job->data.device->name, shale_version());
+               run->epochs, plural(run->epochs), job->data.samples[PART_TRAIN], plural(job->data.samples[PART_TRAIN]),
+               run->kept_epoch, ranks, plural(ranks), threads, plural(threads), job->data.device->name,
+               shale_version());
   print_tiles(page, summary);
   print_charts(page, run);
   report_print_predictions(page, summary, glimpse);

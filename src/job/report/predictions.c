@@ -41,7 +41,11 @@ static void print_single_step(buffer *page, const line_chart *chart) {
 
 static void print_errors(buffer *page, const json_t *rollout, const glimpse *g) {
   const json_t *errors = json_object_get(rollout, "rmse");
-  print_heading(page, "Error by step", g, ". Persistence is the forecast that nothing changes.");
+  const bool diverges = !isfinite(json_to_real(json_array_get(json_array_get(errors, json_array_size(errors) - 1), 0)));
+  print_heading(
+      page, "Error by step", g,
+      or_empty(pool_format(page->pool, ". Persistence is the forecast that nothing changes.%s",
+                           diverges ? " <b>The rollout diverges</b>: errors that are not finite are not drawn." : "")));
   for (int channel = 0; channel < g->channels; channel++) {
     const line_chart chart = {
         .title = or_empty(pool_format(page->pool, "RMSE of %s", channel_title(page->pool, g, channel))),

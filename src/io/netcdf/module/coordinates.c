@@ -1,6 +1,7 @@
 /* Copies coordinates to a new file: those of its inherited dimensions, and those that CF's attributes name. */
 #include "io/netcdf/module/parts.h"
 
+#include <math.h>
 #include <netcdf.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,7 +38,9 @@ static int find_inherited(const new_file *file, const char *name) {
   return -1;
 }
 
-/* False unless it has a plain type, and all its dimensions are inherited, and long enough but for the first. */
+static bool is_joined(const copying *c, int dimension) { return dimension == 0 && c->file->has_rows; }
+
+/* False unless it has a plain type, and all its dimensions are inherited, and long enough but for the joined one. */
 static bool describe(const copying *c, netcdf_variable like, const char *name, coordinate *found) {
   if (!find_near(like, name, &found->from)) return false;
   const int group = found->from.group;
@@ -49,21 +52,20 @@ static bool describe(const copying *c, netcdf_variable like, const char *name, c
     char dimension[NC_MAX_NAME + 1] = "";
     nc_inq_dim(group, found->ids[axis], dimension, &found->lengths[axis]);
     const int id = found->ids[axis] = find_inherited(c->file, dimension);
-    if (id < 0 || (id == 0 && axis > 0)) return false;
+    if (id < 0 || (is_joined(c, id) && axis > 0)) return false;
     const new_dimension *own = &c->file->dimensions[id];
-    if (id > 0 && (int64_t)found->lengths[axis] != own->skipped + own->length) return false;
+    if (!is_joined(c, id) && (int64_t)found->lengths[axis] != own->skipped + own->length) return false;
   }
   return found->type <= NC_MAX_ATOMIC_TYPE;
 }
 
-/* `before` counts the rows of earlier origins. */
-static int copy_values(const copying *c, const coordinate *v, int id, int64_t before) {
-  size_t from[NETCDF_AXIS_LIMIT] = {0}, to[NETCDF_AXIS_LIMIT] = {0}, counts[NETCDF_AXIS_LIMIT] = {1}, size = 0, row = 1;
+/* `before` counts the places that earlier origins have. */
+static int copy_values(const copying *c, const coordinate *v, int id, const new_origin *origin, int64_t before) {
+  size_t from[NETCDF_AXIS_LIMIT] = {0}, to[NETCDF_AXIS_LIMIT] = {(size_t)before}, counts[NETCDF_AXIS_LIMIT] = {1};
+  size_t size = 0, row = 1;
   nc_inq_type(v->from.group, v->type, NULL, &size);
   for (int axis = 0; axis < v->axes; axis++) {
-    const int64_t shift = (axis == 0 ? before : 0) - c->file->dimensions[v->ids[axis]].skipped;
-    from[axis] = (size_t)MAX(-shift, 0);
-    to[axis] = (size_t)MAX(shift, 0);
+    from[axis] = (size_t)(is_joined(c, v->ids[axis]) ? origin->skipped : c->file->dimensions[v->ids[axis]].skipped);
     counts[axis] = v->lengths[axis] - MIN(from[axis], v->lengths[axis]);
     if (axis > 0) row *= counts[axis];
   }
@@ -95,25 +97,46 @@ static bool mean_the_same(netcdf_variable a, netcdf_variable b) {
   return true;
 }
 
-/* Goes through the later origins' parts of a coordinate: to copy them to a variable, or for the id -1 to check them. */
-static int visit_later(const copying *c, const char *name, const coordinate *first, int id) {
-  int error = NC_NOERR;
-  int64_t before = (int64_t)first->lengths[0];
-  for (int i = 1; i < c->file->origin_count && error == NC_NOERR; i++) {
-    int origin = 0;
-    netcdf_variable like;
-    coordinate part = {0};
-    CHECK(nc_open(c->file->origins[i], NC_NOWRITE, &origin));
-    if (!netcdf_find(origin, c->file->like, &like) || !describe(c, like, name, &part) || part.type != first->type ||
-        part.axes != first->axes || memcmp(part.ids, first->ids, (size_t)part.axes * sizeof *part.ids) != 0 ||
-        !mean_the_same(first->from, part.from))
-      error = NC_EINVAL;
-    else if (id >= 0)
-      error = copy_values(c, &part, id, before);
-    before += (int64_t)part.lengths[0];
-    nc_close(origin);
+/* What is done with each origin's part of a coordinate. */
+typedef struct {
+  const char *name;
+  coordinate first;
+  int id;      /* of the variable that it is copied to; with -1 it is only checked */
+  bool varies; /* a single number is not the same in all */
+} joining;
+
+static double number_of(const coordinate *scalar) {
+  double value = 0;
+  nc_get_var_double(scalar->from.group, scalar->from.id, &value);
+  return value;
+}
+
+/* A single number stands at all of its origin's places. */
+static int join_part(const copying *c, joining *j, int file, const new_origin *origin, int64_t before) {
+  netcdf_variable like;
+  coordinate part = {0};
+  if (!netcdf_find(file, c->file->like, &like) || !describe(c, like, j->name, &part) || part.type != j->first.type ||
+      part.axes != j->first.axes || memcmp(part.ids, j->first.ids, (size_t)part.axes * sizeof *part.ids) != 0 ||
+      (origin > c->file->origins && !mean_the_same(j->first.from, part.from)))
+    return NC_EINVAL;
+
+  if (part.axes == 0) j->varies |= islessgreater(number_of(&part), number_of(&j->first));
+  for (int64_t i = 0; j->id >= 0 && i < (part.axes == 0 ? origin->count : 1); i++)
+    CHECK(copy_values(c, &part, j->id, origin, before + i));
+  return NC_NOERR;
+}
+
+static int join_parts(const copying *c, joining *j) {
+  int64_t before = 0;
+  for (const new_origin *origin = c->file->origins; origin < c->file->origins + c->file->origin_count; origin++) {
+    int file = 0;
+    CHECK(nc_open(origin->path, NC_NOWRITE, &file));
+    const int error = join_part(c, j, file, origin, before);
+    nc_close(file);
+    CHECK(error);
+    before += origin->count;
   }
-  return error;
+  return NC_NOERR;
 }
 
 /* Those that name a variable which is not copied would mislead. */
@@ -133,52 +156,65 @@ static int copy_attributes(const copying *c, netcdf_variable from, int id) {
   return NC_NOERR;
 }
 
-/* Sets `copied` if the new file now has the coordinate. */
-static int copy_coordinate(const copying *c, const char *name, bool *copied) {
-  coordinate found = {0};
-  int id = 0;
-  *copied = nc_inq_varid(c->made, name, &id) == NC_NOERR && id >= c->file->variable_count;
-  if (nc_inq_varid(c->made, name, &id) == NC_NOERR || strchr(name, '/') || !describe(c, c->like, name, &found))
+static int copy_coordinate(const copying *c, netcdf_variable like, const char *name) {
+  joining j = {.name = name, .id = -1};
+  const coordinate *first = &j.first;
+  if (nc_inq_varid(c->made, name, &(int){0}) == NC_NOERR || strchr(name, '/') || !describe(c, like, name, &j.first))
     return NC_NOERR;
-  const bool joined = found.axes > 0 && found.ids[0] == 0;
-  if (joined && visit_later(c, name, &found, -1) != NC_NOERR) {
-    complain(c->warning, "the coordinate '%s' is left out, since the files do not all have it in the same units", name);
+  const bool is_long = first->axes > 0 && is_joined(c, first->ids[0]);
+  if (c->file->origin_count > 1 && (is_long || first->axes == 0) && join_parts(c, &j) != NC_NOERR) {
+    complain(c->warning, "the coordinate '%s' is left out, since the files do not all have it in one type and unit",
+             name);
     return NC_NOERR;
   }
 
-  CHECK(nc_def_var(c->made, name, found.type, found.axes, found.ids, &id));
-  CHECK(copy_attributes(c, found.from, id));
-  CHECK(copy_values(c, &found, id, 0));
-  *copied = true;
-  return joined ? visit_later(c, name, &found, id) : NC_NOERR;
+  CHECK(nc_def_var(c->made, name, first->type, j.varies ? 1 : first->axes, first->ids, &j.id));
+  CHECK(copy_attributes(c, first->from, j.id));
+  return is_long || j.varies ? join_parts(c, &j) : copy_values(c, first, j.id, c->file->origins, 0);
 }
 
-/* Copies the variables that an attribute lists, and gives the new ones the list of those that could be. */
-static int copy_listed(const copying *c, const char *attribute) {
+/* Whether the new file has a coordinate, and a variable has all of its dimensions. */
+static bool suits(const copying *c, const char *name, const new_variable *variable) {
+  int id = 0, axes = 0, ids[NETCDF_AXIS_LIMIT], found = 0;
+  if (nc_inq_varid(c->made, name, &id) != NC_NOERR || id < c->file->variable_count) return false;
+  nc_inq_var(c->made, id, NULL, NULL, &axes, ids, NULL);
+  for (int axis = 0; axis < axes; axis++)
+    for (int k = 0; k < variable->axes; k++) found += ids[axis] == variable->dimensions[k];
+  return found >= axes;
+}
+
+/* Copies the variables that an attribute lists, and gives a new one the list of those that suit it. The attribute is
+ * that of its namesake, if there is one that has it. */
+static int copy_listed(const copying *c, int id, const char *attribute) {
   char listed[LIST_BYTES], kept[LIST_BYTES] = "", *rest = NULL;
   size_t length = 0;
-  netcdf_text(c->like, attribute, listed, sizeof listed);
+  netcdf_variable like;
+  if (!find_near(c->like, c->file->variables[id].name, &like) ||
+      nc_inq_attid(like.group, like.id, attribute, &(int){0}) != NC_NOERR)
+    like = c->like;
+  netcdf_text(like, attribute, listed, sizeof listed);
   for (const char *name = strtok_r(listed, " ", &rest); name; name = strtok_r(NULL, " ", &rest)) {
-    bool copied = false;
-    CHECK(copy_coordinate(c, name, &copied));
-    if (copied) length += (size_t)snprintf(kept + length, sizeof kept - length, "%s%s", length ? " " : "", name);
+    CHECK(copy_coordinate(c, like, name));
+    if (suits(c, name, &c->file->variables[id]))
+      length += (size_t)snprintf(kept + length, sizeof kept - length, "%s%s", length ? " " : "", name);
   }
-  for (int i = 0; length > 0 && i < c->file->variable_count; i++)
-    CHECK(nc_put_att_text(c->made, i, attribute, length, kept));
-  return NC_NOERR;
+  return length > 0 ? nc_put_att_text(c->made, id, attribute, length, kept) : NC_NOERR;
 }
 
 static int copy_all(const copying *c) {
   for (const new_dimension *d = c->file->dimensions; d < c->file->dimensions + c->file->dimension_count; d++)
-    if (d->inherited) CHECK(copy_coordinate(c, d->name, &(bool){false}));
-  CHECK(copy_listed(c, "coordinates"));
-  return copy_listed(c, "grid_mapping");
+    if (d->inherited) CHECK(copy_coordinate(c, c->like, d->name));
+  for (int id = 0; id < c->file->variable_count; id++) {
+    CHECK(copy_listed(c, id, "coordinates"));
+    CHECK(copy_listed(c, id, "grid_mapping"));
+  }
+  return NC_NOERR;
 }
 
 int netcdf_inherit_coordinates(int made, const new_file *file, complaint *warning) {
   copying c = {.made = made, .file = file, .warning = warning};
   int origin = 0;
-  CHECK(nc_open(file->origins[0], NC_NOWRITE, &origin));
+  CHECK(nc_open(file->origins->path, NC_NOWRITE, &origin));
   const int error = netcdf_find(origin, file->like, &c.like) ? copy_all(&c) : NC_ENOTVAR;
   nc_close(origin);
   return error;
