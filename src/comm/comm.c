@@ -50,6 +50,8 @@ shale_status comm_set_grid(comm *comm, int rows, int columns, bool column_major)
   comm->grid_columns = columns;
   comm->column_major = column_major;
   int row = comm_part(comm, OVER_ROWS), column = comm_part(comm, OVER_COLUMNS);
+  for (grid_axes over = OVER_ROWS; over <= OVER_COLUMNS; over++)
+    if (comm->groups[over] != MPI_COMM_NULL) MPI_Comm_free(&comm->groups[over]);
   MPI_Comm_split(comm->groups[OVER_ALL], column, row, &comm->groups[OVER_ROWS]);
   MPI_Comm_split(comm->groups[OVER_ALL], row, column, &comm->groups[OVER_COLUMNS]);
   return SHALE_OK;

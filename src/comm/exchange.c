@@ -12,6 +12,7 @@ typedef struct {
   pool pool;
   nccl *nccl;
   bool aware;           /* whether MPI takes device pointers */
+  bool recorded;        /* whether NCCL's messages may be part of a CUDA graph */
   const char *obstacle; /* to NCCL, if that was the first choice and is not in use */
 } transport;
 
@@ -39,17 +40,20 @@ static bool mpi_is_cuda_aware(void) {
 static shale_status choose_transport(comm *comm, device *gpu) {
   const char *chosen = getenv("SHALE_GPU_TRANSPORT");
   bool any = !chosen || !*chosen;
-  /* Whether NCCL may be used, and whether MPI may be given device memory: the ranks must agree on both. */
-  int32_t allowed[2] = {any || strcmp(chosen, "nccl") == 0, (any || strcmp(chosen, "mpi") == 0) && mpi_is_cuda_aware()};
+  enum { NCCL, DEVICE_POINTERS, GRAPHS, CHOICES };
+  int32_t allowed[CHOICES] = {[NCCL] = any || strcmp(chosen, "nccl") == 0,
+                              [DEVICE_POINTERS] = (any || strcmp(chosen, "mpi") == 0) && mpi_is_cuda_aware(),
+                              [GRAPHS] = strcmp(or_empty(getenv("SHALE_NCCL_GRAPHS")), "0") != 0};
   transport *t = comm->transport = pool_create_owner(sizeof *t);
   shale_status status = t ? SHALE_OK : SHALE_ERROR_MEMORY;
-  if (!any && !allowed[0] && !allowed[1] && strcmp(chosen, "staged") != 0)
+  if (!any && !allowed[NCCL] && !allowed[DEVICE_POINTERS] && strcmp(chosen, "staged") != 0)
     status = REFUSE("SHALE_GPU_TRANSPORT is '%s': use nccl, staged, or, if this MPI is CUDA-aware, mpi", chosen);
   TRY(comm_agree(comm, status));
   if (comm->ranks == 1) return SHALE_OK;
-  comm_allreduce(comm, OVER_ALL, allowed, 2, SHALE_I32, REDUCE_MIN);
-  t->aware = allowed[1];
-  if (allowed[0]) TRY(nccl_open(comm, gpu, &t->pool, &t->nccl, &t->obstacle));
+  comm_allreduce(comm, OVER_ALL, allowed, CHOICES, SHALE_I32, REDUCE_MIN);
+  t->aware = allowed[DEVICE_POINTERS];
+  t->recorded = allowed[GRAPHS];
+  if (allowed[NCCL]) TRY(nccl_open(comm, gpu, &t->pool, &t->nccl, &t->obstacle));
   bool missing = !any && strcmp(chosen, "nccl") == 0 && !t->nccl;
   return comm_agree(
       comm, missing ? REFUSE("SHALE_GPU_TRANSPORT is 'nccl', but %s", t->obstacle ? t->obstacle : "not on every rank")
@@ -70,6 +74,23 @@ const char *exchange_transport_name(const comm *comm) {
   if (!t || comm->ranks == 1) return "none";
   if (t->nccl) return "nccl";
   return t->aware ? "mpi" : "staged";
+}
+
+bool exchange_uses_nccl(const comm *comm) { return comm->transport && ((const transport *)comm->transport)->nccl; }
+
+bool exchange_is_queued(const comm *comm, const exchange *e) {
+  return e->state->route == ROUTE_NONE ||
+         (e->state->route == ROUTE_NCCL && ((const transport *)comm->transport)->recorded);
+}
+
+void exchange_fail_to_record(comm *comm) {
+  if (exchange_uses_nccl(comm))
+    nccl_fail(((transport *)comm->transport)->nccl, "a CUDA graph with messages",
+              "SHALE_NCCL_GRAPHS=0 does without those");
+}
+
+bool exchange_has_failed(const comm *comm) {
+  return exchange_uses_nccl(comm) && nccl_has_failed(((const transport *)comm->transport)->nccl);
 }
 
 void exchange_warn_of_fallback(comm *comm) {

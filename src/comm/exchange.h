@@ -31,6 +31,15 @@ shale_status exchange_open_transport(comm *comm, device *gpu);
 /* "nccl", "mpi" or "staged"; or "none" with no GPU, or on one rank. */
 const char *exchange_transport_name(const comm *comm);
 
+bool exchange_uses_nccl(const comm *comm);
+
+/* Whether starting a prepared exchange does no more than queue it on the GPU's stream, where it may be recorded. */
+bool exchange_is_queued(const comm *comm, const exchange *exchange);
+
+/* Fails all ranks' messages, since this one could not record them; and whether they have failed, for any reason. */
+void exchange_fail_to_record(comm *comm);
+bool exchange_has_failed(const comm *comm);
+
 /* Warns if NCCL was the first choice and is not in use, as opening the transport does. Uniform. */
 void exchange_warn_of_fallback(comm *comm);
 

@@ -105,7 +105,9 @@ static bool may_call_mpi(void) {
   return is_main || level == MPI_THREAD_MULTIPLE;
 }
 
-static void raise_alarm(nccl *n, const char *what, const char *why) {
+bool nccl_has_failed(const nccl *n) { return n->failure[0]; }
+
+void nccl_fail(nccl *n, const char *what, const char *why) {
   if (n->failure[0]) return;
   snprintf(n->failure, sizeof n->failure, "%s failed on rank %d: %s", what, n->comm->rank, why);
   n->alarms_raised = may_call_mpi();
@@ -138,13 +140,13 @@ static void check(nccl *n, int error) {
 
 static const char *watch(void *argument, const char *gpu_fault) {
   nccl *n = argument;
-  if (gpu_fault) raise_alarm(n, "the GPU", gpu_fault);
+  if (gpu_fault) nccl_fail(n, "the GPU", gpu_fault);
   for (int over = 0; over < COUNT(n->groups); over++) {
     int error = 0;
     if (n->groups[over]) check(n, n->get_async_error(n->groups[over], &error));
     check(n, error);
   }
-  if (n->error != 0) raise_alarm(n, "NCCL", n->error_text(n->error));
+  if (n->error != 0) nccl_fail(n, "NCCL", n->error_text(n->error));
   listen_for_alarm(n);
   return n->failure[0] ? n->failure : NULL;
 }
@@ -266,5 +268,5 @@ void nccl_exchange(nccl *n, const exchange *e) {
   check(n, n->begin_batch());
   (e->kind == EXCHANGE_MESSAGES ? queue_messages : queue_collective)(n->comm, n, e, n->gpu->gpu->stream(n->gpu));
   check(n, n->end_batch());
-  if (n->error != 0) raise_alarm(n, "NCCL", n->error_text(n->error));
+  if (n->error != 0) nccl_fail(n, "NCCL", n->error_text(n->error));
 }

@@ -36,4 +36,8 @@ shale_status nccl_open(comm *comm, device *gpu, pool *pool, nccl **result, const
  * for the stream, sticks in `comm->fault`, and so does every later exchange. */
 void nccl_exchange(nccl *nccl, const exchange *exchange);
 
+/* Makes such a failure; and tells whether this rank knows of one. */
+void nccl_fail(nccl *nccl, const char *what, const char *why);
+bool nccl_has_failed(const nccl *nccl);
+
 #endif

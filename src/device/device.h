@@ -13,6 +13,7 @@ struct device {
   bool host;        /* whether host code may touch its memory */
   int threads;      /* that share each kernel; 1 for a GPU */
   enum isa isa;
+  double memory;    /* a GPU's bytes */
   int blas_callers; /* the threads that may call the BLAS at once; 0 before cpu_blas_prepare */
 
   /* NULL if there is no room. */
@@ -45,6 +46,8 @@ enum { LIES_ON_HOST = -1, LIES_IN_COMMON = -2 };
  * of its own, once it has made sure that the wait will end. */
 typedef const char *gpu_watcher(void *argument, const char *gpu_fault);
 
+enum { GPU_UPDATES_TOGETHER = 12 };
+
 /* What only a GPU has. Every function of both tables leaves the calling thread's current GPU as it was. */
 typedef struct gpu_table {
   /* CUDA's number for this GPU, and for the calling thread's current one. */
@@ -71,8 +74,12 @@ typedef struct gpu_table {
   /* Waits for what is queued, and moves to the caller's stream. */
   void (*set_stream)(device *device, void *stream);
 
-  /* Between these two, `run` only takes note, and nothing else may be called. They return false and NULL if no
-   * recording can be made; either way, the kernels have not run. */
+  /* Like `run`, for up to GPU_UPDATES_TOGETHER updates of different weights, of one kind and dtype, with no epilogue.
+   */
+  void (*update_together)(device *device, const kernel *const *kernels, int count);
+
+  /* Between these two, kernels and the stream's messages are only noted, and nothing else may be called. They return
+   * false and NULL if no recording can be made; either way, the kernels have not run. */
   bool (*begin_recording)(device *device);
   void *(*end_recording)(device *device);
   void (*replay)(device *device, void *recording);

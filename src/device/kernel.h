@@ -8,6 +8,9 @@
 #include "ops/program.h"
 #include "ops/update.h"
 
+#include <float.h>
+#include <math.h>
+
 /* Column-major entries in one device's memory. Either extent may be 0. */
 typedef struct {
   uintptr_t address; /* in a plan's buffer, an offset until the plan places that buffer */
@@ -214,7 +217,25 @@ enum {
 typedef struct {
   segment_operation operation;
   int64_t lists, entries; /* how many of each it does */
+  int64_t longest;        /* no list has more entries; 0 if that is not known, which may cost a GPU time */
 } segment_work;
+
+/* NORM: out[NORM_RESULT] = standard * WEIGHT + BIAS, where `standard` is each column of the input less its mean, times
+ * a scale of 1 / sqrt(its variance + `epsilon`). Both are found in double, in an order that follows from the rows. The
+ * bias may be left out. With three outputs it keeps `standard` and the row of scales.
+ * NORM_GRADIENT: out[0] = the input's gradient, from the result's in place of the input, the weight, and those two. */
+enum { NORM_INPUT, NORM_WEIGHT, NORM_BIAS, NORM_INPUTS };
+enum { NORM_RESULT, NORM_STANDARD, NORM_SCALES, NORM_OUTPUTS };
+enum { NORM_KEPT_STANDARD = NORM_BIAS, NORM_KEPT_SCALES, NORM_GRADIENT_INPUTS };
+
+typedef struct {
+  double epsilon;
+} norm_work;
+
+/* Squares that overflow even in double give NaN, and not a scale of 0 that would pass for a result. */
+HOST_AND_DEVICE double norm_scale(double variance, double epsilon) {
+  return variance <= DBL_MAX ? 1 / sqrt(variance + epsilon) : (double)NAN;
+}
 
 /* SCATTER: adds each column of in[0] to that of out[0] which the int32 row in[1] names, in their order. */
 
@@ -282,6 +303,8 @@ typedef enum {
   KERNEL_LOOP,
   KERNEL_ATTENTION,
   KERNEL_ATTENTION_GRADIENT,
+  KERNEL_NORM,
+  KERNEL_NORM_GRADIENT,
   KERNEL_KINDS
 } kernel_kind;
 
@@ -304,6 +327,7 @@ typedef struct kernel {
     conv_work conv;
     loop_work loop;
     attention_work attention;
+    norm_work norm;
   };
   /* An entrywise kernel of this one's output shape, to run after it. A device may do so tile by tile, in cache. */
   const struct kernel *epilogue;
@@ -317,7 +341,8 @@ static inline bool kernel_is_entrywise(const kernel *k) {
 /* Whether it writes all of out[0], and can be given an epilogue. */
 static inline bool kernel_takes_epilogue(const kernel *k) {
   if (k->kind == KERNEL_SEGMENT) return k->segment.operation != SEGMENT_DOT && !block_is_given(k->in[SEGMENT_COLUMNS]);
-  return kernel_is_entrywise(k) || k->kind == KERNEL_CONV ||
+  return kernel_is_entrywise(k) || k->kind == KERNEL_CONV || k->kind == KERNEL_NORM ||
+         k->kind == KERNEL_NORM_GRADIENT ||
          (k->kind == KERNEL_GEMM && !k->gemm.blas && k->gemm.unit == 0 && k->gemm.pieces <= 1 && k->gemm.batches == 0);
 }
 

@@ -18,7 +18,10 @@ typedef struct lists {
   int64_t own_entries;      /* where there are lists for the halo too: the entries before those */
   block interior, boundary; /* where the entries reach into the halo: the lists that do not and that do, if worth it */
   int64_t interior_entries;
+  int64_t longest; /* of the lists, or 0 if that is not known */
 } lists;
+
+int64_t lists_longest(const int64_t *starts, int64_t count);
 
 typedef enum {
   LISTS_IN_NEIGHBOURS,  /* for each own node, the sources of its edges; `positions` are the edges */

@@ -67,11 +67,20 @@ static void split_interior(shale_graph *graph, const adjacency *a, lists *result
   result->boundary = block_columns(both, counts[0], counts[1]);
 }
 
+int64_t lists_longest(const int64_t *starts, int64_t count) {
+  int64_t longest = 0;
+  for (int64_t list = 0; list < count; list++) longest = MAX(longest, starts[list + 1] - starts[list]);
+  return longest;
+}
+
 static lists in_neighbours(shale_graph *graph, const adjacency *a) {
   int64_t entries = a->starts[graph->own];
-  lists result = {row_mirror(graph->device, &graph->pool, a->starts, SHALE_I64, graph->own + 1),
-                  row_mirror(graph->device, &graph->pool, a->sources, SHALE_I32, entries),
-                  row_mirror(graph->device, &graph->pool, a->edges, SHALE_I32, entries), graph->own, entries};
+  lists result = {.starts = row_mirror(graph->device, &graph->pool, a->starts, SHALE_I64, graph->own + 1),
+                  .indices = row_mirror(graph->device, &graph->pool, a->sources, SHALE_I32, entries),
+                  .positions = row_mirror(graph->device, &graph->pool, a->edges, SHALE_I32, entries),
+                  .count = graph->own,
+                  .entries = entries,
+                  .longest = lists_longest(a->starts, graph->own)};
   if (graph->halo > 0) split_interior(graph, a, &result);
   return result;
 }
@@ -90,12 +99,13 @@ lists lists_transpose(device *device, pool *pool, const int64_t *starts, int64_t
       indices[at] = (int32_t)list;
       positions[at] = numbers ? numbers[e] : (int32_t)e;
     }
-  return (lists){row_mirror(device, pool, bounds, SHALE_I64, key_count + 1),
-                 row_mirror(device, pool, indices, SHALE_I32, entries),
-                 row_mirror(device, pool, positions, SHALE_I32, entries),
-                 key_count,
-                 entries,
-                 bounds[MIN(count, key_count)]};
+  return (lists){.starts = row_mirror(device, pool, bounds, SHALE_I64, key_count + 1),
+                 .indices = row_mirror(device, pool, indices, SHALE_I32, entries),
+                 .positions = row_mirror(device, pool, positions, SHALE_I32, entries),
+                 .count = key_count,
+                 .entries = entries,
+                 .own_entries = bounds[MIN(count, key_count)],
+                 .longest = lists_longest(bounds, key_count)};
 }
 
 static lists edge_ends(shale_graph *graph, const adjacency *a, bool targets) {
@@ -124,7 +134,12 @@ lists graph_lists(plan *plan, const shale_graph *graph, bool looped, lists_kind 
   if (!a) return (lists){.count = graph->edges.starts[1] + (looped ? graph->own : 0)};
   if (kind != LISTS_IN_EDGES && kind != LISTS_OUT_EDGES) return cached_lists(plan, keeper, a, kind);
   lists nodes = cached_lists(plan, keeper, a, kind == LISTS_IN_EDGES ? LISTS_IN_NEIGHBOURS : LISTS_OUT_NEIGHBOURS);
-  return (lists){nodes.starts, nodes.positions, {0}, nodes.count, nodes.entries, nodes.own_entries};
+  return (lists){.starts = nodes.starts,
+                 .indices = nodes.positions,
+                 .count = nodes.count,
+                 .entries = nodes.entries,
+                 .own_entries = nodes.own_entries,
+                 .longest = nodes.longest};
 }
 
 transpose graph_transpose(plan *plan, const shale_graph *graph, bool looped) {

@@ -15,7 +15,11 @@ static void plan_listed(plan *plan, lists lists, segment work, block columns) {
                               [SEGMENT_OWN] = work.own,
                               [SEGMENT_KEYS] = work.keys};
   plan_kernel(plan, (kernel){KERNEL_SEGMENT, .inputs = SEGMENT_INPUTS, .in = in, WRITES(work.output),
-                             .accumulate = work.accumulate, .segment = {work.operation, lists.count, lists.entries}});
+                             .accumulate = work.accumulate,
+                             .segment = {.operation = work.operation,
+                                         .lists = lists.count,
+                                         .entries = lists.entries,
+                                         .longest = lists.longest}});
 }
 
 void plan_segment(plan *plan, lists lists, segment work) { plan_listed(plan, lists, work, (block){0}); }

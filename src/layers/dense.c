@@ -12,7 +12,7 @@ static shale_status configure(layer *layer, options *reader) {
 }
 
 static value *describe(tape *tape, const layer_call *call) {
-  return tape_linear(tape, call_weight(call, "weight"), call->inputs[0], call_weight(call, "bias"));
+  return tape_linear_by_parts(tape, call_weight(call, "weight"), call->inputs[0], call_weight(call, "bias"));
 }
 
 const layer_type dense_layer = {.name = "dense",

@@ -35,16 +35,9 @@ static shale_status configure_batch_norm(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-static value *describe_affine(tape *tape, const layer_call *call, value *centred, value *scale) {
-  value *bias = call_weight(call, "bias"), *operands[] = {centred, scale, call_weight(call, "weight"), bias};
-  return tape_map(tape, bias ? "a * b * c + d" : "a * b * c", operands, bias ? 4 : 3, NULL);
-}
-
 static value *describe_layer_norm(tape *tape, const layer_call *call) {
   const settings *own = call->layer->settings;
-  value *x = call->inputs[0];
-  value *centred = tape_map(tape, "a - b", VALUES(x, tape_mean(tape, x, false)), NULL);
-  return describe_affine(tape, call, centred, tape_inverse_root(tape, centred, false, own->epsilon, NULL));
+  return tape_norm(tape, call->inputs[0], call_weight(call, "weight"), call_weight(call, "bias"), own->epsilon);
 }
 
 /* A step without a loss is never refused, so a variance that is not finite must be kept out here. So is that of a
@@ -73,7 +66,7 @@ static value *describe_over_lengths(tape *tape, const layer_call *call) {
   value *scale = tape_inverse_root(tape, tape_map(tape, "a * sqrt(b)", VALUES(centred, factor), NULL), true,
                                    ((const settings *)call->layer->settings)->epsilon, &variance);
   track(tape, call, mean, variance, count);
-  return describe_affine(tape, call, centred, scale);
+  return tape_scale_and_shift(tape, centred, scale, call_weight(call, "weight"), call_weight(call, "bias"));
 }
 
 static value *describe_batch_norm(tape *tape, const layer_call *call) {

@@ -17,7 +17,7 @@ static bool spans_meet(block a, block b) {
 static bool same_shape(block a, block b) { return a.rows == b.rows && a.columns == b.columns; }
 
 static bool same_place(block a, block b) {
-  return a.buffer == b.buffer && a.address == b.address && a.stride == b.stride && same_shape(a, b);
+  return a.buffer == b.buffer && a.address == b.address && (a.stride == b.stride || a.columns == 1) && same_shape(a, b);
 }
 
 /* Whether a kernel touches this operand only within the tile of the output that it is working on. */
@@ -30,7 +30,7 @@ static bool follows_tile(const kernel *k, int i) {
 static bool can_follow(const kernel *head, const kernel *next) {
   if (!kernel_takes_epilogue(head) || !kernel_is_entrywise(next) || !same_shape(head->out[0], next->out[0]))
     return false;
-  bool connected = false;
+  bool connected = block_entries(next->out[0]) == 1; /* a GPU then does a step's accounts in one launch */
   for (const kernel *k = head; k; k = k->epilogue)
     for (int i = 0; i < operand_count(k); i++)
       for (int j = 0; j < operand_count(next); j++) {
@@ -126,10 +126,12 @@ shale_status plan_compile(plan *plan) {
   return SHALE_OK;
 }
 
+/* A new plan may move the arena on some ranks only, but all must forget their recordings together. */
 void plan_follow_arena(plan *plan) {
   uintptr_t base = (uintptr_t)plan->arena->memory;
+  if (base != plan->base || plan->seen != plan->arena->plans) plan_forget_recordings(plan);
+  plan->seen = plan->arena->plans;
   if (base == plan->base) return;
-  plan_forget_recordings(plan);
   move_operands(plan, base - plan->base, false);
   plan->base = base;
 }
@@ -148,6 +150,7 @@ void arena_release(arena *arena) {
 shale_status plan_finish(plan *plan) {
   TRY(plan_compile(plan));
   arena *arena = plan->arena;
+  const int64_t plans = ++arena->plans;
   if (plan->bytes > arena->bytes) {
     /* The other plans of the arena stay usable if this one does not fit. */
     void *memory = plan->device->allocate(plan->device, plan->bytes);
@@ -155,7 +158,7 @@ shale_status plan_finish(plan *plan) {
       return FAIL(SHALE_ERROR_MEMORY, "out of %s memory: %s are needed for intermediate results", plan->device->name,
                   text_from_bytes((double)plan->bytes).text);
     arena_release(arena);
-    *arena = (struct arena){plan->device, memory, plan->bytes};
+    *arena = (struct arena){.device = plan->device, .memory = memory, .bytes = plan->bytes, .plans = plans};
   }
   plan_follow_arena(plan);
   for (step *s = plan->first; s; s = s->next)

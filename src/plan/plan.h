@@ -19,7 +19,9 @@ typedef struct step {
   plan_function *function;
   void *argument;
   bool threaded;
-  void *recording; /* a GPU's own, of the series of kernels that starts here */
+  void *recording;                  /* a GPU's own, of the series that starts here, */
+  const struct step *last_recorded; /* which ends with this, */
+  int64_t messages, bytes;          /* and sends these */
   int runs;
   struct step *next;
 } step;
@@ -29,6 +31,7 @@ typedef struct arena {
   device *device;
   void *memory;
   size_t bytes;
+  int64_t plans; /* that were finished in it */
 } arena;
 
 void arena_release(arena *arena);
@@ -57,7 +60,8 @@ typedef struct plan {
   buffer_record *buffers; /* from number 1 */
   int buffer_count, buffer_capacity, pauses;
   size_t bytes;   /* of arena that the buffers need */
-  uintptr_t base; /* where in memory the steps' blocks now assume the arena */
+  uintptr_t base; /* where in memory the steps' blocks now assume the arena, */
+  int64_t seen;   /* and its count of plans then */
 } plan;
 
 /* Starts a recording in a plan that is {0}, or that held another, whose memory it reuses. */
@@ -119,8 +123,11 @@ shale_status plan_finish(plan *plan);
 /* Points the steps at the arena, which a later plan may have moved. */
 void plan_follow_arena(plan *plan);
 
-/* On a GPU: runs the kernels from `first` up to the next step of another kind, and returns the last of them. */
-step *plan_run_series(plan *plan, step *first);
+/* Whether a GPU takes a step without the host's waiting. */
+bool plan_is_queued(const plan *plan, const step *step);
+
+/* Runs the series of such steps that starts at `first`, at most up to `end`, and returns the last of them. */
+step *plan_run_series(plan *plan, step *first, const step *end);
 
 /* A GPU replays kernels as they were, so this must follow any change to a finished plan's steps. */
 void plan_forget_recordings(plan *plan);

@@ -137,8 +137,16 @@ void plan_map(plan *plan, const char *expression, kernel operands) {
     plan_kernel(plan, operands);
 }
 
+/* On a GPU a few numbers go one by one, as maps, which share a launch with their neighbours. */
 void plan_copy(plan *plan, block from, block to, bool accumulate) {
-  plan_kernel(plan, COPY_KERNEL(from, to, accumulate));
+  enum { FEW = 8 };
+  if (plan->device->host || from.dtype != SHALE_F64 || to.dtype != SHALE_F64 || to.columns != 1 || to.rows > FEW) {
+    plan_kernel(plan, COPY_KERNEL(from, to, accumulate));
+    return;
+  }
+  for (int64_t i = 0; i < to.rows; i++)
+    PLAN_MAP(plan, "a", READS(block_part(from, i, 1, 0, 1)), WRITES(block_part(to, i, 1, 0, 1)),
+             .accumulate = accumulate);
 }
 
 void plan_transpose(plan *plan, block from, block to, bool accumulate) {
@@ -161,7 +169,19 @@ void plan_reduce(plan *plan, reduction operation, bool each_row, block from, blo
                              .reduce = {operation, each_row}});
 }
 
+/* NCCL's maximum may drop a NaN, and the host's would make it wait for the GPU. So each rank gets all the terms. */
+static void gather_and_reduce(plan *plan, grid_axes over, reduction operation, block data) {
+  const block own = block_reshape(data, block_entries(data), 1);
+  const block all = plan_buffer(plan, data.dtype, own.rows, comm_parts(plan->comm, over));
+  plan_copy(plan, own, block_columns(all, comm_part(plan->comm, over), 1), false);
+  plan_exchange(plan, (exchange){.kind = EXCHANGE_ALLGATHER, WRITES(all), .over = over});
+  plan_reduce(plan, operation, true, all, own, false);
+}
+
 void plan_allreduce(plan *plan, grid_axes over, reduction operation, block data) {
-  if (over != OVER_NONE && comm_parts(plan->comm, over) > 1 && block_entries(data) > 0)
-    plan_exchange(plan, (exchange){EXCHANGE_ALLREDUCE, WRITES(data), .over = over, .operation = operation});
+  if (over == OVER_NONE || comm_parts(plan->comm, over) == 1 || block_entries(data) == 0) return;
+  if (operation != REDUCE_SUM && plan->device->gpu && exchange_uses_nccl(plan->comm))
+    gather_and_reduce(plan, over, operation, data);
+  else
+    plan_exchange(plan, (exchange){.kind = EXCHANGE_ALLREDUCE, WRITES(data), .over = over, .operation = operation});
 }

@@ -64,8 +64,8 @@ static void run_stretch(void *argument, teammate *self) {
     if (s != part->first && (s->threaded || after_threaded)) team_barrier(self);
     after_threaded = s->threaded;
     if (timed && s->phase != m.phase) book_time(plan, &m, s->phase);
-    if (s->kind == STEP_KERNEL && plan->device->gpu)
-      s = plan_run_series(plan, s);
+    if (plan->device->gpu && plan_is_queued(plan, s))
+      s = plan_run_series(plan, s, part->end);
     else if (s->threaded)
       plan->device->run(plan->device, &s->kernel, thread, self->threads);
     else if (thread == 0)

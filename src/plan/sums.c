@@ -65,6 +65,10 @@ block plan_tally(plan *plan, shale_dtype terms, int64_t rows) {
 }
 
 void plan_tally_add(plan *plan, reduction operation, block terms, block tally) {
+  if (!plan->device->host && terms.columns == 1 && operation == REDUCE_SUM) {
+    plan_copy(plan, terms, tally, true);
+    return;
+  }
   if (!plan->device->host) {
     plan_reduce_rows(plan, operation, terms, tally, true);
     return;

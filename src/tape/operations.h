@@ -35,6 +35,11 @@ value *tape_reorder(tape *tape, value *x, domain_kind kind, bool back);
 /* weights x + bias. The bias may be NULL, and x sparse. */
 value *tape_linear(tape *tape, value *weights, value *x, value *bias);
 
+/* ---- joined.c ---- */
+
+/* The same. Where x is a join and it pays, each part is multiplied as it lies, and a gathered one on the nodes. */
+value *tape_linear_by_parts(tape *tape, value *weights, value *x, value *bias);
+
 /* ---- sum.c: every sum over columns, and so over ranks ---- */
 
 /* Whether a sum that is described now must have the same bits in any order. */
@@ -43,8 +48,8 @@ bool tape_sums_exactly(const tape *tape);
 /* Each channel's REDUCE_SUM or REDUCE_SUM_SQUARES, in x's dtype or in float64. The second has no gradient. */
 value *tape_sum_columns(tape *tape, value *x, reduction operation, shale_dtype dtype);
 
-/* Each channel's sum of a b, in float64. It has no gradient. */
-value *tape_sum_dots(tape *tape, value *a, value *b);
+/* Each channel's sum of a b, likewise. It has no gradient. */
+value *tape_sum_dots(tape *tape, value *a, value *b, shale_dtype dtype);
 
 /* The sum of a(:, j) b(:, j)^T over the columns j: a weight's gradient. b may be sparse. */
 value *tape_sum_products(tape *tape, value *a, value *b);
@@ -66,6 +71,14 @@ value *tape_mean(tape *tape, value *x, bool over_columns);
 /* 1 / sqrt(the mean square + epsilon). The mean square is kept in float64, where that of float32 entries cannot
  * overflow; `mean_square`, if not NULL, gets it. */
 value *tape_inverse_root(tape *tape, value *x, bool over_columns, double epsilon, value **mean_square);
+
+/* ---- norm.c: the bias may be NULL ---- */
+
+/* Each column less its mean, over its deviation, times the weight, plus the bias. */
+value *tape_norm(tape *tape, value *x, value *weight, value *bias, double epsilon);
+
+/* centred scale weight + bias. */
+value *tape_scale_and_shift(tape *tape, value *centred, value *scale, value *weight, value *bias);
 
 /* ---- standardize.c ---- */
 

@@ -24,7 +24,12 @@ extern const operation add_operation, store_operation;
 bool write_adds(const node *write);
 bool write_is_plain(const node *write);
 
-/* Whether a node is relu of its only input. */
+/* Whether a node is relu of its only input; a join; or a gather of its first input to the edges. */
 bool node_is_relu(const node *node);
+bool node_is_concat(const node *node);
+bool node_is_gather(const node *node);
+
+/* Gathers another value as such a node does. */
+value *tape_gather_like(tape *tape, const node *gather, value *x);
 
 #endif

@@ -13,8 +13,8 @@ typedef struct tape tape;
 typedef struct node node;
 typedef struct value value;
 
-/* `domain` is a matter of the grid that the cells lie on, so on the tape it is `column`. */
-typedef enum { LAYOUT_COLUMN, LAYOUT_ELEMENT, LAYOUT_DOMAIN } layout_kind;
+/* `domain` is a matter of the grid that the cells lie on, so on the tape it is `column`. `auto` is settled before. */
+typedef enum { LAYOUT_COLUMN, LAYOUT_ELEMENT, LAYOUT_DOMAIN, LAYOUT_AUTO } layout_kind;
 #define LAYOUT_NAMES "column|element|domain"
 
 /* Whether gradients are summed in an order that depends on the ranks, or in fixed point: in the model's dtype, or in

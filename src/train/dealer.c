@@ -262,7 +262,7 @@ static shale_status open_reader(dealer *d, const keyed *ordered) {
 
   for (int64_t place = 0; place < epoch.batches * epoch.places; place++) samples[place] = -1;
   for (int64_t i = 0; i < d->total && d->grid->groups == 1; i++) samples[place_of(d, i)] = ordered[i].index;
-  for (int group = 0; group < d->grid->groups && d->grid->groups > 1; group++) {
+  for (int group = 0; group < d->grid->groups && d->incoming.next; group++) {
     const int rank = grid_rank(d->grid, group, d->grid->part);
     const int64_t first = d->runner->all.starts[grid_rank(d->grid, group, 0)];
     for (int64_t i = d->incoming.next[rank]; i < d->incoming.end[rank]; i++)

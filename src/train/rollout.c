@@ -45,7 +45,7 @@ value **trainer_describe_model(const shale_trainer *trainer, tape *tape, value *
                                silencing silencing) {
   const shale_model *model = trainer->model;
   const int steps = count_steps(trainer, streams);
-  if (steps == 1) return model_describe(tape, model, streams, weights, silencing);
+  if (steps <= 1) return model_describe(tape, model, streams, weights, silencing);
 
   const loss *loss = trainer->settings.losses;
   value **inputs = pool_copy(&tape->plan->pool, streams, model->input_count, sizeof(value *)), **outputs = NULL;

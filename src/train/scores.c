@@ -210,12 +210,13 @@ static bool has_scores(const shale_trainer *trainer) { return trainer->sheet && 
 
 /* The root mean square of one of a sheet's lists, over the steps or the channels that are -1. */
 static double combine(const output_sheet *own, const double *list, int step, int64_t channel) {
-  double root = 0, count = 0;
+  double root = 0;
+  int64_t count = 0;
   for (int64_t at = MAX(step, 0) * own->channels; at < (step < 0 ? own->width : (step + 1) * own->channels);
        at += own->channels)
     for (int64_t k = MAX(channel, 0); k < (channel < 0 ? own->channels : channel + 1); k++, count++)
       root = hypot(root, list[at + k]);
-  return root / sqrt(count);
+  return root / sqrt((double)count);
 }
 
 int trainer_scored_steps(const shale_trainer *trainer) {

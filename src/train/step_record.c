@@ -64,11 +64,12 @@ static void record_commit(plan *plan, void *argument) {
   }
 }
 
-static void record_update(const step_description *s, plan *plan) {
+static void record_update(step_description *s, plan *plan) {
   const shale_trainer *trainer = s->trainer;
   const block factors = ledger_block(trainer, offsetof(ledger, orders.factors), trainer->model->dtype, UPDATE_FACTORS);
   plan->phase = PHASE_UPDATE;
   ledger_record_gradient(trainer, plan, optimizer_record_clipping(s->updates, factors));
+  if (!is_open(s->recording)) record_commit(plan, s);
   plan_copy(plan, LEDGER_BLOCK(trainer, accounts.refused_step, 1), block_part(factors, FACTOR_REFUSED, 1, 0, 1), false);
   optimizer_record_update(s->updates, factors);
 }
@@ -223,7 +224,6 @@ void trainer_record_step(shale_trainer *trainer, recording *recording, tape *tap
     recording->pauses.before_update = plan_pause(plan);
   }
   record_update(&s, plan);
-  if (!is_open(recording)) record_commit(plan, &s);
   for (int i = 0; is_open(recording) && i < trainer->model->input_count; i++)
     plan_hold(plan, recording->input_gradients[i].local);
 }

@@ -9,7 +9,7 @@
 
 #include <math.h>
 
-/* A run of entries is searched as columns of this length, which threads can share. */
+/* A run of entries is searched as columns of this length, which threads can share. A GPU cuts it up itself. */
 enum { FOLD = 2048 };
 
 /* A gradient of this size is searched on its own, so that each thread gets the part that it has made and will use. */
@@ -129,9 +129,9 @@ static void search_columns(search *s, block columns) {
 }
 
 static void search_run(search *s, block run) {
-  const int64_t entries = block_entries(run), body = entries / FOLD;
+  const int64_t entries = block_entries(run), body = s->plan->device->host ? entries / FOLD : 0;
   search_columns(s, block_reshape(run, FOLD, body));
-  search_columns(s, block_part(block_reshape(run, entries, 1), body * FOLD, entries % FOLD, 0, 1));
+  search_columns(s, block_part(block_reshape(run, entries, 1), body * FOLD, entries - body * FOLD, 0, 1));
 }
 
 /* A bucket has its gradients in the order of their weights. */
@@ -157,7 +157,10 @@ static block record_largest(const updates *u) {
   for (int i = 0; i < BUCKETS; i++) room += buckets[i].rows / FOLD;
   search s = {.plan = plan, .peaks = plan_buffer(plan, SHALE_F64, 1, room)};
   for (int i = 0; i < BUCKETS; i++) search_bucket(&s, u->optimizer, buckets[i]);
-  plan_reduce(plan, REDUCE_MAX_ABS, false, block_reshape(s.peaks, s.found, 1), largest, false);
+  if (s.found == 1)
+    plan_copy(plan, block_columns(s.peaks, 0, 1), largest, false);
+  else
+    plan_reduce(plan, REDUCE_MAX_ABS, false, block_reshape(s.peaks, s.found, 1), largest, false);
   if (!u->alike) plan_allreduce(plan, OVER_ALL, REDUCE_MAX, largest);
   return largest;
 }

@@ -44,10 +44,12 @@ def activation_bytes(shale, job):
     return float(number) * {"kB": 1e3, "MB": 1e6, "GB": 1e9}[unit]
 
 
-def test_meshgraphnet_recomputes_in_a_quarter_of_the_memory(shale):
+def test_meshgraphnet_keeps_only_the_inputs_of_its_rounds(shale):
     example = shale.root / "examples/meshgraphnet.yaml"
     Path("kept.yaml").write_text(example.read_text().replace("recompute: true", "recompute: false"))
-    assert activation_bytes(shale, example) < activation_bytes(shale, "kept.yaml") / 4
+    rounds, nodes, edges = 15, 1000, 5400
+    inputs, one_round = (nodes + edges) * 128 * 4, activation_bytes(shale, "kept.yaml") / rounds
+    assert activation_bytes(shale, example) < (rounds + 2) * inputs + one_round < 80e6  # two are gradients
 
     small = ["--set", "data.size=27", "--set", "data.snapshots=2", "--set", "epochs=1"]
     shale("train", example, "--out", "run", *small, ranks=2)

@@ -301,10 +301,16 @@ static void try_segments(trial *t, int round) {
   block in[SEGMENT_INPUTS] = {[SEGMENT_STARTS] = packed(t, SHALE_I64, w.lists + 1, 1)};
   int64_t *starts = block_data(in[SEGMENT_STARTS]);
   starts[0] = 0;
-  for (int64_t c = 0; c < w.lists; c++) w.entries = starts[c + 1] = starts[c] + below(t, 5);
+  const bool has_hubs = round >= 100;
+  for (int64_t c = 0; c < w.lists; c++) {
+    const int64_t length = has_hubs && c % 7 == round % 2 ? 255 + below(t, 4) * below(t, 200) : below(t, 5);
+    w.entries = starts[c + 1] = starts[c] + length;
+    w.longest = MAX(w.longest, length);
+  }
   in[SEGMENT_INDICES] = indices_below(t, w.entries, sources + halo);
   if (below(t, 2) || w.operation == SEGMENT_DOT) in[SEGMENT_WEIGHTS] = any_block(t, dtype, heads, w.entries);
-  if (below(t, 2)) in[SEGMENT_POSITIONS] = indices_below(t, w.entries, w.entries);
+  if (below(t, 2) && !(has_hubs && w.operation == SEGMENT_DOT))
+    in[SEGMENT_POSITIONS] = indices_below(t, w.entries, w.entries);
   if (below(t, 2)) in[SEGMENT_SOURCE_SCALES] = packed(t, dtype, sources + halo, 1);
   if (below(t, 2)) in[SEGMENT_TARGET_SCALES] = packed(t, dtype, w.lists, 1);
   if (below(t, 2)) in[SEGMENT_BIAS] = packed(t, dtype, rows, 1);
@@ -319,8 +325,28 @@ static void try_segments(trial *t, int round) {
   t->special = false;
   block out = w.operation == SEGMENT_DOT ? any_block(t, dtype, heads, w.entries) : any_block(t, dtype, rows, w.lists);
   if (round % 3 == 1 && w.lists > 1) choose_lists(t, in, &w);
-  compare(t, &(kernel){KERNEL_SEGMENT, SEGMENT_INPUTS, 1, in, &out, (uint32_t)below(t, 2), .segment = w}, 128,
-          "a segment");
+  compare(t, &(kernel){KERNEL_SEGMENT, SEGMENT_INPUTS, 1, in, &out, (uint32_t)below(t, 2), .segment = w},
+          128 + 4 * (double)w.longest, "a segment");
 }
 
-TEST(gpu_segments) { repeat(context, 100, try_segments); }
+TEST(gpu_segments) { repeat(context, 130, try_segments); }
+
+static void try_norm(trial *t, int round) {
+  const shale_dtype dtype = (shale_dtype)below(t, 2);
+  const int64_t rows = round == 0 ? 1100 : 3 + below(t, 70), columns = below(t, 20);
+  const block x = any_block(t, dtype, rows, columns), weight = packed(t, dtype, rows, 1);
+  const block standard = any_block(t, dtype, rows, columns), scales = any_block(t, dtype, 1, columns);
+  block out[] = {any_block(t, dtype, rows, columns), standard, scales};
+  if (round % 2)
+    compare(t,
+            &(kernel){KERNEL_NORM_GRADIENT, READS(x, weight, standard, scales), WRITES(*out),
+                      .accumulate = (uint32_t)below(t, 2)},
+            32, "a norm's gradient");
+  else
+    compare(t,
+            &(kernel){KERNEL_NORM, READS(x, weight, below(t, 2) ? packed(t, dtype, rows, 1) : (block){0}),
+                      .outputs = below(t, 2) ? NORM_OUTPUTS : 1, .out = out, .norm = {.epsilon = 0.01}},
+            32, "a norm");
+}
+
+TEST(gpu_norms) { repeat(context, 40, try_norm); }

@@ -98,6 +98,7 @@ static cublasStatus_t gemm(cublasHandle_t handle, cublasOperation_t on_a, cublas
     return CUBLAS_STATUS_INVALID_VALUE;
   if (is_capturing(handle->stream) && !handle->has_workspace) misuse("cuBLAS would allocate during a capture");
   auto work = [=, times = *alpha, kept = *beta, tf32 = handle->tf32] { multiply(times, left, right, kept, out, tf32); };
+  count_launch(handle->stream);
   return queue(handle->stream, work) == cudaSuccess ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_EXECUTION_FAILED;
 }
 

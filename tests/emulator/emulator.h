@@ -24,6 +24,7 @@ void run_grid(const launch &launch, const void *argument);
 /* runtime.cpp */
 cudaError_t queue(cudaStream_t stream, std::function<void()> work);
 bool is_capturing(cudaStream_t stream);
+void count_launch(cudaStream_t stream);
 
 } // namespace emulator
 

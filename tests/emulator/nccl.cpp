@@ -1,4 +1,5 @@
-/* A stand-in for NCCL over MPI, for contexts on MPI_COMM_WORLD. A batch is carried out when it ends.
+/* A stand-in for NCCL over MPI, for contexts on MPI_COMM_WORLD. A batch is carried out when it ends, or when
+ * the graph that recorded it is launched.
  *
  * With SHALE_EMULATED_NCCL_FAULT set, a sum stalls the GPU until its group is aborted. Only the rank whose value is
  * not "silent" is told: "call" fails the call itself, and "later" gives an asynchronous error. */
@@ -6,25 +7,27 @@
 
 #define OMPI_SKIP_MPICXX
 #define MPICH_SKIP_MPICXX
-#include <deque>
 #include <mpi.h>
 #include <stdlib.h>
 #include <vector>
 
 namespace {
 
-struct delivery {
-  std::vector<char> data;
+/* A call goes through the host: `start` is given copies of its input and room for its output. */
+struct call {
+  const void *from;
+  size_t from_bytes;
   void *to;
-  cudaStream_t stream;
-  MPI_Request request;
+  size_t to_bytes;
+  std::function<void(char *input, char *output, MPI_Request *request)> start;
 };
 
 constexpr int REMOTE_ERROR = 6;
 
 bool in_batch;
 int asynchronous_error;
-std::deque<delivery> deliveries;
+std::vector<call> batch;
+cudaStream_t batch_stream;
 
 MPI_Datatype datatype(int type) {
   switch (type) {
@@ -48,12 +51,25 @@ size_t bytes_of(size_t count, int type) {
   return count * size;
 }
 
-/* Host room for `bytes`, filled from `from` unless that is NULL, that goes to `to` when the batch ends. */
-delivery &stage(const void *from, void *to, size_t bytes, cudaStream_t stream) {
+int add(cudaStream_t stream, call made) {
   if (!in_batch) emulator::misuse("NCCL was called outside a batch");
-  deliveries.push_back({std::vector<char>(bytes), to, stream, MPI_REQUEST_NULL});
-  if (from) cudaMemcpyAsync(deliveries.back().data.data(), from, bytes, cudaMemcpyDeviceToHost, stream);
-  return deliveries.back();
+  batch_stream = stream;
+  batch.push_back(std::move(made));
+  return 0;
+}
+
+void carry_out(const std::vector<call> &calls) {
+  std::vector<std::vector<char>> inputs, outputs;
+  std::vector<MPI_Request> requests(calls.size());
+  for (size_t i = 0; i < calls.size(); i++) {
+    inputs.emplace_back((const char *)calls[i].from, (const char *)calls[i].from + calls[i].from_bytes);
+    outputs.emplace_back(calls[i].to_bytes);
+    calls[i].start(inputs[i].data(), outputs[i].data(), &requests[i]);
+  }
+  for (size_t i = 0; i < calls.size(); i++) {
+    MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+    std::copy(outputs[i].begin(), outputs[i].end(), (char *)calls[i].to);
+  }
 }
 
 int ask(int (*question)(MPI_Comm, int *), const MPI_Comm *group) {
@@ -107,23 +123,22 @@ int ncclGroupStart() {
 }
 
 int ncclGroupEnd() {
-  for (delivery &d : deliveries) {
-    MPI_Wait(&d.request, MPI_STATUS_IGNORE);
-    if (d.to) cudaMemcpyAsync(d.to, d.data.data(), d.data.size(), cudaMemcpyHostToDevice, d.stream);
-  }
-  deliveries.clear();
+  if (!batch.empty()) emulator::queue_eagerly(batch_stream, [calls = batch] { carry_out(calls); });
+  batch.clear();
   in_batch = false;
   return 0;
 }
 
 int ncclSend(const void *from, size_t count, int type, int peer, MPI_Comm *group, cudaStream_t stream) {
-  delivery &d = stage(from, nullptr, bytes_of(count, type), stream);
-  return MPI_Isend(d.data.data(), (int)count, datatype(type), peer, 0, *group, &d.request);
+  return add(stream, {from, bytes_of(count, type), nullptr, 0, [=](char *input, char *, MPI_Request *request) {
+    MPI_Isend(input, (int)count, datatype(type), peer, 0, *group, request);
+  }});
 }
 
 int ncclRecv(void *to, size_t count, int type, int peer, MPI_Comm *group, cudaStream_t stream) {
-  delivery &d = stage(nullptr, to, bytes_of(count, type), stream);
-  return MPI_Irecv(d.data.data(), (int)count, datatype(type), peer, 0, *group, &d.request);
+  return add(stream, {nullptr, 0, to, bytes_of(count, type), [=](char *, char *output, MPI_Request *request) {
+    MPI_Irecv(output, (int)count, datatype(type), peer, 0, *group, request);
+  }});
 }
 
 int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, MPI_Comm *group,
@@ -133,34 +148,41 @@ int ncclAllReduce(const void *from, void *to, size_t count, int type, int operat
     if (strcmp(fault, "later") == 0) asynchronous_error = REMOTE_ERROR;
     return strcmp(fault, "call") == 0 ? REMOTE_ERROR : 0;
   }
-  char *data = stage(from, to, bytes_of(count, type), stream).data.data();
-  return MPI_Allreduce(MPI_IN_PLACE, data, (int)count, datatype(type), reduction(operation), *group);
+  const size_t bytes = bytes_of(count, type);
+  return add(stream, {from, bytes, to, bytes, [=](char *input, char *output, MPI_Request *request) {
+    MPI_Iallreduce(input, output, (int)count, datatype(type), reduction(operation), *group, request);
+  }});
 }
 
 int ncclReduceScatter(const void *from, void *to, size_t count, int type, int operation, MPI_Comm *group,
                       cudaStream_t stream) {
-  char *all = stage(from, nullptr, bytes_of(count, type) * ask(MPI_Comm_size, group), stream).data.data();
-  char *mine = stage(nullptr, to, bytes_of(count, type), stream).data.data();
-  return MPI_Reduce_scatter_block(all, mine, (int)count, datatype(type), reduction(operation), *group);
+  const size_t bytes = bytes_of(count, type);
+  return add(stream, {from, bytes * ask(MPI_Comm_size, group), to, bytes, [=](char *input, char *output, MPI_Request *request) {
+    MPI_Ireduce_scatter_block(input, output, (int)count, datatype(type), reduction(operation), *group, request);
+  }});
 }
 
 int ncclAllGather(const void *from, void *to, size_t count, int type, MPI_Comm *group, cudaStream_t stream) {
-  char *mine = stage(from, nullptr, bytes_of(count, type), stream).data.data();
-  char *all = stage(nullptr, to, bytes_of(count, type) * ask(MPI_Comm_size, group), stream).data.data();
-  return MPI_Allgather(mine, (int)count, datatype(type), all, (int)count, datatype(type), *group);
+  const size_t bytes = bytes_of(count, type);
+  return add(stream, {from, bytes, to, bytes * ask(MPI_Comm_size, group), [=](char *input, char *output, MPI_Request *request) {
+    MPI_Iallgather(input, (int)count, datatype(type), output, (int)count, datatype(type), *group, request);
+  }});
 }
 
 int ncclReduce(const void *from, void *to, size_t count, int type, int operation, int root, MPI_Comm *group,
                cudaStream_t stream) {
-  bool is_root = ask(MPI_Comm_rank, group) == root;
-  void *data = stage(from, is_root ? to : nullptr, bytes_of(count, type), stream).data.data();
-  return MPI_Reduce(is_root ? MPI_IN_PLACE : data, data, (int)count, datatype(type), reduction(operation), root,
-                    *group);
+  const size_t bytes = bytes_of(count, type), kept = ask(MPI_Comm_rank, group) == root ? bytes : 0;
+  return add(stream, {from, bytes, to, kept, [=](char *input, char *output, MPI_Request *request) {
+    MPI_Ireduce(input, output, (int)count, datatype(type), reduction(operation), root, *group, request);
+  }});
 }
 
 int ncclBroadcast(const void *from, void *to, size_t count, int type, int root, MPI_Comm *group, cudaStream_t stream) {
-  char *data = stage(ask(MPI_Comm_rank, group) == root ? from : nullptr, to, bytes_of(count, type), stream).data.data();
-  return MPI_Bcast(data, (int)count, datatype(type), root, *group);
+  const size_t bytes = bytes_of(count, type), given = ask(MPI_Comm_rank, group) == root ? bytes : 0;
+  return add(stream, {from, given, to, bytes, [=](char *input, char *output, MPI_Request *request) {
+    std::copy(input, input + given, output);
+    MPI_Ibcast(output, (int)count, datatype(type), root, *group, request);
+  }});
 }
 }
 #pragma GCC visibility pop

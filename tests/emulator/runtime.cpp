@@ -11,6 +11,7 @@ using namespace emulator;
 
 struct emulated_graph {
   std::vector<std::function<void()>> steps;
+  bool eager;
 };
 
 struct emulated_stream {
@@ -82,6 +83,17 @@ cudaError_t emulator::queue(cudaStream_t stream, std::function<void()> work) {
   return cudaSuccess;
 }
 
+void emulator::queue_eagerly(cudaStream_t stream, std::function<void()> work) {
+  LOCK;
+  queue(stream, std::move(work));
+  if (is_capturing(stream))
+    capture.graph->eager = true;
+  else
+    run_all(resolve(stream));
+}
+
+void emulator::count_launch(cudaStream_t stream) { (is_capturing(stream) ? totals.recorded_launches : totals.launches)++; }
+
 cudaError_t emulator::queue_launch(const launch &l, const void *argument, size_t bytes, cudaStream_t stream) {
   LOCK;
   uint64_t threads = (uint64_t)l.block.x * l.block.y * l.block.z;
@@ -90,7 +102,7 @@ cudaError_t emulator::queue_launch(const launch &l, const void *argument, size_t
     return fail(cudaErrorInvalidConfiguration);
   if (l.shared_bytes > SHARED_BYTES || bytes > PARAMETER_LIMIT) return fail(cudaErrorInvalidValue);
   if (l.scanned) check_pointers(argument, bytes); /* now, where a debugger shows the caller, and again when it runs */
-  totals.launches += !is_capturing(stream);
+  count_launch(stream);
   std::vector<char> copy((const char *)argument, (const char *)argument + bytes);
   return queue(stream, [l, copy] {
     if (l.scanned) check_pointers(copy.data(), copy.size());
@@ -304,6 +316,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t runnable, cudaStream_t stream) {
   LOCK;
   totals.replays++;
   for (const auto &step : runnable->steps) queue(stream, step);
+  if (runnable->eager) run_all(resolve(stream));
   return cudaSuccess;
 }
 

@@ -48,7 +48,7 @@ int caller_fetch(float *to, const float *memory, int64_t count, void *stream) {
 int caller_count(caller_counts *counts) {
 #ifdef EMULATOR_CUDA_RUNTIME_H
   emulator::counters now = emulator::count();
-  *counts = {now.allocations, now.waits, now.launches, now.replays, now.started_gpus};
+  *counts = {now.allocations, now.waits, now.launches, now.recorded_launches, now.replays, now.started_gpus};
   return 1;
 #else
   *counts = {};

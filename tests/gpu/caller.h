@@ -5,7 +5,7 @@
 #include <shale/operator.h>
 
 typedef struct {
-  int64_t allocations, waits, launches, replays;
+  int64_t allocations, waits, launches, recorded_launches, replays;
   uint64_t started_gpus;
 } caller_counts;
 

@@ -18,7 +18,7 @@ if emulator_targets.length() > 0
   endforeach
 
   # Its contexts choose their own devices.
-  tests = executable('test_several_gpus', 'test_several_gpus.c', include_directories: '..',
+  tests = executable('test_several_gpus', 'test_several_gpus.c', 'test_launches.c', include_directories: '..',
                      link_with: [harness, emulated_caller], dependencies: internals)
   foreach ranks : ['1', '4']
     test('several-gpus-' + ranks, launch, args: [ranks, tests],

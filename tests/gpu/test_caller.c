@@ -72,6 +72,7 @@ TEST(gradients_of_a_callers_operators) {
 /* Each run adds twice the uploaded number to the total. */
 static void record_counting(plan *p, shale_context *context, arena *arena, block number, block total) {
   plan_begin(p, &context->comm, context->device, NULL, arena);
+  p->fuse = false; /* or too few launches would be left to record */
   block spread = plan_buffer(p, SHALE_F64, 2, 1), sum = plan_buffer(p, SHALE_F64, 1, 1);
   PLAN_MAP(p, "a", READS(number), WRITES(spread));
   plan_kernel(p, (kernel){KERNEL_GEMM, READS(spread, spread), WRITES(sum), .gemm = {.transpose_a = true}});

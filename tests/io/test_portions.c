@@ -39,7 +39,8 @@ static void check_box(source *file, uint64_t *seed) {
   for (int64_t entry = 0; entry < shape_count(file->axes, wanted.count); entry++) {
     int64_t position = 0;
     for (int axis = 0; axis < file->axes; axis++)
-      position = position * file->shape[axis] + wanted.first[axis] + entry / wanted.steps[axis] % wanted.count[axis];
+      position = position * file->shape[axis] + wanted.first[axis] +
+                 entry / MAX(wanted.steps[axis], 1) % MAX(wanted.count[axis], 1);
     CHECK(values[entry] == (double)position);
   }
 }

@@ -26,6 +26,11 @@ static const recipe recipes[] = {
       "type: scatter, reduce: max, inputs: messages, name: max", "type: add, inputs: [h, mean, max]"}},
     {NULL,
      true,
+     {"type: dense, units: 33, name: h", "type: gather, name: from", "type: gather, end: target, inputs: h, name: to",
+      "type: concat, inputs: [from, edge_input, to]", "type: dense, units: 35, activation: tanh", "type: layer_norm",
+      "type: scatter, reduce: mean, name: mean", "type: concat, inputs: [h, mean]", "type: dense, units: 3"}},
+    {NULL,
+     true,
      {"type: dense, units: 1, inputs: edge_input, activation: sigmoid, name: w",
       "type: gcn, units: 6, inputs: [input, w], name: wide",
       "type: aggregate, reduce: mean, inputs: [wide, w], name: mean",
@@ -151,8 +156,8 @@ static void thin_out(session *s) {
 }
 
 TEST(graph_sparse_features_train_as_dense_ones_do) {
-  const char *const normalizations[] = {"type: l1", "type: max",      "type: none",
-                                        "type: l1", "type: standard", "type: max"};
+  const char *const normalizations[] = {"type: l1",       "type: max", "type: none", "type: l1",
+                                        "type: standard", "type: max", "type: max"};
   for (int i = 0; i < COUNT(recipes); i++) {
     session both[2];
     for (int sparse = 0; sparse < 2; sparse++) {

@@ -12,13 +12,14 @@ CPU_VARIANTS(cpu_shared_kernel, cpu_window);
 CPU_VARIANTS(cpu_shared_kernel, cpu_conv);
 CPU_VARIANTS(cpu_shared_kernel, cpu_conv_gradient);
 CPU_VARIANTS(cpu_shared_kernel, cpu_scatter);
+CPU_VARIANTS(cpu_shared_kernel, cpu_norm);
 CPU_VARIANTS(cpu_shared_kernel, cpu_attention);
 CPU_VARIANTS(cpu_shared_kernel, cpu_attention_gradient);
 
 /* The entries of a window that a chain of kernels passes over in turn; its operands stay in the level 2 cache. */
 enum { WINDOW_ENTRIES = 8192 };
 
-isa cpu_best_isa(void) {
+static isa widest_of_cpu(void) {
 #ifdef __x86_64__
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi"))
     return ISA_BASELINE;
@@ -30,6 +31,8 @@ isa cpu_best_isa(void) {
   return ISA_BASELINE;
 #endif
 }
+
+isa cpu_best_isa(void) { return MIN(widest_of_cpu(), (isa)(SHALE_ISA_COUNT - 1)); }
 
 const char *isa_name(isa isa) {
   static const char *const names[] = {"baseline", "avx2", "avx512"};
@@ -91,6 +94,8 @@ static void run(device *device, const kernel *kernel, int thread, int threads) {
   case KERNEL_ATTENTION_GRADIENT:
     cpu_attention_gradient[device->isa][real_dtype(kernel)](device, kernel, thread, threads);
     break;
+  case KERNEL_NORM:
+  case KERNEL_NORM_GRADIENT: cpu_norm[device->isa][real_dtype(kernel)](device, kernel, thread, threads); break;
   default: run_entrywise(device, kernel, thread, threads);
   }
 }

@@ -32,16 +32,19 @@ void cpu_run_window(const device *device, const kernel *kernel, window window);
 void cpu_blas_describe(char *text, size_t capacity);
 
 /* CPU_VARIANTS(type, name) declares a template's instances, and `name[isa][dtype]`, a table of them. */
-#ifdef __x86_64__
+#define CPU_PAIR(name, variant) name##_##variant##_32, name##_##variant##_64
+#if SHALE_ISA_COUNT == 3
 #define CPU_VARIANTS(type, name)                                                                                       \
-  type name##_baseline_32, name##_baseline_64, name##_avx2_32, name##_avx2_64, name##_avx512_32, name##_avx512_64;     \
-  static type *const name[ISAS][2] = {{name##_baseline_32, name##_baseline_64},                                        \
-                                      {name##_avx2_32, name##_avx2_64},                                                \
-                                      {name##_avx512_32, name##_avx512_64}}
+  type CPU_PAIR(name, baseline), CPU_PAIR(name, avx2), CPU_PAIR(name, avx512);                                         \
+  static type *const name[ISAS][2] = {{CPU_PAIR(name, baseline)}, {CPU_PAIR(name, avx2)}, {CPU_PAIR(name, avx512)}}
+#elif SHALE_ISA_COUNT == 2
+#define CPU_VARIANTS(type, name)                                                                                       \
+  type CPU_PAIR(name, baseline), CPU_PAIR(name, avx2);                                                                 \
+  static type *const name[ISAS][2] = {{CPU_PAIR(name, baseline)}, {CPU_PAIR(name, avx2)}}
 #else
 #define CPU_VARIANTS(type, name)                                                                                       \
-  type name##_baseline_32, name##_baseline_64;                                                                         \
-  static type *const name[ISAS][2] = {{name##_baseline_32, name##_baseline_64}}
+  type CPU_PAIR(name, baseline);                                                                                       \
+  static type *const name[ISAS][2] = {{CPU_PAIR(name, baseline)}}
 #endif
 
 #endif

@@ -1,6 +1,7 @@
 # nvcc is called by hand, so that the module does not depend on which C compiler, sanitizers or warnings the rest has.
 cuda_sources = files('attention.cu', 'conv.cu', 'copy.cu', 'direct.cu', 'fusion.cu', 'gemm.cu', 'interpreter.cu',
-                     'map.cu', 'module.cu', 'random.cu', 'reduce.cu', 'scatter.cu', 'segment.cu', 'update.cu', 'window.cu')
+                     'map.cu', 'module.cu', 'norm.cu', 'random.cu', 'reduce.cu', 'scatter.cu', 'segment.cu', 'update.cu',
+                     'window.cu')
 cuda_version_flag = '-DSHALE_VERSION="@0@"'.format(meson.project_version())
 
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))

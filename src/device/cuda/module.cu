@@ -135,7 +135,7 @@ static void run(device *base, const kernel *k, int, int) {
     switch (k->kind) {
     case KERNEL_MAP: cuda_map(pending, k); break;
     case KERNEL_RANDOM: cuda_random(gpu, k); break;
-    case KERNEL_UPDATE: cuda_update(gpu, k); break;
+    case KERNEL_UPDATE: cuda_update(gpu, &k, 1); break;
     case KERNEL_COPY: cuda_copy(gpu, k); break;
     case KERNEL_REDUCE: cuda_reduce(gpu, k); break;
     case KERNEL_GEMM: cuda_gemm(pending, k); break;
@@ -148,11 +148,17 @@ static void run(device *base, const kernel *k, int, int) {
     case KERNEL_LOOP: run_loop(base, k); break;
     case KERNEL_ATTENTION:
     case KERNEL_ATTENTION_GRADIENT: cuda_attention(gpu, k); break;
+    case KERNEL_NORM:
+    case KERNEL_NORM_GRADIENT: cuda_norm(gpu, k); break;
     default: note_fault(gpu, "a kernel", "its kind is unknown");
     }
     for (k = k->epilogue; k && k->kind == KERNEL_MAP && k->out[0].dtype == dtype; k = k->epilogue) cuda_map(pending, k);
     pending.flush();
   }
+}
+
+static void update_together(device *base, const kernel *const *kernels, int count) {
+  cuda_update(entered(base), kernels, count);
 }
 
 /* Setting its stream makes cuBLAS forget its workspace, without which it would allocate, and might vary its sums. */
@@ -277,6 +283,7 @@ static bool read_properties(cuda_device *gpu) {
   cudaDeviceProp properties;
   if (!succeeds(gpu, "asking about the GPU", cudaGetDeviceProperties(&properties, gpu->number))) return false;
   gpu->identity = properties.uuid;
+  gpu->memory = (double)properties.totalGlobalMem;
   gpu->reaches_all_host_memory = properties.pageableMemoryAccess != 0;
   if (properties.major < 8) note_fault(gpu, properties.name, "a compute capability of 8.0 or more is needed");
   return properties.major >= 8;
@@ -324,6 +331,7 @@ static constexpr gpu_table make_table() {
   table.release_pinned = release<cudaFreeHost>;
   table.stream = current_stream;
   table.set_stream = set_stream;
+  table.update_together = update_together;
   table.begin_recording = begin_recording;
   table.end_recording = end_recording;
   table.replay = replay;

@@ -111,9 +111,10 @@ template <class F> void for_dtype(shale_dtype dtype, F body) {
     dtype == SHALE_I32 ? body(int32_t()) : body(int64_t());
 }
 
+void cuda_update(cuda_device *gpu, const kernel *const *kernels, int count);
+
 /* None of these is given an empty output, and none runs epilogues. */
 void cuda_random(cuda_device *gpu, const kernel *k);
-void cuda_update(cuda_device *gpu, const kernel *k);
 void cuda_copy(cuda_device *gpu, const kernel *k);
 void cuda_reduce(cuda_device *gpu, const kernel *k);
 void cuda_segment(cuda_device *gpu, const kernel *k);
@@ -121,5 +122,6 @@ void cuda_region(cuda_device *gpu, const kernel *k);
 void cuda_window(cuda_device *gpu, const kernel *k);
 void cuda_scatter(cuda_device *gpu, const kernel *k);
 void cuda_attention(cuda_device *gpu, const kernel *k); /* or its gradient */
+void cuda_norm(cuda_device *gpu, const kernel *k);      /* likewise */
 
 #endif

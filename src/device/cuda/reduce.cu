@@ -3,7 +3,7 @@
 #include "device/cuda/module.h"
 
 constexpr int64_t THREAD_PIECE = 128, WARP_PIECE = 1024, PIECE_LIMIT = 65536;
-constexpr int TERMS_AT_ONCE = 8;
+constexpr int TERMS_AT_ONCE = 4;
 
 /* A is double, or int64_t for the exact extremes of integers. The position is ARGMAX's. */
 template <class A> struct partial {
@@ -12,7 +12,6 @@ template <class A> struct partial {
 };
 
 struct reduce_task {
-  reduction operation;
   int lanes; /* the threads of one piece: 1 or WARP */
   int64_t lines, length, piece, pieces;
   struct {
@@ -74,42 +73,33 @@ template <class A> __device__ inline void deliver(const reduce_task &t, int64_t 
 }
 
 /* Several loads are under way before the first is needed. */
-template <class T, class A>
+template <reduction operation, class T, class A>
 __device__ inline partial<A> reduce_share(const reduce_task &t, int64_t line, int64_t first, int64_t end) {
-  const T *x = (const T *)t.in[0].address + line * t.in[0].line_step;
-  const T *y = (const T *)t.in[1].address + line * t.in[1].line_step;
-  partial<A> total = neutral<A>(t.operation);
-  for (; first < end; first += TERMS_AT_ONCE * t.lanes) {
-    T xs[TERMS_AT_ONCE] = {}, ys[TERMS_AT_ONCE] = {};
-#pragma unroll
-    for (int u = 0; u < TERMS_AT_ONCE; u++) {
-      int64_t k = first + u * t.lanes;
-      if (k < end) xs[u] = x[k * t.in[0].term_step];
-      if (k < end && t.operation == REDUCE_DOT) ys[u] = y[k * t.in[1].term_step];
-    }
-#pragma unroll
-    for (int u = 0; u < TERMS_AT_ONCE; u++) {
-      int64_t k = first + u * t.lanes;
-      if (k < end) total = combine(t.operation, total, term<A>(t.operation, xs[u], ys[u], k));
-    }
-  }
+  const int64_t x_step = t.lanes * t.in[0].term_step, y_step = t.lanes * t.in[1].term_step;
+  const T *x = (const T *)t.in[0].address + line * t.in[0].line_step + first * t.in[0].term_step;
+  const T *y = (const T *)t.in[1].address + line * t.in[1].line_step + first * t.in[1].term_step;
+  partial<A> total = neutral<A>(operation);
+#pragma unroll TERMS_AT_ONCE
+  for (; first < end; first += t.lanes, x += x_step, y += y_step)
+    total = combine(operation, total, term<A>(operation, *x, operation == REDUCE_DOT ? *y : *x, first));
   return total;
 }
 
-template <class T, class A> __global__ void reduce_pieces(const reduce_task t) {
+/* With the operation known, a thread has no position or second term that it does not need, and so few registers. */
+template <reduction operation, class T, class A> __global__ void reduce_pieces(const reduce_task t) {
   const int64_t job = t.lanes == 1 ? place_in_line() : place_in_line() / WARP;
   if (job >= t.lines * t.pieces) return; /* a warp that shuffles leaves as a whole */
   const int64_t line = job % t.lines, start = job / t.lines * t.piece, lane = threadIdx.x & (t.lanes - 1);
-  partial<A> total = reduce_share<T, A>(t, line, start + lane, MIN(start + t.piece, t.length));
+  partial<A> total = reduce_share<operation, T, A>(t, line, start + lane, MIN(start + t.piece, t.length));
   for (int distance = t.lanes / 2; distance > 0; distance /= 2) {
     partial<A> other = {__shfl_down_sync(~0U, total.value, distance), 0};
-    if (t.operation == REDUCE_ARGMAX) other.position = __shfl_down_sync(~0U, total.position, distance);
-    total = combine(t.operation, total, other);
+    if (operation == REDUCE_ARGMAX) other.position = __shfl_down_sync(~0U, total.position, distance);
+    total = combine(operation, total, other);
   }
   if (lane != 0) return;
   if (t.pieces > 1)
     ((partial<A> *)t.partials)[job] = total;
-  else if (t.operation == REDUCE_ARGMAX)
+  else if (operation == REDUCE_ARGMAX)
     deliver(t, line, t.length > 0 ? total.position : (int64_t)0);
   else
     deliver(t, line, total.value);
@@ -123,13 +113,16 @@ static void cut_into_pieces(reduce_task &t, bool each_row) {
 }
 
 /* Passes take turns with the two halves of the workspace. */
-template <class T, class A> static void reduce_lines(cuda_device *gpu, reduce_task t) {
-  void (*pass)(reduce_task) = reduce_pieces<T, A>;
+template <reduction operation, class T> static void reduce_lines(cuda_device *gpu, reduce_task t) {
+  constexpr bool is_extreme = operation == REDUCE_MAX || operation == REDUCE_MIN || operation == REDUCE_ARGMAX;
+  constexpr reduction later = is_extreme ? operation : operation == REDUCE_MAX_ABS ? REDUCE_MAX : REDUCE_SUM;
+  using A = std::conditional_t<is_extreme && std::is_integral_v<T>, int64_t, double>;
+  void (*pass)(reduce_task) = reduce_pieces<operation, T, A>;
   for (int half = 0;; half ^= 1) {
     t.partials = (uintptr_t)(gpu->workspace + half * (WORKSPACE_BYTES / 2));
     launch(gpu, pass, line_of(t.lines * t.pieces * t.lanes), t);
     if (t.pieces == 1) return;
-    pass = reduce_pieces<partial<A>, A>;
+    pass = reduce_pieces<later, partial<A>, A>;
     t.in[0] = t.in[1] = {t.partials, 1, t.lines};
     t.length = t.pieces;
     cut_into_pieces(t, false);
@@ -141,7 +134,6 @@ void cuda_reduce(cuda_device *gpu, const kernel *k) {
   const bool each_row = k->reduce.each_row;
   const block in[2] = {k->in[0], k->in[operation == REDUCE_DOT]}, out = k->out[0];
   reduce_task t = {};
-  t.operation = operation;
   t.length = each_row ? in[0].columns : in[0].rows;
   t.out_step = each_row ? 1 : out.stride;
   t.out_dtype = out.dtype;
@@ -157,10 +149,11 @@ void cuda_reduce(cuda_device *gpu, const kernel *k) {
       t.in[i] = {start_of(in[i]), each_row ? 1 : in[i].stride, each_row ? in[i].stride : 1};
     for_dtype(in[0].dtype, [&](auto zero) {
       using T = decltype(zero);
-      if (operation == REDUCE_MAX || operation == REDUCE_MIN || operation == REDUCE_ARGMAX)
-        reduce_lines<T, std::conditional_t<std::is_integral_v<T>, int64_t, double>>(gpu, t);
-      else
-        reduce_lines<T, double>(gpu, t);
+      void (*const operations[])(cuda_device *, reduce_task) = {
+          reduce_lines<REDUCE_SUM, T>,     reduce_lines<REDUCE_MAX, T>,     reduce_lines<REDUCE_MIN, T>,
+          reduce_lines<REDUCE_ARGMAX, T>,  reduce_lines<REDUCE_SUM_ABS, T>, reduce_lines<REDUCE_SUM_SQUARES, T>,
+          reduce_lines<REDUCE_MAX_ABS, T>, reduce_lines<REDUCE_DOT, T>};
+      operations[operation](gpu, t);
     });
   }
 }

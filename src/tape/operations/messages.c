@@ -1,6 +1,6 @@
 /* Messages along edges. Each operation reduces over one kind of list, and its adjoint over the transpose. */
 #include "graph/steps.h"
-#include "tape/operations.h"
+#include "tape/passes.h"
 
 typedef struct {
   const shale_graph *graph;
@@ -152,6 +152,13 @@ value *tape_gather(tape *tape, value *x, bool looped, bool targets) {
   if (!to) return &tape->failed;
   if (targets) return send(tape, x, (flow){.looped = looped}, LISTS_TARGETS, LISTS_IN_EDGES, to);
   return send(tape, x, (flow){.looped = looped}, LISTS_SOURCES, LISTS_OUT_EDGES, to);
+}
+
+bool node_is_gather(const node *node) { return node->operation == &to_edges_operation; }
+
+value *tape_gather_like(tape *tape, const node *gather, value *x) {
+  const passage *p = gather->attributes;
+  return tape_gather(tape, x, p->looped, p->forward == LISTS_TARGETS);
 }
 
 value *tape_aggregate_product(tape *tape, value *weights, value *x, flow flow) {

@@ -1,5 +1,5 @@
 /* The operations that only move entries: casts, slices, joins, permutations, and a domain's change of order. */
-#include "tape/operations.h"
+#include "tape/passes.h"
 
 static void cast_adjoint(tape *tape, const node *node) {
   value *x = node->inputs[0];
@@ -110,6 +110,8 @@ static const operation concat_operation = {.name = "concat",
                                            .adjoint = concat_adjoint,
                                            .tangent = concat_tangent,
                                            .lower = lower_concat};
+
+bool node_is_concat(const node *node) { return node->operation == &concat_operation; }
 
 value *tape_concat(tape *tape, value *const *inputs, int count) {
   int64_t channels = 0;

@@ -11,7 +11,7 @@ static void adjoint(tape *tape, const node *node) {
   value *gradient = node->outputs[0]->gradient;
   const shale_dtype dtype = gradient->form.dtype;
   value *sum = tape_sum_columns(tape, gradient, REDUCE_SUM, dtype);
-  value *dot = tape_sum_dots(tape, gradient, in[CENTRED]);
+  value *dot = tape_sum_dots(tape, gradient, in[CENTRED], SHALE_F64);
   dot = tape_cast(tape, tape_map(tape, "a * b", VALUES(dot, tape_cast(tape, in[SCALE], SHALE_F64)), NULL), dtype);
   tape_add_gradient(tape, in[BIAS], sum);
   tape_add_gradient(tape, in[WEIGHT], dot);

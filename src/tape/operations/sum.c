@@ -112,10 +112,10 @@ value *tape_sum_columns(tape *tape, value *x, reduction operation, shale_dtype d
   return operation == REDUCE_SUM ? sum : tape_stop_gradient(sum);
 }
 
-value *tape_sum_dots(tape *tape, value *a, value *b) {
+value *tape_sum_dots(tape *tape, value *a, value *b, shale_dtype dtype) {
   if (tape_sums_exactly(tape))
-    return tape_sum_columns(tape, tape_map(tape, "a * b", VALUES(a, b), NULL), REDUCE_SUM, SHALE_F64);
-  const form result = {.channels = a->form.channels, .columns = 1, .dtype = SHALE_F64};
+    return tape_sum_columns(tape, tape_map(tape, "a * b", VALUES(a, b), NULL), REDUCE_SUM, dtype);
+  const form result = {.channels = a->form.channels, .columns = 1, .dtype = dtype};
   return tape_apply(tape, &sum_operation, VALUES(a, b), result, &(sum_attributes){.operation = REDUCE_DOT});
 }
 

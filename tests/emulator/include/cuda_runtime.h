@@ -2,6 +2,7 @@
 #ifndef EMULATOR_CUDA_RUNTIME_H
 #define EMULATOR_CUDA_RUNTIME_H
 
+#include <functional>
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -119,13 +120,17 @@ uint64_t shuffle_down(unsigned mask, uint64_t bits, unsigned distance);
 /* What a GPU would punish later, or not at all, ends the process with a line that says what it was. */
 [[noreturn]] void misuse(const char *what);
 
+/* Queues work that other processes wait for, which is therefore done as soon as it is launched. */
+void queue_eagerly(cudaStream_t stream, std::function<void()> work);
+
 /* While this is set, no queued work ends, as behind a message whose peer has failed. */
 void set_stalled(bool stalled);
 
 /* Running totals, for tests that a step allocates nothing, waits for nothing and launches little. */
 struct counters {
-  int64_t allocations, waits, launches, replays;
-  uint64_t started_gpus; /* a bit for each that was ever current */
+  int64_t allocations, waits, replays;
+  int64_t launches, recorded_launches; /* of kernels and products: on a stream, and into graphs */
+  uint64_t started_gpus;               /* a bit for each that was ever current */
 };
 counters count();
 
