@@ -9,6 +9,8 @@ fs = import('fs')
 kernel_flags = ['-fno-math-errno', '-fno-trapping-math', '-ffp-contract=off']
 add_project_arguments(kernel_flags, '-D_GNU_SOURCE', '-DSHALE_VERSION="@0@"'.format(meson.project_version()),
                       '-Wno-unused-parameter', '-Wno-missing-field-initializers', '-Wvla', language: 'c')
+widest_isa = host_machine.cpu_family() == 'x86_64' ? get_option('widest_isa') : 'baseline'
+add_project_arguments('-DSHALE_ISA_COUNT=' + {'baseline': '1', 'avx2': '2', 'avx512': '3'}[widest_isa], language: 'c')
 # Kernels keep large arrays on the stack, which must not reach past its end unnoticed.
 add_project_arguments(cc.get_supported_arguments('-fstack-clash-protection'), language: 'c')
 

@@ -15,7 +15,7 @@ narrower_isas = []
 if host_machine.cpu_family() == 'x86_64' and meson.can_run_host_binaries()
   foreach isa, wider : {'baseline': 'avx2', 'avx2': 'avx512vl'}
     probe = 'int main(void) { return !__builtin_cpu_supports("@0@"); }'.format(wider)
-    if cc.run(probe, name: wider).returncode() == 0
+    if widest_isa not in ['baseline', isa] and cc.run(probe, name: wider).returncode() == 0
       narrower_isas += isa
     endif
   endforeach
@@ -99,15 +99,15 @@ endif
 pytest_environment = {'SHALE_BUILD': meson.project_build_root()}
 suites = {
   'cli': ['advice', 'apply', 'bench', 'blocks', 'cluster', 'errors', 'evaluate', 'fields', 'files', 'graph', 'hold_out',
-          'import', 'matmul', 'netcdf', 'onnx', 'ports', 'predict', 'reproducible', 'resume', 'sequences', 'series',
-          'streams', 'text', 'train', 'trajectory', 'version1', 'weights'],
+          'import', 'joins', 'layouts', 'matmul', 'netcdf', 'onnx', 'ports', 'predict', 'reproducible', 'resume',
+          'sequences', 'series', 'streams', 'text', 'train', 'trajectory', 'variables', 'version1', 'version3', 'weights'],
   'install': ['install'],
   'project': ['calls', 'project'],
   'scaling': ['scaling'],
 }
 foreach suite, names : suites
   foreach name : names
-    if (name == 'onnx' and not with_onnx) or (name == 'netcdf' and not netcdf.found())
+    if (name == 'onnx' and not with_onnx) or (name in ['netcdf', 'variables'] and not netcdf.found())
       continue
     endif
     test(name, python, args: ['-B', '-m', 'pytest', '-q', files(suite / 'test_' + name + '.py')], env: pytest_environment,

@@ -8,12 +8,14 @@ typedef struct shale_model shale_model;
 typedef struct shale_tensor shale_tensor; /* a layer's output; its model owns it */
 typedef struct shale_graph shale_graph;
 
-/* Options: dtype (float32, float64), seed, layout (column, element or domain: the layers' default), split (the parts
- * along each axis of a grid in `domain` layout), device. Collective. */
+/* Options: dtype (float32, float64), seed, layout (column, element, domain or auto: the layers' default), split (the
+ * parts along each axis of a grid in `domain` layout), device. `auto` chooses for the options batch, micro_batch and
+ * reproducible, which are the trainer's, within rank_memory (in bytes; default: what there is). Collective. */
 SHALE_API shale_status shale_model_create(shale_context *context, const char *options, shale_model **model);
 
 /* Opens a model that Shale saved, an .onnx file, or a job file with the option `weights: FILE`, a PyTorch state_dict.
- * The options dtype, layout, split and device override the file's. Collective. */
+ * The options dtype, layout, split and device override the file's. A saved model with `layout: auto` is laid out for
+ * prediction, unless the option batch is given. Collective. */
 SHALE_API shale_status shale_model_load(shale_context *context, const char *path, const char *options,
                                         shale_model **model);
 

@@ -10,7 +10,7 @@
 #include <time.h>
 
 static const flag common_flags[] = {
-    {"grid", "RxC", "the process grid (default: the squarest)"},
+    {"grid", "RxC", "the process grid (default: the squarest, or what layout: auto chooses)"},
     {"threads", "N", "threads a rank (default: its share of the cores)"},
     {"device", "cpu|cuda", "where to compute (default: cpu); cuda:N names the GPU"},
     {"quiet", NULL, "print only results, warnings and errors"},

@@ -40,7 +40,8 @@ static void print_warning(void *call, const char *text) { cli_warn(call, "%s", t
 
 static shale_status run_command(invocation *call) {
   option_text options = {0};
-  if (!call->command->asks_grid || call->operand_count == 0) cli_pass_flag(&options, call, "grid");
+  const bool is_own = !call->command->asks_grid || call->operand_count == 0;
+  cli_option(&options, "grid", is_own && cli_flag(call, "grid") ? cli_flag(call, "grid") : "auto");
   cli_pass_flag(&options, call, "threads");
   cli_pass_flag(&options, call, "device");
   shale_status status = shale_context_create(MPI_COMM_WORLD, options.text, &call->context);

@@ -17,7 +17,7 @@ static const flag flags[] = {
     {"steps", "N", "feed the output back to the input, and write the next N states of each sample"},
     {"lengths", "FILE", "the length of each sequence; what lies past it is not read, and gives 0"},
     {"mask", "FILE", "a weight for each cell of a field; those of 0 may hold NaN, and are read as 0"},
-    {"layout", "L", "column (default); element for a model, or domain for a grid, too large for one rank"},
+    {"layout", "L", "column (default); element for a model, or domain for a grid, too large for one rank; or auto"},
     {"split", "PxQ", "the parts along each axis in domain layout (default: those with the least halo)"},
     {"dtype", "T", "float32 or float64 (default: the model's)"},
     CLI_READ_FLAG,

@@ -44,6 +44,8 @@ void job_advise_on_keys(const shale_job *job) {
     no_effect(job, option_find(job->root, "schedule"), "the job ends before the rate first changes");
   if (!data_is_graph(&job->data) && training->micro_batch >= training->batch)
     no_effect(job, option_find(job->root, "micro_batch"), "it is no smaller than batch");
+  if (model_facts_of(job->model).layout != LAYOUT_AUTO)
+    no_effect(job, option_find(job->root, "rank_memory"), "only 'layout: auto' goes by it");
   if (model_facts_of(job->model).parameters == 0)
     no_effect(job, option_find(job->root, "optimizer"), "no weight is trained");
 }

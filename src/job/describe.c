@@ -9,7 +9,7 @@
 
 enum { RANK_LIMIT = 1 << 20 };
 
-/* Makes `launch` rank 0 of the grid in question. It owns nothing, and must send nothing. */
+/* Makes `launch` rank 0 of the grid in question. */
 static shale_status imagine(pool *pool, const char *text, shale_context *launch) {
   comm *comm = &launch->comm;
   options reader;
@@ -19,7 +19,9 @@ static shale_status imagine(pool *pool, const char *text, shale_context *launch)
   const char *grid = options_text(&reader, "grid", NULL);
   TRY(options_close(&reader));
   comm->rank = 0;
+  launch->is_imagined = true;
   if (!ranks && !grid) return SHALE_OK;
+  launch->grid_is_free = !grid;
   for (int divisor = 1; divisor * divisor <= ranks; divisor++)
     if (ranks % divisor == 0) rows = divisor, columns = ranks / divisor;
   char *end = NULL;
@@ -54,18 +56,33 @@ static void print_layers(buffer *text, const shale_job *job) {
                model_facts_of(job->model).parameters);
 }
 
+static void print_forecasts(buffer *text, const shale_job *job) {
+  static const layout_kind order[] = {LAYOUT_AUTO, LAYOUT_COLUMN, LAYOUT_ELEMENT, LAYOUT_DOMAIN};
+  const layout_forecast *forecasts = model_facts_of(job->model).forecasts;
+  if (forecasts[LAYOUT_AUTO].seconds == 0) return;
+  buffer_print(text, "\n%-18s%12s%24s\n", "estimates", "a step", "memory a rank, no data");
+  for (int i = 0; i < COUNT(order); i++) {
+    const layout_forecast *f = &forecasts[order[i]];
+    if (f->seconds == 0) continue;
+    buffer_print(text, "  %-16s%9s ms%24s%s\n", layout_name(order[i]),
+                 text_from_rounded(1e3 * f->seconds, f->seconds < 1 ? 3 : 6).text, text_from_bytes(f->bytes).text,
+                 f->fits ? "" : "  does not fit");
+  }
+}
+
 static void print_bytes(buffer *text, const char *name, double bytes) {
   if (bytes > 0) buffer_print(text, "  %-18s%10s\n", name, text_from_bytes(bytes).text);
 }
 
 static void print_memory(buffer *text, const shale_job *job, const comm *launch, const job_memory *memory) {
   const grid *g = model_facts_of(job->model).grid;
-  buffer_print(text, "\nmemory a rank, on %d rank%s", launch->ranks, launch->ranks == 1 ? "" : "s");
+  buffer_print(text, "\nmemory a rank, on %d rank%s", launch->ranks, plural(launch->ranks));
+  if (g->parts == 1 || model_facts_of(job->model).layout == LAYOUT_AUTO)
+    buffer_print(text, " as a %dx%d grid", launch->grid_rows, launch->grid_columns);
   if (g->parts > 1)
-    buffer_print(text, " with each sample in %s boxes\n",
+    buffer_print(text, " with each sample in %s boxes",
                  grid_phrase(grid_shape_of(g->shape.axes, g->base + grid_first_axis(g->shape))).text);
-  else
-    buffer_print(text, " as a %dx%d grid\n", launch->grid_rows, launch->grid_columns);
+  buffer_print(text, "\n");
   print_bytes(text, "weights", memory->training.weights);
   print_bytes(text, "gradients", memory->training.gradients);
   print_bytes(text, "optimizer state", memory->training.moments);
@@ -91,12 +108,13 @@ static shale_status print_training(buffer *text, shale_job *job, shale_context *
   buffer_print(text, "%s: %s", job->path, dtype_name(job->data.dtype));
   for (int i = 0; i < job->data.output_count; i++)
     buffer_print(text, "%s%s", i == 0 ? ", " : " + ", training->losses[i].name);
-  buffer_print(text, ", %s; %" PRId64 " epochs of %" PRId64 " steps\n", training->optimizer, job->settings.epochs,
-               job->data.steps);
+  buffer_print(text, ", %s; %" PRId64 " epoch%s of %" PRId64 " step%s\n", training->optimizer, job->settings.epochs,
+               plural(job->settings.epochs), job->data.steps, plural(job->data.steps));
   for (part part = 0; part < PARTS; part++)
     if (job->data.samples[part])
       buffer_print(text, "  %-7s%" PRId64 " samples\n", part_name(part), job->data.samples[part]);
   print_layers(text, job);
+  print_forecasts(text, job);
   print_memory(text, job, &launch->comm, &memory);
   return SHALE_OK;
 }

@@ -119,7 +119,15 @@ static shale_status add_layers(shale_job *job) {
   }
   for (int i = 0; i < data->output_count; i++)
     if (data->outputs[i].name) add_output(job, &data->outputs[i]);
-  return model_seal(job->model);
+  return SHALE_OK;
+}
+
+static shale_status choose_process_grid(shale_job *job, shale_context *context) {
+  int rows = 0, columns = 0;
+  model_expect_samples(job->model, job->data.samples[PART_TRAIN]);
+  if (!context->grid_is_free) return SHALE_OK;
+  TRY(comm_agree(&job->context->comm, model_find_process_grid(job->model, &rows, &columns)));
+  return context_change_grid(context, rows, columns);
 }
 
 shale_status job_build_model(shale_job *job, shale_context *context) {
@@ -128,7 +136,9 @@ shale_status job_build_model(shale_job *job, shale_context *context) {
   options_open(&reader, job->keys);
   TRY(comm_agree(comm, model_create(context, &reader, &job->model)));
   TRY(fault_report(&reader.fault));
-  const shale_status status = comm_agree(comm, add_layers(job));
+  shale_status status = comm_agree(comm, add_layers(job));
+  if (status == SHALE_OK) status = choose_process_grid(job, context);
+  if (status == SHALE_OK) status = comm_agree(comm, model_seal(job->model));
   if (status != SHALE_ERROR_INPUT || !job->imported) return status;
   return REFUSE("%s: %s", job->imported->path, shale_error_message());
 }

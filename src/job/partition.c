@@ -29,9 +29,9 @@ static shale_status write_partition(pool *pool, shale_job *job, int parts, const
   if (!data_is_graph(&job->data))
     return REFUSE("%s: its data have no `edges`, so there is no graph to partition", job->path);
   const meshes *several = job->data.kind == &mesh_data ? job->data.state : NULL;
-  if (several && several->set_count > 1)
-    return REFUSE("%s: has %d meshes, and a partition is of one", job->path, several->set_count);
   graph_set *set = several ? several->sets[0] : job->data.state;
+  if (!set || (several && several->set_count > 1))
+    return REFUSE("%s: has several meshes, and a partition is of one", job->path);
   TRY(comm_agree(&context->comm, choose_method(pool, job, options, &set->draft)));
   sink *sink = NULL;
   TRY(sink_open(pool, context, path, &(sink_options){.dtype = SHALE_I32, .axes = 1, .shape = {set->draft.nodes}},

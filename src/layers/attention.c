@@ -43,6 +43,7 @@ const layer_type attention_layer = {.name = "attention",
                                     .most_inputs = 1,
                                     .settings_size = sizeof(settings),
                                     .needs_field = true,
+                                    .needs_whole_samples = true,
                                     .format_version = 3,
                                     .configure = configure,
                                     .describe = describe};

@@ -76,6 +76,13 @@ void layer_read_files(layer *layer, options *reader) {
     layer->module->file = files;
 }
 
+void weight_lay_out(weight *w, layout_kind kind) {
+  const matrix *value = &w->value;
+  distribution layout = matrix_weight_layout(&value->context->comm, matrix_rows(value), matrix_columns(value), kind);
+  if (w->is_vector) layout.columns = rule_whole(1);
+  w->value = matrix_describe(value->context, value->device, value->local.dtype, layout);
+}
+
 static weight *add_weight(layer *layer, const char *key, int64_t rows, int64_t columns, int64_t taps,
                           initializer usual) {
   const weight_list *list = layer->weights;
@@ -85,15 +92,16 @@ static weight *add_weight(layer *layer, const char *key, int64_t rows, int64_t c
     fault_keep(&reader->fault, initializer_read(init, MAX(columns, 1), rows * taps, &usual));
   layer_read_files(layer, reader);
 
-  distribution layout = matrix_weight_layout(&list->context->comm, rows, MAX(columns, 1), layer->layout);
-  if (columns == 0) layout.columns = rule_whole(1);
-  const weight wanted = {.key = key,
-                         .shape = {.dimensions = columns > 0 ? 2 : 1, .extents = {rows, columns}},
-                         .value = matrix_describe(list->context, list->device, list->dtype, layout),
-                         .initializer = usual,
-                         .trained = !options_flag(reader, "frozen", layer->frozen),
-                         .file = layer->module->file,
-                         .decay = options_real(reader, "weight_decay", NAN, 0, INFINITY)};
+  const distribution layout = {rule_whole(rows), rule_whole(MAX(columns, 1))};
+  weight wanted = {.key = key,
+                   .shape = {.dimensions = columns > 0 ? 2 : 1, .extents = {rows, columns}},
+                   .value = matrix_describe(list->context, list->device, list->dtype, layout),
+                   .is_vector = columns == 0,
+                   .initializer = usual,
+                   .trained = !options_flag(reader, "frozen", layer->frozen),
+                   .file = layer->module->file,
+                   .decay = options_real(reader, "weight_decay", NAN, 0, INFINITY)};
+  weight_lay_out(&wanted, layer->layout);
   weight *made = NULL;
   fault_keep(&reader->fault, layer->borrows ? check_borrowed(layer, &wanted) : append(layer, wanted, &made));
   layer->weights_taken++;

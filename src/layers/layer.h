@@ -42,18 +42,19 @@ typedef struct {
 typedef struct {
   const char *name;
   int least_inputs, most_inputs;
-  size_t settings_size;  /* of the zeroed room at layer->settings */
-  bool uses_graph;       /* and so runs in `column` layout */
-  bool calls_host;       /* the caller's own code, and so likewise */
-  bool takes_sparse;     /* or else a sparse input is made dense for it */
-  bool needs_field;      /* as its input */
-  bool needs_all_cells;  /* and so refuses lengths */
-  bool depends_on_boxes; /* in its last bits, unless the tape asks for the same */
-  bool takes_ids;        /* from an input exactly, in float64 */
-  bool mixes_kinds;      /* or else all its inputs must be on one kind of domain */
-  bool mixes_samples;    /* in training, as batch_norm does */
-  bool in_callers_units; /* its result is, so as an output it is normalised, like its targets */
-  int format_version;    /* of the first model files that could hold it; 0 stands for 1 */
+  size_t settings_size;     /* of the zeroed room at layer->settings */
+  bool uses_graph;          /* and so runs in `column` layout */
+  bool calls_host;          /* the caller's own code, and so likewise */
+  bool takes_sparse;        /* or else a sparse input is made dense for it */
+  bool needs_field;         /* as its input */
+  bool needs_all_cells;     /* and so refuses lengths */
+  bool needs_whole_samples; /* on one rank each, whatever the split */
+  bool depends_on_boxes;    /* in its last bits, unless the tape asks for the same */
+  bool takes_ids;           /* from an input exactly, in float64 */
+  bool mixes_kinds;         /* or else all its inputs must be on one kind of domain */
+  bool mixes_samples;       /* in training, as batch_norm does */
+  bool in_callers_units;    /* its result is, so as an output it is normalised, like its targets */
+  int format_version;       /* of the first model files that could hold it; 0 stands for 1 */
 
   /* Reads its keys, checks its inputs, sets its shape and kind (at first those of the first input), and adds its
    * weights. A bad key's failure can be left in the reader. May be NULL. */
@@ -93,7 +94,8 @@ struct shale_layer {
   int input_count;
   layer **inputs;
   layout_kind layout;
-  bool asks_for_element; /* even if it has `column` layout, on one rank */
+  bool asks_for_element;              /* even if it has `column` layout, on one rank */
+  bool suits_element, follows_search; /* the second: it has `layout: auto` */
   layer_place place;
   bool constant; /* an input that always comes with the same matrix */
   bool needed;   /* by an output; set by sealing */

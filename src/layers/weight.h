@@ -19,6 +19,7 @@ typedef struct weight {
   int index;
   shape shape;  /* in files, where the entries are those of `value`, row after row */
   matrix value; /* without memory until the model is built */
+  bool is_vector;
   initializer initializer;
   int64_t zero_row;   /* if not 0, the row before this one starts as zeros */
   bool trained;       /* false if it is frozen, or a statistic */
@@ -48,6 +49,9 @@ typedef struct {
   int count;
   name_table names;
 } weight_list;
+
+/* Gives a weight that has no memory yet the layout that goes with a layer's. */
+void weight_lay_out(weight *weight, layout_kind kind);
 
 /* The entries of a module's trained weights. */
 int64_t module_parameters(const module *module);

@@ -17,7 +17,7 @@ enum { THREAD_LIMIT = 4096 };
 
 typedef struct {
   int grid_rows, grid_columns, threads;
-  bool column_major, tf32;
+  bool column_major, tf32, grid_is_free;
   device_choice device;
   int32_t isa;
 } settings;
@@ -41,7 +41,7 @@ static shale_status read_isa(settings *s) {
       s->isa = isa;
       return SHALE_OK;
     }
-  return REFUSE("SHALE_ISA is '%s'; expected baseline, avx2 or avx512, and this CPU goes up to %s", name,
+  return REFUSE("SHALE_ISA is '%s'; expected baseline, avx2 or avx512, and this CPU and build go up to %s", name,
                 isa_name(s->isa));
 }
 
@@ -70,7 +70,8 @@ static shale_status read_settings(pool *pool, const char *text, settings *s) {
   s->device = options_device(&reader, NULL);
   s->tf32 = options_flag(&reader, "tf32", false);
   TRY(options_close(&reader));
-  if (grid) TRY(read_grid(grid, s));
+  s->grid_is_free = grid && strcasecmp(grid, "auto") == 0;
+  if (grid && !s->grid_is_free) TRY(read_grid(grid, s));
   return read_isa(s);
 }
 
@@ -93,6 +94,7 @@ static shale_status configure(shale_context *context, const char *options) {
     threads = 1;
   cpu_device_init(&context->cpu, s.isa, threads);
   context->tf32 = s.tf32;
+  context->grid_is_free = s.grid_is_free;
   return context_device(context, s.device, &context->device);
 }
 
@@ -119,6 +121,20 @@ shale_status shale_context_create(MPI_Comm communicator, const char *options, sh
 
 shale_status shale_context_create_fortran(MPI_Fint communicator, const char *options, shale_context **context) {
   return shale_context_create(comm_from_fortran(communicator), options, context);
+}
+
+shale_status context_change_grid(shale_context *context, int rows, int columns) {
+  comm *comm = &context->comm;
+  if (rows == comm->grid_rows) return SHALE_OK;
+  if (context->is_imagined) {
+    comm->grid_rows = rows;
+    comm->grid_columns = columns;
+    return SHALE_OK;
+  }
+
+  exchange_close_transport(comm); /* NCCL has groups of its own */
+  TRY(comm_set_grid(comm, rows, columns, comm->column_major));
+  return context->gpu ? exchange_open_transport(comm, context->gpu) : SHALE_OK;
 }
 
 static void close_gpu(shale_context *context) {

@@ -21,6 +21,8 @@ struct shale_context {
   device *device;   /* the default */
   crossing crossing;
   bool tf32;
+  bool grid_is_free; /* `grid: auto` */
+  bool is_imagined;  /* a copy that stands for rank 0 of another launch; it owns nothing, and must send nothing */
   registry registry;
   struct registered_layer *layer_types;
   uint64_t serial; /* counts things made on all ranks alike, to tell them apart */
@@ -41,6 +43,9 @@ device_choice options_device(options *reader, const device *fallback);
 /* The CPU, or the GPU, which is opened if need be; a context has one. Collective the first time that the GPU is asked
  * for, and local after that: agree on it. */
 shale_status context_device(shale_context *context, device_choice choice, device **device);
+
+/* Changes the process grid, while nothing lies on it. Collective. */
+shale_status context_change_grid(shale_context *context, int rows, int columns);
 
 /* Refuses a caller's memory that `device` cannot use, as far as the context's GPU, if it has one, can tell. Local. */
 shale_status context_check_memory(const shale_context *context, const device *device, block memory);

@@ -126,7 +126,9 @@ static layout_kind choose_layout(draft *d) {
   if (type == &block_layer) return wanted; /* for its layers */
 
   const bool on_cells = type->regrid || layer_field_input(d->layer);
-  d->layer->asks_for_element = wanted == LAYOUT_ELEMENT && !type->uses_graph && !type->calls_host && !on_cells;
+  d->layer->suits_element = !type->uses_graph && !type->calls_host && !on_cells;
+  d->layer->asks_for_element = wanted == LAYOUT_ELEMENT && d->layer->suits_element;
+  d->layer->follows_search = wanted == LAYOUT_AUTO;
   /* On one rank the two layouts are the same thing. */
   return d->layer->asks_for_element && d->model->context->comm.ranks > 1 ? LAYOUT_ELEMENT : LAYOUT_COLUMN;
 }

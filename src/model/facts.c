@@ -8,7 +8,9 @@ model_facts model_facts_of(const shale_model *model) {
                        .device = model->device,
                        .dtype = model->dtype,
                        .seed = model->seed,
-                       .layout = model->splits_grids ? LAYOUT_DOMAIN : model->top.layout,
+                       .layout =
+                           model->splits_grids && model->top.layout != LAYOUT_AUTO ? LAYOUT_DOMAIN : model->top.layout,
+                       .forecasts = model->forecasts,
                        .uses_graph = model->uses_graph,
                        .has_fields = model->has_fields,
                        .grid = &model->grid,
@@ -20,7 +22,7 @@ model_facts model_facts_of(const shale_model *model) {
 
 const char *layout_name(layout_kind layout) {
   static const char *const names[] = {
-      [LAYOUT_COLUMN] = "column", [LAYOUT_ELEMENT] = "element", [LAYOUT_DOMAIN] = "domain"};
+      [LAYOUT_COLUMN] = "column", [LAYOUT_ELEMENT] = "element", [LAYOUT_DOMAIN] = "domain", [LAYOUT_AUTO] = "auto"};
   return names[layout];
 }
 

@@ -26,6 +26,13 @@ typedef struct {
   int named_input_count;
 } block_settings;
 
+/* What layouts are chosen for. */
+typedef struct {
+  int64_t batch, micro_batch; /* a batch of 0 stands for prediction, and a micro-batch of 0 for the batch */
+  bool reproducible;
+  double threads, memory; /* the least that a rank has */
+} workload;
+
 struct shale_model {
   pool pool;
   shale_context *context;
@@ -40,7 +47,9 @@ struct shale_model {
   module *modules, *last_module; /* a block's before those within it */
   name_table module_names;
 
-  bool splits_grids; /* `layout: domain` */
+  workload workload;                          /* for `layout: auto`, */
+  layout_forecast forecasts[LAYOUT_AUTO + 1]; /* which leaves these, by layout */
+  bool splits_grids;                          /* `layout: domain` */
   grid_split split;
   grid grid;                    /* on which samples lie that do not come as fields; set by sealing */
   const matrix *mask, *lengths; /* the caller's, or NULL */
@@ -76,6 +85,12 @@ shale_status model_find_grids(const shale_model *model, grid_shape *shapes);
 /* Refuses a model that cannot take lengths on those grids. If it can, all its fields have the same cells. Local. */
 shale_status model_check_sequences(const shale_model *model, const grid_shape *shapes);
 int64_t model_sequence_cells(const shale_model *model, const grid_shape *shapes);
+
+/* Reads the keys that `layout: auto` goes by. Collective. */
+workload model_read_workload(shale_context *context, const device *device, options *reader);
+
+/* Settles `layout: auto`, on the context's process grid. Local, and every rank chooses alike. */
+shale_status model_choose_layouts(shale_model *model);
 
 /* Loads the weights of every module that names a file of its own; building calls it. Collective. */
 shale_status model_load_module_files(shale_model *model);

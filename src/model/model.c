@@ -8,11 +8,12 @@ shale_status model_create(shale_context *context, options *reader, shale_model *
   *model = NULL;
   settings.dtype = (shale_dtype)options_choice(reader, "dtype", SHALE_F32, "float32|float64");
   settings.seed = (uint64_t)options_integer(reader, "seed", 0, INT64_MIN, INT64_MAX);
-  const layout_kind layout = (layout_kind)options_choice(reader, "layout", LAYOUT_COLUMN, LAYOUT_NAMES);
+  const layout_kind layout = (layout_kind)options_choice(reader, "layout", LAYOUT_COLUMN, LAYOUT_NAMES "|auto");
   settings.splits_grids = layout == LAYOUT_DOMAIN;
   settings.top = (scope){.prefix = "", .module_prefix = "", .layout = settings.splits_grids ? LAYOUT_COLUMN : layout};
   fault_keep(&reader->fault, grid_read_split(options_node(reader, "split"), &settings.split));
   TRY(context_device(context, options_device(reader, context->device), &settings.device));
+  if (layout == LAYOUT_AUTO) settings.workload = model_read_workload(context, settings.device, reader);
   shale_model *made = pool_create_owner(sizeof *made);
   if (!made) return SHALE_ERROR_MEMORY;
   settings.pool = made->pool;
@@ -92,6 +93,7 @@ static shale_status seal(shale_model *model) {
   for (layer *l = model->first; l; l = l->next)
     if (!l->type) model->inputs[l->index] = l;
   mark_needed(model);
+  if (model->top.layout == LAYOUT_AUTO) TRY(model_choose_layouts(model));
   TRY(choose_grid(model));
   return model->pool.status;
 }

@@ -9,7 +9,7 @@
 
 /* ---- Building ---- */
 
-/* shale_model_create, from a reader that the caller closes. Collective only if it opens the GPU. */
+/* shale_model_create, from a reader that the caller closes. Collective if it opens the GPU, or for `layout: auto`. */
 shale_status model_create(shale_context *context, options *reader, shale_model **model);
 
 /* The builders, from option trees, which they copy. With a NULL type, that and the inputs come from the options, as in
@@ -20,6 +20,11 @@ shale_tensor *model_add_layer(shale_model *model, const char *type, shale_tensor
 
 /* Makes the layer that a scalar names the next output. */
 void model_add_output(shale_model *model, const option *name);
+
+/* For `layout: auto`, before sealing. The first says how many samples there are to train on, or with 0 that the model
+ * only predicts. The second finds the best process grid; it leaves the context's if there is no choice. Local. */
+void model_expect_samples(shale_model *model, int64_t samples);
+shale_status model_find_process_grid(shale_model *model, int *rows, int *columns);
 
 /* Ends the building and reports any failure in it, but gives the weights no memory. Local. */
 shale_status model_seal(shale_model *model);
@@ -36,12 +41,19 @@ shale_status model_load_other_weights(shale_model *model, const char *path);
 
 /* ---- What a sealed model is ---- */
 
+/* What `layout: auto` expects of a step on the busiest rank; zeros for a layout that does not apply. */
+typedef struct {
+  double seconds, bytes;
+  bool fits;
+} layout_forecast;
+
 typedef struct {
   shale_context *context;
   device *device;
   shale_dtype dtype;
   uint64_t seed;
-  layout_kind layout; /* the layers' default */
+  layout_kind layout;               /* the layers' default */
+  const layout_forecast *forecasts; /* by layout */
   bool uses_graph, has_fields;
   const grid *grid;   /* on which samples lie that do not come as fields */
   int64_t parameters; /* the trained entries */

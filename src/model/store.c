@@ -215,7 +215,7 @@ static shale_status add_layers(pool *pool, shale_model *model, const json_t *rec
 
 /* The keys of model_create: the caller's, or else the file's. */
 static shale_status merge_settings(pool *pool, const json_t *description, options *given, option **result) {
-  static const char *const keys[] = {"dtype", "seed", "layout", "split", "device"};
+  static const char *const keys[] = {"dtype", "seed", "layout", "split", "device", "batch", "rank_memory"};
   json_t *settings = json_own(pool, json_object());
   for (int i = 0; i < COUNT(keys); i++) {
     const option *node = options_node(given, keys[i]);
@@ -254,6 +254,7 @@ shale_status store_load_model(pool *pool, shale_context *context, const char *pa
   options_open(&merged, settings);
   TRY(comm_agree(comm, model_create(context, &merged, model)));
   TRY(options_close(&merged));
+  if (!option_find(settings, "batch")) model_expect_samples(*model, 0);
   TRY(comm_agree(comm, blame(path, add_layers(pool, *model, record))));
   return store_restore_model(pool, *model, file, record);
 }

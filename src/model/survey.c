@@ -95,6 +95,7 @@ static void fetch(const surveyor *s, const band *b, int64_t j, double *values, d
 }
 
 /* Both turn a column's weights and values into its two terms, in place. */
+// NOLINTNEXTLINE(readability-non-const-parameter): the two have one type
 static void write_first_terms(band *b, double *weights, double *values) {
 #pragma omp simd
   for (int64_t i = 0; i < b->lanes; i++) {
@@ -249,7 +250,7 @@ shale_status survey_pieces(pool *memory, const sample_pieces *pieces, survey_use
                 .use = use,
                 .result = result,
                 .width = width,
-                .folds = (LEAST_LANES - 1) / width + 1,
+                .folds = (LEAST_LANES - 1) / MAX(width, 1) + 1,
                 .keeps_tallies = pieces->count > 1};
   *result = (survey){.width = width};
   double **arrays[] = {&s.scale,      &s.totals[0],  &s.totals[1],      &result->least,

@@ -35,7 +35,7 @@ typedef struct {
 sample_pieces pieces_of_whole(const whole_samples *whole);
 
 /* The same result, from two passes over the pieces. */
-shale_status survey_pieces(pool *pool, const sample_pieces *pieces, survey_use use, survey *result);
+shale_status survey_pieces(pool *memory, const sample_pieces *pieces, survey_use use, survey *result);
 
 /* The power of two that brings a magnitude near 1, and so can scale without rounding; 1 for 0, NaN and infinity. */
 double survey_scale(double magnitude);

@@ -99,11 +99,20 @@ def test_signal_stops_at_a_checkpoint(shale, number):
     assert len(history("run")) == read_record(LATEST)["progress"]["epochs"]
 
 
-def test_kills_at_any_moment_lose_nothing(shale):
-    job, moments = noisy_job(epochs=150, checkpoint={"minutes": 0}), random.Random(1)  # most of it is checkpoints
+def series_job(**keys):
+    np.save("runs.npy", np.random.default_rng(0).normal(size=(3, 6, 2, 5)))
+    data = {"train": {"series": "runs.npy"}, "valid": {"fraction": 0.34}, "rollout": 2, "stream": True}
+    rounds = [{"type": "conv", "channels": 2, "kernel": 3, "padding": "same"}, {"type": "noise", "std": 0.1}]
+    model = [{"type": "block", "times": 2, "recompute": True, "layers": rounds}, {"type": "gru", "units": 2}]
+    return noisy_job(inputs={"input": {"field": "channels_first"}}, data=data, model=model, loss="mse", batch=2, **keys)
+
+
+@pytest.mark.parametrize("write, kills", [(noisy_job, 35), (series_job, 15)])
+def test_kills_at_any_moment_lose_nothing(shale, write, kills):
+    job, moments = write(epochs=3 * kills, checkpoint={"minutes": 0}), random.Random(1)  # most of it is checkpoints
     shale("train", job, "--out", "whole", "--set", "checkpoint=null")
     endings = []
-    for _ in range(50):
+    for _ in range(kills):
         process = shale.start("train", job, "--out", "run", "--resume")
         process.stdout.readline()
         time.sleep(moments.uniform(0, 0.015))

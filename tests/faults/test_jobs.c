@@ -82,6 +82,7 @@ TEST(memory_for_a_job_with_blocks_and_two_of_each_end) {
              "outputs: [size, kind]\n"
              "loss: [mse, {type: cross_entropy, class_weights: [1, 2]}]\n"
              "schedule: {type: multi_step, milestones: [0]}\n"
+             "layout: auto\n"
              "micro_batch: 3\n");
   trials_run(train);
   trials_run(evaluate);
@@ -122,6 +123,14 @@ TEST(memory_for_a_graph_job) {
                          "model: [{type: gcn, units: 2}]\n"
                          "reproducible: true\n" TRAINING);
   trials_run(train);
+}
+
+TEST(memory_for_a_product_of_gathered_values) {
+  write_text("job.yaml", "data: {generate: mesh, size: 27, features: 32, classes: 2}\n"
+                         "model: [{type: gather, name: a}, {type: gather, name: b, end: target, inputs: input},\n"
+                         "        {type: concat, inputs: [a, b]}, {type: dense, units: 2}, {type: layer_norm}, {type: "
+                         "scatter}]\n" TRAINING);
+  trials_run(describe);
 }
 
 TEST(memory_for_generated_data) {

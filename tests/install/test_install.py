@@ -103,7 +103,7 @@ def test_no_flag_that_changes_the_callers_code_is_handed_on(prefix):
     "recipe",
     [
         "gcc -O2",
-        "gcc -O3 -march=native -fopenmp",
+        "gcc -O3 -march=native -mtune=generic -fopenmp",
         "gcc -O0",
         pytest.param("g++ -x c++ -O2", marks=needs("g++")),
         pytest.param("clang -O2", marks=needs("clang")),
