@@ -16,10 +16,10 @@ from typing import Any
 from .launch import launch, local_cores, require_launcher
 from .projection import project
 from .results import collect
-from .study import MODES, SIZES, WORK, Study, StudyError, load_study
+from .study import JOB, MODES, OWN, SIZES, WORK, Study, StudyError, load_study
 from .tables import write_tables
 
-FIXED = ("sizes", "dtype", "calls")  # settings that a run's name does not show
+FIXED = ("job", "sizes", "dtype", "calls")  # settings that a run's name does not show
 EXAMPLE = "example: python3 -m benchmarks.scaling runs/study --ranks 1 2 4 8 --work matmul dense"
 
 
@@ -36,9 +36,9 @@ def positive(text: str) -> float:
 
 
 def layout(text: str) -> str:
-    if not re.fullmatch(r"element|column|row|block|replicated|root|cyclic:[1-9]\d*x[1-9]\d*", text):
+    if not re.fullmatch(r"element|column|row|block|replicated|root|domain|own|cyclic:[1-9]\d*x[1-9]\d*", text):
         raise argparse.ArgumentTypeError(
-            f"found '{text}'; expected element, column, row, block, cyclic:MBxNB, replicated or root"
+            f"found '{text}'; expected element, column, row, block, cyclic:MBxNB, replicated, root, domain or own"
         )
     return text
 
@@ -48,6 +48,12 @@ def size(text: str) -> tuple[str, int]:
     if name not in SIZES:
         raise argparse.ArgumentTypeError(f"found '{name}'; expected one of {', '.join(SIZES)}")
     return name, count(number)
+
+
+def job_file(text: str) -> str:
+    if not os.path.isfile(text):
+        raise argparse.ArgumentTypeError(f"there is no file '{text}'")
+    return os.path.abspath(text)
 
 
 def words(text: str) -> str:
@@ -62,11 +68,12 @@ def make_parser() -> argparse.ArgumentParser:
     add, sizes = parser.add_argument, " ".join(f"{name}={value}" for name, value in SIZES.items())
     add("folder", type=Path, help="where the study lies; it keeps the flags, so the folder alone resumes it")
     add("--shale", metavar="PROGRAM", help="(default: build/shale)")
-    add("--work", nargs="+", choices=WORK, metavar="KIND", help=f"(default: {' '.join(WORK)})")
+    add("--job", type=job_file, metavar="JOB.yaml", help="scale the training of your own job")
+    add("--work", nargs="+", choices=(*WORK, JOB), metavar="KIND", help=f"(default: the job, or {' '.join(WORK)})")
     add("--modes", nargs="+", choices=MODES, help="(default: both)")
     add("--ranks", nargs="+", type=count, metavar="N", help="(default: 1 2)")
     add("--threads", nargs="+", type=count, metavar="N", help="threads a rank (default: 1)")
-    add("--layouts", nargs="+", type=layout, metavar="L", help="(default: column element)")
+    add("--layouts", nargs="+", type=layout, metavar="L", help="(default: the job's own, or column element)")
     add("--sizes", nargs="+", type=size, metavar="NAME=N", help=f"(default: {sizes})")
     add("--dtype", choices=("float32", "float64"), help="(default: float32)")
     add("--repeats", type=count, metavar="N", help="launches of each point (default: 3)")
@@ -85,10 +92,16 @@ def make_parser() -> argparse.ArgumentParser:
 def settle(folder: Path, flags: dict[str, Any], sizes: dict[str, int]) -> Study:
     """The folder's settings, amended by the flags."""
     before = load_study(folder)
+    if "job" in flags and not before.job:
+        flags = {"work": [JOB]} | ({} if "work" in flags else {"layouts": [OWN]}) | flags
     study = replace(before, sizes=before.sizes | sizes, **flags)
     for name in FIXED if any(folder.glob("runs/*.json")) or any(folder.glob("slurm/*.sbatch")) else ():
         if getattr(study, name) != getattr(before, name):
             raise StudyError(f"{folder} has runs with --{name} {getattr(before, name)}; use another folder")
+    if JOB in study.work and not study.job:
+        raise StudyError("the work 'job' needs --job JOB.yaml")
+    if study.job and study.modes == ["weak"] and not study.sizes[JOB]:
+        raise StudyError("weak scaling of a job needs its batch for one core, as in --sizes job=64")
     if not study.points():
         raise StudyError(f"none of the layouts {', '.join(study.layouts)} applies to {', '.join(study.work)}")
     if study.plots and not importlib.util.find_spec("matplotlib"):

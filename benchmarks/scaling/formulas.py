@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
-from .study import BATCHES, DEGREES, TARGET_LAYOUT, Point
+from .study import BATCHES, DEGREES, JOB, KERNEL, TARGET_LAYOUT, Point
 from .traffic import MIB, Layout, Traffic, largest_block, largest_count
 
 PANEL_BYTES, THINNEST_PANEL = 16 * MIB, 16  # of src/matrix/gemm.c
@@ -14,6 +14,7 @@ WINDOW_BYTES = 8 * MIB  # of src/train/dealer.c
 TOTALS_BYTES = {4: 5 * 144, 8: 5 * 448}  # by an entry's bytes: exact sums of the loss, its weight and three flags
 LARGEST_BYTES = 8  # the largest gradient among weights that no rank holds whole
 EPOCH_AGREEMENTS = 13
+FIELD_AGREEMENTS = 9  # in an epoch of one sample
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,10 @@ def matmul(point: Point, traffic: Traffic) -> float:
     return held(traffic, a) + 2 * held(traffic, b) + traffic.entry_bytes * entries * width + traffic.buffers
 
 
-def replicated_weights(point: Point, traffic: Traffic) -> float:
+def replicated_weights(point: Point, traffic: Traffic, taps: int = 1) -> float:
     """Large weights are sharded for the update, and the others are summed in one bucket. Returns their memory."""
     size, ranks = traffic.entry_bytes, point.ranks
-    matrices = [inputs * outputs for inputs, outputs in pairwise(point.widths)]
+    matrices = [taps * inputs * outputs for inputs, outputs in pairwise(point.widths)]
     large = [entries for entries in matrices if entries >= SHARDED_ENTRIES]
     small = sum(matrices) - sum(large) + sum(point.widths[1:])
     for entries in large:
@@ -153,9 +154,30 @@ def graph(point: Point, traffic: Traffic) -> float:
     return replicated_weights(point, traffic) + own * node + 2 * size * max(exchanged) * halo
 
 
+def conv(point: Point, traffic: Traffic) -> float:
+    """Each layer takes a halo of its input, and each but the first one of its output's gradient. Where an axis is not
+    split, a box is its own neighbour."""
+    size, widths, margin = traffic.entry_bytes, point.widths, KERNEL - 1
+    box = [cells / parts for cells, parts in zip(point.grid, point.split)]
+    haloed = math.prod(side + margin for side in box)
+    own = math.prod(side + margin * (parts == 1) for side, parts in zip(box, point.split))
+    neighbours = math.prod(min(parts, 3) for parts in point.split) - 1
+    exchanged = [*widths[:-1], *widths[2:]]
+    traffic.send(len(exchanged) * neighbours, size * sum(exchanged) * (haloed - own))
+    traffic.all_reduce(TOTALS_BYTES[size], point.ranks)
+    traffic.agree(FIELD_AGREEMENTS)
+    traffic.send((point.ranks - 1) / point.ranks, 8)  # the sample's number, from the rank that drew it
+    activations = size * (
+        haloed * (sum(widths[:-1]) + point.width) + math.prod(box) * (sum(widths[1:]) + 4 * widths[0])
+    )
+    return replicated_weights(point, traffic, KERNEL**3) + activations
+
+
 @cache
 def cost_of(point: Point) -> Cost:
+    if point.work == JOB:
+        return Cost(*[math.nan] * 5)
     traffic = Traffic(point.ranks, 8 if point.dtype == "float64" else 4)
-    formulas = {"apply": apply, "redistribute": redistribute, "matmul": matmul, "dense": dense}
+    formulas = {"apply": apply, "redistribute": redistribute, "matmul": matmul, "dense": dense, "conv": conv}
     memory = formulas.get(point.work, graph)(point, traffic)
     return Cost(traffic.messages, traffic.bytes, memory, traffic.hops, traffic.wire)

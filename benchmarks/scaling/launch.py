@@ -35,11 +35,22 @@ def is_open_mpi(program: str) -> bool:
     return "open-mpi" in subprocess.run([program, "--version"], capture_output=True, text=True).stdout
 
 
+@cache
+def slurm_mpi_flags(shale: str) -> list[str]:
+    """Many sites' default is no plugin, which starts each task as a world of its own."""
+    if "SLURM_MPI_TYPE" in os.environ or not shutil.which("srun"):
+        return []
+    offered = subprocess.run(["srun", "--mpi=list"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    setup = subprocess.run([shale, "info"], capture_output=True, text=True).stdout
+    plugin = "pmix" if "Open MPI" in setup else "pmi2"
+    return [f"--mpi={plugin}"] if plugin in offered.split() else []
+
+
 def launcher(study: Study, point: Point) -> list[str]:
     crowded, threads = oversubscribed(study, point), point.threads
     if study.launcher != "mpirun":
         start = ["srun", f"--ntasks={point.ranks}", f"--cpus-per-task={threads}"]
-        placing = "--overcommit" if crowded else "--cpu-bind=cores"
+        placing = " ".join(["--overcommit" if crowded else "--cpu-bind=cores", *slurm_mpi_flags(study.shale)])
     else:
         start = [os.environ.get("MPIRUN", "mpirun"), "-np", str(point.ranks)]
         if not is_open_mpi(start[0]):

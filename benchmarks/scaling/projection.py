@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from .formulas import cost_of
 from .results import Result, series
-from .study import Point, Study
+from .study import JOB, Point, Study
 
 RANKS = [2**power for power in range(11)]
 
@@ -32,4 +32,7 @@ def project_series(study: Study, first: Result) -> list[Projection]:
 
 
 def project(study: Study, results: list[Result]) -> list[list[Projection]]:
-    return [project_series(study, line[0]) for line in series(result for result in results if result.timed)]
+    return [
+        project_series(study, line[0])
+        for line in series(result for result in results if result.timed and result.point.work != JOB)
+    ]

@@ -5,17 +5,19 @@ import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from .formulas import cost_of
 from .launch import oversubscribed
-from .study import CLASSES, Point, Run, Study
+from .study import CLASSES, JOB, OWN, Point, Run, Study
 from .traffic import MIB
 
 PHASES = ("input", "forward", "backward", "update", "compute", "exchange")
 QUANTITIES = ("messages", "bytes", "memory")
-LOSS_TOLERANCE = {"float32": 1e-3, "float64": 1e-9}
+OTHER = "other"  # what no phase has: mostly the wait for the slowest rank at a call's end
+LOSS_TOLERANCE = {"float32": 1e-3, "float64": 1e-9, OWN: 2e-2}  # a user's training may amplify rounding
+GUESSES = {JOB: math.inf, "conv": 1 / 3}  # the loss of a guess, where the work is no classification
 # Relative and absolute. Halos and shuffles are known only in expectation, and memory comes in pages of up to 2 MiB.
 FORMULA_TOLERANCE = {"messages": (0.05, 0.5), "bytes": (0.05, 64), "memory": (0.3, 8 * MIB)}
 STEEPEST_GROWTH = 1.5  # an exponent of the rank count, halfway from linear to square
@@ -47,6 +49,14 @@ class Result:
     def typical(self) -> Report:
         """The run of median time, so that phases and counters belong together."""
         return sorted(self.reports, key=lambda report: report["seconds"])[(len(self.reports) - 1) // 2]
+
+    @property
+    def phase_seconds(self) -> dict[str, float]:
+        """`seconds`, shared out as the mean rank spent the typical run. A run's phases are means over its calls."""
+        spent = {phase: self.typical["phases"][phase]["mean"] for phase in PHASES}
+        total = max(mean(self.typical["repeats"]), sum(spent.values()))
+        spent[OTHER] = total - sum(spent.values())
+        return {phase: self.seconds * seconds / total for phase, seconds in spent.items()}
 
     @property
     def timed(self) -> bool:
@@ -103,11 +113,11 @@ def read_report(folder: Path, run: Run, failures: list[str]) -> Report | None:
 def check_losses(same_problem: list[Result]) -> None:
     """Every run must reach the loss of the one on the fewest ranks, and that must beat a guess."""
     first = min(same_problem, key=lambda result: (result.point.ranks, result.point.threads))
-    wanted = first.reports[0]["loss"]
+    wanted, guess = first.reports[0]["loss"], GUESSES.get(first.point.work, math.log(CLASSES))
     for result in same_problem:
-        error = max(abs(report["loss"] - wanted) for report in result.reports) / max(wanted, 1e-3)
-        result.correct = wanted < math.log(CLASSES) and error <= LOSS_TOLERANCE[result.point.dtype]
-        against = f"{math.log(CLASSES):.4g} for a guess" if result is first else f"{wanted:.8g} at {first.point.name}"
+        error = max(abs(report["loss"] - wanted) for report in result.reports) / max(abs(wanted), 1e-3)
+        result.correct = wanted < guess and error <= LOSS_TOLERANCE[result.point.dtype]
+        against = f"{guess:.4g} for a guess" if result is first else f"{wanted:.8g} at {first.point.name}"
         result.check = f"loss {result.typical['loss']:.8g} against {against}"
 
 

@@ -15,6 +15,10 @@ from .traffic import KIB, MIB
 Row = dict[str, object]
 
 
+def known(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
 def identify(point: Point) -> Row:
     return asdict(point) | {"extent": point.extent, "cores": point.cores}
 
@@ -28,9 +32,10 @@ def result_row(result: Result) -> Row:
     spreads = {phase: report["phases"][phase] for phase in PHASES}
     spreads |= {name: report[name] for name in ("messages", "bytes", "peak_memory")}
     row |= {f"{name}_{which}": spread[which] for name, spread in spreads.items() for which in ("min", "mean", "max")}
-    row["memory"] = None if math.isnan(result.measured("memory")) else result.measured("memory")
+    row |= {f"{phase}_seconds": seconds for phase, seconds in result.phase_seconds.items()}
+    row["memory"] = known(result.measured("memory"))
     for name in QUANTITIES:
-        row |= {f"{name}_formula": result.expected(name), f"{name}_growth": result.growth.get(name)}
+        row |= {f"{name}_formula": known(result.expected(name)), f"{name}_growth": result.growth.get(name)}
     row["departures"] = "; ".join(result.departures())
     row |= {name: report[name] for name in ("shale_version", "grid", "device", "isa", "blas", "mpi", "binding")}
     return row | {name: report["machine"].get(name) for name in ("host", "nodes", "cpu", "system", "date")}
@@ -60,7 +65,8 @@ def traffic_table(results: list[Result]) -> str:
         point = result.point
         cells = [point.work, point.layout, point.mode, point.shape + " *" * result.oversubscribed]
         for name, unit in units.items():
-            cells += [f"{result.measured(name) / unit:.1f}", f"{result.expected(name) / unit:.1f}"]
+            figures = (result.measured(name), result.expected(name))
+            cells += ["" if math.isnan(figure) else f"{figure / unit:.1f}" for figure in figures]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*lines, "", "Means over the ranks, for one call or step. * marks more threads than cores.", ""])
 
