@@ -22,8 +22,10 @@ GROUPS = [
     "operators",
     "matrices",
     "graph",
+    "meshgraphnet",
     "fields",
     "sequences",
+    "layouts",
 ]
 
 # Without these, glibc returns large tensors to the system, and the peers spend half their time on page faults.
@@ -39,7 +41,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant; the median ratio counts")
     parser.add_argument("--cora", type=Path, help="a folder with Cora, as examples/cora/convert.py writes it")
     parser.add_argument(
-        "--python", action="append", default=[], help="fields, sequences: one with another build of PyTorch"
+        "--python", action="append", default=[], help="one with another build of PyTorch, such as on MKL"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
@@ -59,6 +61,7 @@ def main() -> None:
         )
         for group in arguments.groups or GROUPS:
             importlib.import_module(f"peers.{group}").run(race)
+            race.stop_servers()
 
 
 if __name__ == "__main__":

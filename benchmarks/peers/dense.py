@@ -1,7 +1,7 @@
 """An epoch of a dense network on Fashion-MNIST, beside PyTorch with fused Adam and JAX with a jitted scan."""
 
 import gzip
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from peers import pytorch
-from peers.race import CORES, Contestant, Race, seconds_of
+from peers.race import Contestant, Race, seconds_of
 
 FOLDER = Path("/usr/share/datasets/fashion-mnist")
 IMAGES, LABELS = FOLDER / "train-images-idx3-ubyte.gz", FOLDER / "train-labels-idx1-ubyte.gz"
@@ -22,6 +22,15 @@ IMAGES, LABELS = FOLDER / "train-images-idx3-ubyte.gz", FOLDER / "train-labels-i
 def samples() -> tuple[Any, Any]:
     images = np.frombuffer(gzip.decompress(IMAGES.read_bytes()), np.uint8, offset=16).reshape(-1, 784)
     return images / np.float32(255), np.frombuffer(gzip.decompress(LABELS.read_bytes()), np.uint8, offset=8).astype(int)
+
+
+def pytorch_epoch(widths: Sequence[int], batch: int, dtype: str, zeros: bool) -> Contestant:
+    x, y = torch.tensor(samples()[0].astype(dtype)), torch.tensor(samples()[1])
+    x -= 0 if zeros else 0.5
+    model = pytorch.network(widths, torch.nn.ReLU(inplace=True) if zeros else torch.nn.Tanh()).to(x.dtype)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    pytorch.train_epoch(model, optimizer, x[:4096], y[:4096], batch)
+    return lambda: seconds_of(lambda: pytorch.train_epoch(model, optimizer, x, y, batch))
 
 
 @dataclass
@@ -56,15 +65,8 @@ class Network:
             "pass_seconds"
         ]
 
-    def pytorch(self) -> dict[str, Contestant]:
-        x, y = torch.tensor(samples()[0].astype(self.dtype)), torch.tensor(samples()[1])
-        x -= 0 if self.zeros else 0.5
-        model = pytorch.network(self.widths, torch.nn.ReLU(inplace=True) if self.zeros else torch.nn.Tanh()).to(x.dtype)
-        optimizer = torch.optim.Adam(model.parameters(), fused=True)
-        pytorch.train_epoch(model, optimizer, x[:4096], y[:4096], self.batch)
-        return pytorch.on_threads(
-            lambda: seconds_of(lambda: pytorch.train_epoch(model, optimizer, x, y, self.batch)), [CORES]
-        )
+    def pytorch(self, race: Race) -> dict[str, Contestant]:
+        return race.pytorch(pytorch_epoch, self.widths, self.batch, self.dtype, self.zeros)
 
     def jax(self) -> dict[str, Contestant]:
         import jax
@@ -107,5 +109,7 @@ SMALL, LARGE = Network((784, 256, 128, 10), 128), Network((784, 512, 512, 10), 2
 
 
 def run(race: Race) -> None:
-    for network in SMALL, LARGE, Network(SMALL.widths, SMALL.batch, zeros=False):
-        race.against(f"epoch of {network}", network.shale(race), network.pytorch() | network.jax(), network.gigaflop())
+    without_zeros = Network(SMALL.widths, SMALL.batch, zeros=False), Network((784, 251, 127, 10), 101, zeros=False)
+    for network in SMALL, LARGE, *without_zeros:
+        peers = network.pytorch(race) | network.jax()
+        race.against(f"epoch of {network}", network.shale(race), peers, network.gigaflop())

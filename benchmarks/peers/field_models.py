@@ -18,6 +18,8 @@ class Workload:
         width = next(
             layer.get("channels") or layer["units"] for layer in self.layers[::-1] if layer["type"] in ("conv", "dense")
         )
+        if {"type": "flatten"} in self.layers:
+            return self.shape[0], width
         if self.order != "channels_first":
             return *self.shape[:-1], width
         stride = prod(layer.get("stride", 1) for layer in self.layers if layer["type"] == "conv")

@@ -1,5 +1,5 @@
 """Full-graph GCN training beside PyTorch Geometric, with a CSR adjacency and cached normalisation: an epoch and the
-peak memory on a skewed random graph of ogbn-arxiv's size, and 200 epochs on Cora."""
+peak memory on a skewed random graph of ogbn-arxiv's size, and 200 epochs on Cora, whose features are sparse."""
 
 import json
 import os
@@ -36,9 +36,17 @@ def pyg_epoch(
     layers = torch.nn.ModuleList(GCNConv(*pair, cached=True) for pair in pairwise(widths))
     optimizer = torch.optim.Adam(layers.parameters(), lr=0.01, weight_decay=decay, fused=True)
 
+    sparse = x.to_sparse_csr() if drop_input else None
+
+    def first_layer() -> Any:
+        if sparse is None:
+            return layers[0](x, adjacency)
+        kept = torch.nn.functional.dropout(sparse.values())
+        return layers[0](torch.sparse_csr_tensor(sparse.crow_indices(), sparse.col_indices(), kept, x.shape), adjacency)
+
     def epoch() -> None:
         optimizer.zero_grad()
-        h = layers[0](torch.nn.functional.dropout(x) if drop_input else x, adjacency)
+        h = first_layer()
         for layer in layers[1:]:
             h = layer(torch.nn.functional.dropout(h.relu_()), adjacency)
         torch.nn.functional.cross_entropy(h[train], y[train]).backward()
@@ -113,7 +121,7 @@ def race_cora(race: Race, folder: Path) -> None:
     race.against(
         "200 epochs on Cora: whole process, and peer's loop",
         lambda: seconds_of(lambda: race.program("shale", *command)),
-        pytorch.on_threads(lambda: 200 * seconds_of(epoch, calls=200), [CORES]),
+        pytorch.on_threads(lambda: 200 * seconds_of(epoch, calls=200)),
     )
 
 

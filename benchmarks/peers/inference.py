@@ -1,37 +1,55 @@
 """A small closure model, 16-64-64-4 with tanh: a million samples, and one at a time."""
 
 import json
+import sys
+from collections.abc import Callable
 
 import torch
 
 from peers import pytorch
-from peers.race import CORES, Race, seconds_of
+from peers.race import CORES, Contestant, Race, seconds_of
 
 WIDTHS = (16, 64, 64, 4)
 SAMPLES = 1_000_000
+CHUNKS = (250, 500, 1000, 2000, 4000, 20_000, 100_000)
 
 
-@torch.inference_mode()
+def predictor(peer: str, x: torch.Tensor) -> Callable[[torch.Tensor], object]:
+    model = pytorch.network(WIDTHS, torch.nn.Tanh()).eval()
+    if peer == "ONNX Runtime":
+        session = pytorch.onnx_session(model, x)
+        return lambda part: session.run(None, {"x": part.numpy()})
+    return torch.inference_mode()(torch.jit.freeze(torch.jit.trace(model, x)) if peer == "TorchScript" else model)
+
+
+def all_samples(peer: str) -> Contestant:
+    """In chunks of the size that suits the peer best. Its results are not even copied to one array."""
+    x = torch.randn(SAMPLES, WIDTHS[0])
+
+    def in_chunks(size: int) -> Contestant:
+        parts = x.split(size)
+        predict = predictor(peer, parts[0])
+        return lambda: seconds_of(lambda: [predict(part) for part in parts], 3)
+
+    return min(map(in_chunks, CHUNKS), key=lambda turn: turn())
+
+
+def one_sample(peer: str) -> Contestant:
+    x = torch.randn(1, WIDTHS[0])
+    predict = predictor(peer, x)
+    return lambda: seconds_of(lambda: predict(x), 5, 2000)
+
+
 def run(race: Race) -> None:
-    model, x = pytorch.network(WIDTHS, torch.nn.Tanh()), torch.randn(SAMPLES, WIDTHS[0])
-    out = torch.empty(SAMPLES, WIDTHS[-1])
-
-    def in_chunks(size: int) -> float:
-        return seconds_of(lambda: [to.copy_(model(part)) for part, to in zip(x.split(size), out.split(size))])
-
-    torch.set_num_threads(CORES)
-    best = min((512, 1024, 2048, 4096, 16384, 65536), key=in_chunks)
     race.against(
-        f"predict {SAMPLES:,} samples (PyTorch by {best})",
+        f"predict {SAMPLES:,} samples",
         lambda: json.loads(race.program("benchmarks/inference", SAMPLES))["all"],
-        pytorch.on_threads(lambda: in_chunks(best)),
+        race.pytorch(all_samples, "PyTorch", threads=[CORES, 1])
+        | {"ONNX Runtime": race.served(sys.executable, CORES, all_samples, "ONNX Runtime")},
         2e-9 * SAMPLES * (16 * 64 + 64 * 64 + 64 * 4),
     )
-    one = x[:1]
-    traced = torch.jit.freeze(torch.jit.trace(model.eval(), one))
-    eager = pytorch.on_threads(lambda: seconds_of(lambda: model(one), 5, 2000), [1])
     race.against(
         "predict one sample",
         lambda: json.loads(race.program("benchmarks/inference", 1))["one"],
-        eager | {"TorchScript": lambda: seconds_of(lambda: traced(one), 5, 2000)},
+        {peer: race.served(sys.executable, 1, one_sample, peer) for peer in ("TorchScript", "ONNX Runtime")},
     )

@@ -1,7 +1,9 @@
 """PyTorch at its best: on whichever number of threads suits the work."""
 
+import io
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 
@@ -31,3 +33,14 @@ def train_epoch(
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model(x.index_select(0, rows)), y[rows]).backward()
         optimizer.step()
+
+
+def onnx_session(model: torch.nn.Module, x: torch.Tensor) -> Any:
+    """The model in ONNX Runtime, for inputs of this shape and on PyTorch's threads."""
+    import onnxruntime
+
+    file: Any = io.BytesIO()
+    torch.onnx.export(model, (x,), file, input_names=["x"], output_names=["y"], dynamo=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    return onnxruntime.InferenceSession(file.getvalue(), options)

@@ -3,10 +3,11 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -53,6 +54,36 @@ class Race:
     earlier: Path | None  # another build, which takes each of Shale's turns too
     other_pythons: Sequence[str]  # with other builds of PyTorch
     launches: int = 0
+    servers: dict[str, "subprocess.Popen[str]"] = field(default_factory=dict)  # by their Python
+
+    def served(self, python: str, threads: int, make: Callable[..., Contestant], *arguments: object) -> Contestant:
+        """The contestant that `make` gives for these arguments, in that Python."""
+
+        def turn() -> float:
+            if python not in self.servers:
+                pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+                command = [python, "-B", "-m", "peers.server"]
+                self.servers[python] = subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes)
+            server = self.servers[python]
+            assert server.stdin and server.stdout
+            print(json.dumps([threads, make.__module__, make.__name__, *arguments]), file=server.stdin, flush=True)
+            return float(server.stdout.readline())
+
+        return turn
+
+    def pytorch(
+        self, make: Callable[..., Contestant], *arguments: object, threads: Sequence[int] = (CORES,), label: str = ""
+    ) -> dict[str, Contestant]:
+        """The same in each build of PyTorch, on each count of threads."""
+        return {
+            f"PyTorch {build}{label}{f'/{count}' * (count != CORES)}": self.served(python, count, make, *arguments)
+            for build, python in enumerate([sys.executable, *self.other_pythons], 1)
+            for count in threads
+        }
+
+    def stop_servers(self) -> None:
+        while self.servers:
+            self.servers.popitem()[1].communicate()
 
     def program(self, name: str, *arguments: object, ranks: int = 1, env: Mapping[str, str] | None = None) -> str:
         """Runs a program of the build as a user would, and returns what it prints."""

@@ -18,9 +18,13 @@ def drift(generator: np.random.Generator, along_y: float, along_x: float) -> NDA
     return 10 * np.fft.ifft2(start * np.exp(rate * np.arange(TIMES)[:, None, None])).real
 
 
-def write(path: Path, seed: int, times: int) -> None:
+def tracers(seed: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     generator = np.random.default_rng(seed)
-    heat, salt = 288 + 3 * drift(generator, 0.2, 0.6), 35 + 0.4 * drift(generator, -0.4, 0.3)
+    return 288 + 3 * drift(generator, 0.2, 0.6), 35 + 0.4 * drift(generator, -0.4, 0.3)
+
+
+def write(path: Path, seed: int, times: int) -> None:
+    heat, salt = tracers(seed)
     with netCDF4.Dataset(path, "w") as file:
         for name, length, units in (("time", times, "hours since 2000-01-01"), ("y", ROWS, "km"), ("x", COLUMNS, "km")):
             file.createDimension(name, length)

@@ -93,6 +93,8 @@ static shale_status configure(shale_context *context, const char *options) {
   else if (!comm_allows_threads())
     threads = 1;
   cpu_device_init(&context->cpu, s.isa, threads);
+  context->least_threads = threads;
+  comm_allreduce(comm, OVER_ALL, &context->least_threads, 1, SHALE_I32, REDUCE_MIN);
   context->tf32 = s.tf32;
   context->grid_is_free = s.grid_is_free;
   return context_device(context, s.device, &context->device);

@@ -21,8 +21,9 @@ struct shale_context {
   device *device;   /* the default */
   crossing crossing;
   bool tf32;
-  bool grid_is_free; /* `grid: auto` */
-  bool is_imagined;  /* a copy that stands for rank 0 of another launch; it owns nothing, and must send nothing */
+  int32_t least_threads; /* of any rank */
+  bool grid_is_free;     /* `grid: auto` */
+  bool is_imagined;      /* a copy that stands for rank 0 of another launch; it owns nothing, and must send nothing */
   registry registry;
   struct registered_layer *layer_types;
   uint64_t serial; /* counts things made on all ranks alike, to tell them apart */

@@ -3,11 +3,17 @@
 
 #include "model/runner.h"
 
+/* A thread's part of a layer's result should stay in its level 2 cache, but have columns enough to be worth the
+ * weights. */
+enum { CACHED_ENTRIES = 1 << 15, LEAST_COLUMNS = 528 };
+
 chunking runner_usual_chunking(const runner *runner) {
-  const int64_t entries = runner->model->device->host ? 1 << 20 : 1 << 24;
+  const bool host = runner->model->device->host;
+  const int64_t entries = host ? 1 << 20 : 1 << 24, threads = runner->model->context->least_threads;
   int64_t samples = entries / 256;
   for (const layer *l = runner->model->first; l; l = l->next) {
-    const int64_t plain = MAX(entries / l->width, 32);
+    const int64_t cached = host ? threads * MAX(CACHED_ENTRIES / l->width, LEAST_COLUMNS) : samples;
+    const int64_t plain = MIN(MAX(entries / l->width, 32), cached);
     const int64_t cells =
         layer_is_field(l) ? (grid_cells(runner->all.shapes[l->position]) - 1) / runner->all.grid.parts + 1 : 0;
     samples = MIN(samples, cells > 0 ? MAX(entries / l->width / cells, 1) : plain);

@@ -9,7 +9,7 @@ typedef struct {
   double operations, memory, latency, network;
 } speeds;
 
-static const speeds cpu_speeds = {.operations = 70e9, .memory = 20e9, .latency = 2e-6, .network = 8e9};
+static const speeds cpu_speeds = {.operations = 50e9, .memory = 10e9, .latency = 2e-6, .network = 4e9};
 static const speeds gpu_speeds = {.operations = 20e12, .memory = 1.5e12, .latency = 10e-6, .network = 50e9};
 
 enum {
@@ -24,10 +24,11 @@ typedef struct {
   double entry;          /* its bytes */
   double samples, turns; /* in a micro-batch, and those in a step */
   double ranks, groups;
+  double copies; /* of the layer's result that a step holds; the last has its targets and gradient beside it */
   bool trains;
 } circumstances;
 
-static circumstances circumstances_of(const shale_model *model, const arrangement *a) {
+static circumstances circumstances_of(const shale_model *model, const layer *l, const arrangement *a) {
   const workload *w = &model->workload;
   const double batch = w->batch > 0 ? (double)w->batch : model->has_fields ? 1 : MANY_SAMPLES;
   circumstances c = {.speeds = model->device->host ? cpu_speeds : gpu_speeds,
@@ -35,10 +36,12 @@ static circumstances circumstances_of(const shale_model *model, const arrangemen
                      .samples = w->micro_batch > 0 ? fmin((double)w->micro_batch, batch) : batch,
                      .ranks = (double)a->rows * a->columns,
                      .trains = w->batch > 0};
+  c.copies = !c.trains ? 0 : l == model->last ? 3 : 1;
   c.turns = batch / c.samples;
   c.groups = c.ranks / (double)(a->parts[0] * a->parts[1] * a->parts[2]);
-  c.speeds.operations *= w->threads * 4 / c.entry;
-  c.speeds.memory *= w->threads;
+  const double threads = model->device->host ? model->context->least_threads : 1;
+  c.speeds.operations *= threads * 4 / c.entry;
+  c.speeds.memory *= threads;
   return c;
 }
 
@@ -75,7 +78,7 @@ static weight_counts count_weights(const layer *l) {
 static cost computing(const circumstances *c, double products, double weights, double entries) {
   const double passes = c->trains ? 3 : 1;
   return (cost){.seconds = c->turns * passes * (2 * products / c->speeds.operations + passing(c, weights + entries)),
-                .bytes = c->trains ? entries * c->entry : 0};
+                .bytes = c->copies * entries * c->entry};
 }
 
 /* Every rank has the weights and a gradient, and updates its share of them. */
@@ -163,12 +166,12 @@ static cost column_cost(const circumstances *c, const layer *l, const arrangemen
 
 cost layer_cost(const shale_model *model, const layer *l, layout_kind layout, const arrangement *ranks) {
   if (l->type == &block_layer) return (cost){0};
-  const circumstances c = circumstances_of(model, ranks);
+  const circumstances c = circumstances_of(model, l, ranks);
   return layout == LAYOUT_ELEMENT && c.ranks > 1 ? element_cost(&c, l, ranks) : column_cost(&c, l, ranks);
 }
 
 cost change_cost(const shale_model *model, const layer *l, const arrangement *ranks) {
-  const circumstances c = circumstances_of(model, ranks);
+  const circumstances c = circumstances_of(model, l, ranks);
   const double entries = (double)l->width * ceil(c.samples / c.groups);
   const double peers = ranks->rows * fmin(ranks->columns, ceil(c.samples / c.groups));
   const double ways = c.trains && l->type ? 2 : 1;

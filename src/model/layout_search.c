@@ -15,12 +15,12 @@ static const double GAIN = 0.97;
 
 workload model_read_workload(shale_context *context, const device *device, options *reader) {
   const bool precise = strcasecmp(options_text(reader, "reproducible", ""), "precise") == 0;
-  double least[] = {device->threads, device->host ? memory_of_rank(context->comm.node_ranks) : 0.9 * device->memory};
-  if (!context->is_imagined) comm_allreduce(&context->comm, OVER_ALL, least, COUNT(least), SHALE_F64, REDUCE_MIN);
-  workload w = {.reproducible = precise || options_flag(reader, "reproducible", false), .threads = least[0]};
+  double memory = device->host ? memory_of_rank(context->comm.node_ranks) : 0.9 * device->memory;
+  if (!context->is_imagined) comm_allreduce(&context->comm, OVER_ALL, &memory, 1, SHALE_F64, REDUCE_MIN);
+  workload w = {.reproducible = precise || options_flag(reader, "reproducible", false)};
   w.batch = options_integer(reader, "batch", USUAL_BATCH, 1, INT64_MAX);
   w.micro_batch = options_integer(reader, "micro_batch", 0, 1, INT64_MAX);
-  w.memory = options_real(reader, "rank_memory", least[1], 1, INFINITY);
+  w.memory = options_real(reader, "rank_memory", memory, 1, INFINITY);
   return w;
 }
 

@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
   int64_t batch, micro_batch; /* a batch of 0 stands for prediction, and a micro-batch of 0 for the batch */
   bool reproducible;
-  double threads, memory; /* the least that a rank has */
+  double memory; /* the least that a rank has */
 } workload;
 
 struct shale_model {

@@ -81,7 +81,8 @@ def test_keys_of_the_job_are_kept_to(shale):
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_training_and_prediction_give_what_one_rank_does(shale, ranks):
     block = {"type": "block", "times": 2, "shared": True, "layers": [dense(256, "tanh"), {"type": "layer_norm"}]}
-    job = field((3, 2, 48, 16), [CONV, CONV, {"type": "flatten"}, dense(256), block, dense(2)], (3, 2), batch=1)
+    trunk = [CONV | {"channels": 24}, CONV, {"type": "max_pool", "kernel": 8}, {"type": "flatten"}]
+    job = field((3, 2, 96, 32), [*trunk, dense(256), block, dense(2)], (3, 2), batch=1)
     assert {"domain", "element"} <= set(Choice(shale, job, ranks).layouts)
     for count in 1, ranks:
         shale("train", job, "--out", count, "--set", "optimizer={type: sgd, lr: 0.01}", ranks=count)

@@ -131,14 +131,14 @@ int ncclGroupEnd() {
 
 int ncclSend(const void *from, size_t count, int type, int peer, MPI_Comm *group, cudaStream_t stream) {
   return add(stream, {from, bytes_of(count, type), nullptr, 0, [=](char *input, char *, MPI_Request *request) {
-    MPI_Isend(input, (int)count, datatype(type), peer, 0, *group, request);
-  }});
+                        MPI_Isend(input, (int)count, datatype(type), peer, 0, *group, request);
+                      }});
 }
 
 int ncclRecv(void *to, size_t count, int type, int peer, MPI_Comm *group, cudaStream_t stream) {
   return add(stream, {nullptr, 0, to, bytes_of(count, type), [=](char *, char *output, MPI_Request *request) {
-    MPI_Irecv(output, (int)count, datatype(type), peer, 0, *group, request);
-  }});
+                        MPI_Irecv(output, (int)count, datatype(type), peer, 0, *group, request);
+                      }});
 }
 
 int ncclAllReduce(const void *from, void *to, size_t count, int type, int operation, MPI_Comm *group,
@@ -150,39 +150,44 @@ int ncclAllReduce(const void *from, void *to, size_t count, int type, int operat
   }
   const size_t bytes = bytes_of(count, type);
   return add(stream, {from, bytes, to, bytes, [=](char *input, char *output, MPI_Request *request) {
-    MPI_Iallreduce(input, output, (int)count, datatype(type), reduction(operation), *group, request);
-  }});
+                        MPI_Iallreduce(input, output, (int)count, datatype(type), reduction(operation), *group,
+                                       request);
+                      }});
 }
 
 int ncclReduceScatter(const void *from, void *to, size_t count, int type, int operation, MPI_Comm *group,
                       cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type);
-  return add(stream, {from, bytes * ask(MPI_Comm_size, group), to, bytes, [=](char *input, char *output, MPI_Request *request) {
-    MPI_Ireduce_scatter_block(input, output, (int)count, datatype(type), reduction(operation), *group, request);
-  }});
+  return add(stream,
+             {from, bytes * ask(MPI_Comm_size, group), to, bytes, [=](char *input, char *output, MPI_Request *request) {
+                MPI_Ireduce_scatter_block(input, output, (int)count, datatype(type), reduction(operation), *group,
+                                          request);
+              }});
 }
 
 int ncclAllGather(const void *from, void *to, size_t count, int type, MPI_Comm *group, cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type);
-  return add(stream, {from, bytes, to, bytes * ask(MPI_Comm_size, group), [=](char *input, char *output, MPI_Request *request) {
-    MPI_Iallgather(input, (int)count, datatype(type), output, (int)count, datatype(type), *group, request);
-  }});
+  return add(stream,
+             {from, bytes, to, bytes * ask(MPI_Comm_size, group), [=](char *input, char *output, MPI_Request *request) {
+                MPI_Iallgather(input, (int)count, datatype(type), output, (int)count, datatype(type), *group, request);
+              }});
 }
 
 int ncclReduce(const void *from, void *to, size_t count, int type, int operation, int root, MPI_Comm *group,
                cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type), kept = ask(MPI_Comm_rank, group) == root ? bytes : 0;
   return add(stream, {from, bytes, to, kept, [=](char *input, char *output, MPI_Request *request) {
-    MPI_Ireduce(input, output, (int)count, datatype(type), reduction(operation), root, *group, request);
-  }});
+                        MPI_Ireduce(input, output, (int)count, datatype(type), reduction(operation), root, *group,
+                                    request);
+                      }});
 }
 
 int ncclBroadcast(const void *from, void *to, size_t count, int type, int root, MPI_Comm *group, cudaStream_t stream) {
   const size_t bytes = bytes_of(count, type), given = ask(MPI_Comm_rank, group) == root ? bytes : 0;
   return add(stream, {from, given, to, bytes, [=](char *input, char *output, MPI_Request *request) {
-    std::copy(input, input + given, output);
-    MPI_Ibcast(output, (int)count, datatype(type), root, *group, request);
-  }});
+                        std::copy(input, input + given, output);
+                        MPI_Ibcast(output, (int)count, datatype(type), root, *group, request);
+                      }});
 }
 }
 #pragma GCC visibility pop

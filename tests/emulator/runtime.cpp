@@ -92,7 +92,9 @@ void emulator::queue_eagerly(cudaStream_t stream, std::function<void()> work) {
     run_all(resolve(stream));
 }
 
-void emulator::count_launch(cudaStream_t stream) { (is_capturing(stream) ? totals.recorded_launches : totals.launches)++; }
+void emulator::count_launch(cudaStream_t stream) {
+  (is_capturing(stream) ? totals.recorded_launches : totals.launches)++;
+}
 
 cudaError_t emulator::queue_launch(const launch &l, const void *argument, size_t bytes, cudaStream_t stream) {
   LOCK;

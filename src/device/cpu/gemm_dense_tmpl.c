@@ -153,7 +153,8 @@ void INSTANCE(gemm_dense)(const product *block) {
     if (p.bias) t.bias = ragged ? memcpy(padded_bias, p.bias + i, (size_t)height * sizeof(real)) : p.bias + i;
     for (int64_t j = 0, run = 0; j < p.columns; j += TILE_COLUMNS, run += share) {
       if (more) prefetch_panel(strided_at(p.a, i + TILE_ROWS, 0), TILE_ROWS, p.depth, run, share);
-      if (i == 0 && !b_is_packed)
+      /* Past a few columns may lie no memory at all, which is slow to ask for. */
+      if (i == 0 && !b_is_packed && tiles > 2)
         prefetch_panel(strided_at(p.b, 0, j + 2 * TILE_COLUMNS), p.depth, TILE_COLUMNS, 0, TILE_COLUMNS);
       t.b = b_is_packed ? (strided){p.packed + j * p.depth, TILE_COLUMNS, 1} : strided_at(p.b, 0, j);
       t.c = p.c + i + j * p.c_stride;

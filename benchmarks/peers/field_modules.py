@@ -1,20 +1,14 @@
-"""Times a model of field_models in PyTorch or ONNX Runtime for each line of its input: `WORKLOAD WAY THREADS`.
+"""The models of field_models in PyTorch and ONNX Runtime."""
 
-It is a program of its own, so that several builds of PyTorch can take turns.
-"""
-
-import io
-import sys
-import warnings
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
 
+from peers import pytorch
 from peers.field_models import WORKLOADS, Layer, Workload
-from peers.race import seconds_of
+from peers.race import Contestant, seconds_of
 from peers.sequence_modules import MODULES
 
 ACTIVATIONS = {None: nn.Identity(), "relu": nn.ReLU(inplace=True), "tanh": nn.Tanh()}
@@ -49,19 +43,7 @@ class Network(nn.Module):
         return x
 
 
-def onnx_runtime(model: nn.Module, x: torch.Tensor, threads: int) -> Callable[[], object]:
-    import onnxruntime
-
-    file: Any = io.BytesIO()
-    torch.onnx.export(model, (x,), file, input_names=["x"], dynamo=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(file.getvalue(), options)
-    return lambda: session.run(None, {"x": x.numpy()})
-
-
-@cache
-def prepare(name: str, way: str, threads: int) -> Callable[[], object]:
+def prepare(name: str, way: str) -> Callable[[], object]:
     """The way is `train` or `predict`, either with `-last` for channels last; or `onnx`."""
     work = WORKLOADS[name]
     model, x = MODULES[name]() if name in MODULES else Network(work), torch.randn(work.shape)
@@ -72,7 +54,8 @@ def prepare(name: str, way: str, threads: int) -> Callable[[], object]:
     for weight in model.parameters():
         weight.data = weight.data.to(**like) if weight.dim() == x.dim() else weight.data
     if way == "onnx":
-        return onnx_runtime(model, x, threads)
+        session = pytorch.onnx_session(model, x)
+        return lambda: session.run(None, {"x": x.numpy()})
     if way.startswith("predict"):
         return torch.inference_mode()(lambda: model(x))
 
@@ -86,11 +69,6 @@ def prepare(name: str, way: str, threads: int) -> Callable[[], object]:
     return step
 
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for line in sys.stdin:
-        name, way, threads = line.split()
-        torch.set_num_threads(int(threads))
-        work = prepare(name, way, int(threads))
-        calls = 1 + int(0.02 / seconds_of(work, 2))
-        print(seconds_of(work, 3, calls), flush=True)
+def contestant(name: str, way: str) -> Contestant:
+    work = prepare(name, way)
+    return lambda: seconds_of(work, 3, 1 + int(0.02 / seconds_of(work, 2)))
