@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from statistics import median
 
 import torch
 
@@ -29,9 +30,10 @@ def all_samples(peer: str) -> Contestant:
     def in_chunks(size: int) -> Contestant:
         parts = x.split(size)
         predict = predictor(peer, parts[0])
-        return lambda: seconds_of(lambda: [predict(part) for part in parts], 3)
+        return lambda: seconds_of(lambda: [predict(part) for part in parts])
 
-    return min(map(in_chunks, CHUNKS), key=lambda turn: turn())
+    best = min(map(in_chunks, CHUNKS), key=lambda turn: turn())
+    return lambda: median(best() for _ in range(3))
 
 
 def one_sample(peer: str) -> Contestant:
@@ -44,7 +46,7 @@ def run(race: Race) -> None:
     race.against(
         f"predict {SAMPLES:,} samples",
         lambda: json.loads(race.program("benchmarks/inference", SAMPLES))["all"],
-        race.pytorch(all_samples, "PyTorch", threads=[CORES, 1])
+        race.pytorch(all_samples, "PyTorch")
         | {"ONNX Runtime": race.served(sys.executable, CORES, all_samples, "ONNX Runtime")},
         2e-9 * SAMPLES * (16 * 64 + 64 * 64 + 64 * 4),
     )

@@ -9,13 +9,15 @@ typedef struct shale_context shale_context;
 
 /* Makes a context on a private duplicate of `communicator`. The caller initialises and finalises MPI, with
  * MPI_THREAD_FUNNELED or more to use threads. Options:
- *   grid: RxC              the process grid (default: the squarest). With `auto` a job with `layout: auto` may change
- * it, so keep no matrix or model on such a context while a job opens grid_order: row|column whether consecutive ranks
- * fill a grid row (default) or a grid column threads: N             threads a rank (default: OMP_NUM_THREADS, or its
- * fair share of the cores it may use) device: cpu|cuda       where matrices and models live unless they say otherwise.
- * Ranks take a node's GPUs in turn; `cuda:N` names one, which may differ by rank, and `cuda:current` is the calling
- * thread's. A context has one GPU, and every call leaves the thread's current GPU as it was tf32: true|false whether a
- * GPU may round float32 products to TF32 (default: false) Collective. */
+ *   grid: RxC|auto         the process grid (default: the squarest)
+ *   grid_order: row|column whether consecutive ranks fill a grid row (default) or a grid column
+ *   threads: N             threads a rank (default: OMP_NUM_THREADS, or its fair share of the cores it may use)
+ *   device: cpu|cuda       where matrices and models live unless they say otherwise. Ranks take a node's GPUs in turn;
+ *                          `cuda:N` names one, which may differ by rank, and `cuda:current` is the calling thread's.
+ *                          A context has one GPU, and every call leaves the thread's current GPU as it was
+ *   tf32: true|false       whether a GPU may round float32 products to TF32 (default: false)
+ * With `grid: auto`, opening a job that has `layout: auto` may change the process grid, so keep no matrix or model on
+ * the context meanwhile. Collective. */
 SHALE_API shale_status shale_context_create(MPI_Comm communicator, const char *options, shale_context **context);
 
 /* The same, from a Fortran communicator handle. Collective. */

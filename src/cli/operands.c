@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 const flag operand_flags[] = {
-    {"out", "FILE", "the result: .npy, .safetensors, .mtx, .csv, .tsv, .txt or .dat", .required = true},
+    {"out", "FILE", "the result: .npy, .safetensors, .nc, .mtx, .csv, .tsv, .txt or .dat", .required = true},
     {"layout", "L", "element, column, row (default), block, cyclic:MBxNB, replicated or root"},
     {"read", "OPTIONS", "how to read the inputs, such as 'header: false, skip: 2' or 'dtype: float32'"},
     {0},

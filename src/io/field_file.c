@@ -18,8 +18,9 @@ int field_find_portion(box_samples samples, field_order order, portion *result, 
   const cell_array held = array_of_cells(samples.cells, own);
   const int axes = 1 + field_list_extents(order, samples.cells.rows, whole, shape + 1);
   const int channel_axis = axes == 1 + whole.axes ? -1 : order == ORDER_CHANNELS_LAST ? axes - 1 : 1;
+  /* A box may be empty along an axis that this grid lacks, but the one that was split has. */
   *result = (portion){.first = {samples.rows.first},
-                      .count = {samples.rows.count},
+                      .count = {box_cells(own) > 0 ? samples.rows.count : 0},
                       .steps = {held.steps[AXIS_SAMPLE]},
                       .dtype = samples.cells.dtype,
                       .values = block_data(samples.cells)};

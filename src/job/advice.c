@@ -46,6 +46,10 @@ void job_advise_on_keys(const shale_job *job) {
     no_effect(job, option_find(job->root, "micro_batch"), "it is no smaller than batch");
   if (model_facts_of(job->model).layout != LAYOUT_AUTO)
     no_effect(job, option_find(job->root, "rank_memory"), "only 'layout: auto' goes by it");
+  const layout_forecast chosen = model_facts_of(job->model).forecasts[LAYOUT_AUTO];
+  if (option_find(job->root, "rank_memory") && chosen.seconds > 0 && !chosen.fits)
+    WARN(&job->context->comm, "no layout keeps within rank_memory; the smallest needs about %s",
+         text_from_bytes(chosen.bytes).text);
   if (model_facts_of(job->model).parameters == 0)
     no_effect(job, option_find(job->root, "optimizer"), "no weight is trained");
 }

@@ -60,7 +60,7 @@ static void print_forecasts(buffer *text, const shale_job *job) {
   static const layout_kind order[] = {LAYOUT_AUTO, LAYOUT_COLUMN, LAYOUT_ELEMENT, LAYOUT_DOMAIN};
   const layout_forecast *forecasts = model_facts_of(job->model).forecasts;
   if (forecasts[LAYOUT_AUTO].seconds == 0) return;
-  buffer_print(text, "\n%-18s%12s%24s\n", "estimates", "a step", "memory a rank, no data");
+  buffer_print(text, "\n%-18s%12s%24s\n", "estimates", "a step", "memory, without data");
   for (int i = 0; i < COUNT(order); i++) {
     const layout_forecast *f = &forecasts[order[i]];
     if (f->seconds == 0) continue;

@@ -127,7 +127,10 @@ static shale_status score(evaluation *e, pool *pool, const char *path, const cha
   option *root = option_copy(&job->pool, job->root);
   TRY(comm_agree(comm, root ? suit_keys(e, root) : SHALE_ERROR_MEMORY));
   job->root = root;
-  TRY(job_open(job, job->context));
+  job->only_scores = true;
+  const shale_status opened = job_open(job, job->context);
+  job->only_scores = false;
+  TRY(opened);
   TRY(choose_part(e));
   TRY(load(e, pool, path));
   return job_score(job, e->loaded);

@@ -52,6 +52,7 @@ struct shale_job {
   shale_model *model;
   shale_trainer *trainer;
   bool loaded, evaluated; /* for training; or for one evaluation, whose scores the trainer has */
+  bool only_scores;       /* while it opens for that */
 
   /* For shale_job_metric. */
   epoch_record latest;

@@ -124,7 +124,7 @@ static shale_status add_layers(shale_job *job) {
 
 static shale_status choose_process_grid(shale_job *job, shale_context *context) {
   int rows = 0, columns = 0;
-  model_expect_samples(job->model, job->data.samples[PART_TRAIN]);
+  model_expect_samples(job->model, job->only_scores ? 0 : job->data.samples[PART_TRAIN]);
   if (!context->grid_is_free) return SHALE_OK;
   TRY(comm_agree(&job->context->comm, model_find_process_grid(job->model, &rows, &columns)));
   return context_change_grid(context, rows, columns);

@@ -93,6 +93,19 @@ static void add_spread(pool *pool, json_t *parent, const char *key, comm *comm, 
   json_put(pool, spread, "max", json_from_real(extremes[1]));
 }
 
+static void add_layouts(pool *pool, json_t *summary, const shale_model *model) {
+  const grid *g = model_facts_of(model).grid;
+  json_t *split = json_put(pool, summary, "split", json_array());
+  for (int axis = grid_first_axis(g->shape); g->parts > 1 && axis < GRID_AXES; axis++)
+    json_put(pool, split, NULL, json_integer(g->base[axis]));
+
+  layer_facts *lines = NULL;
+  const int count = model_list_layers(model, pool, &lines);
+  json_t *names = json_put(pool, summary, "element_layers", json_array());
+  for (int i = 0; i < count; i++)
+    if (lines[i].layout == LAYOUT_ELEMENT) json_put(pool, names, NULL, json_from_text(lines[i].name));
+}
+
 static void add_launch(pool *pool, json_t *summary, const run *run) {
   shale_context *context = run->job->context;
   comm *comm = run->comm;
@@ -100,6 +113,7 @@ static void add_launch(pool *pool, json_t *summary, const run *run) {
   json_put(pool, summary, "ranks", json_integer(comm->ranks));
   json_put(pool, summary, "threads", json_integer(shale_context_threads(context)));
   json_put(pool, summary, "grid", json_sprintf("%dx%d", comm->grid_rows, comm->grid_columns));
+  add_layouts(pool, summary, run->job->model);
   json_put(pool, summary, "device", json_string(run->job->data.device->name));
   json_put(pool, summary, "isa", json_string(isa_name(context->cpu.isa)));
   json_put(pool, summary, "first_step", json_integer(run->first_step));

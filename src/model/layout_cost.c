@@ -16,6 +16,7 @@ enum {
   MANY_SAMPLES = 1 << 16, /* that a prediction is taken to have, unless they are fields */
   UPDATE_PASSES = 8,      /* over a weight, by Adam and the check of its gradient */
   MOMENTS = 2,
+  PLAN_BYTES = 2300, /* that describe what a product in `element` layout sends to one other rank */
   PACKING_PASSES = 6 /* over the entries of a cyclic layout, which are picked one by one */
 };
 
@@ -25,7 +26,7 @@ typedef struct {
   double samples, turns; /* in a micro-batch, and those in a step */
   double ranks, groups;
   double copies; /* of the layer's result that a step holds; the last has its targets and gradient beside it */
-  bool trains;
+  bool trains, reproducible;
 } circumstances;
 
 static circumstances circumstances_of(const shale_model *model, const layer *l, const arrangement *a) {
@@ -35,7 +36,8 @@ static circumstances circumstances_of(const shale_model *model, const layer *l, 
                      .entry = (double)dtype_size(model->dtype),
                      .samples = w->micro_batch > 0 ? fmin((double)w->micro_batch, batch) : batch,
                      .ranks = (double)a->rows * a->columns,
-                     .trains = w->batch > 0};
+                     .trains = w->batch > 0,
+                     .reproducible = w->reproducible};
   c.copies = !c.trains ? 0 : l == model->last ? 3 : 1;
   c.turns = batch / c.samples;
   c.groups = c.ranks / (double)(a->parts[0] * a->parts[1] * a->parts[2]);
@@ -81,13 +83,15 @@ static cost computing(const circumstances *c, double products, double weights, d
                 .bytes = c->copies * entries * c->entry};
 }
 
-/* Every rank has the weights and a gradient, and updates its share of them. */
+/* Every rank has the weights and a gradient, and updates its share of them. The others' terms arrive in scratch, where
+ * an exact sum has its integers too. */
 static cost keeping_copies(const circumstances *c, weight_counts w) {
   if (!c->trains) return (cost){.bytes = w.all * c->entry};
   const double share = w.trained / c->ranks, others = w.trained - share;
   const double messages = w.multiplied > 0 && w.trained > 0 ? 2 * log2(c->ranks) : 0;
   return (cost){.seconds = passing(c, UPDATE_PASSES * share + 3 * others) + sending(c, messages, 2 * others),
-                .bytes = (w.all + w.trained + MOMENTS * share) * c->entry};
+                .bytes = (w.all + w.trained + MOMENTS * share) * c->entry,
+                .scratch = ((c->reproducible ? w.trained : 0) + others) * c->entry};
 }
 
 static cost keeping_shares(const circumstances *c, weight_counts w) {
@@ -112,7 +116,7 @@ static cost element_cost(const circumstances *c, const layer *l, const arrangeme
   const double outputs = ceil((double)l->width / a->rows) * c->samples;
   const double moves = redistributing(c, fmax(a->rows, a->columns), inputs) + redistributing(c, a->columns, outputs);
   total.seconds += c->turns * (c->trains ? 2 : 1) * moves;
-  total.bytes += c->trains ? inputs * c->entry : 0;
+  total.bytes += (c->trains ? inputs * c->entry : 0) + PLAN_BYTES * c->ranks;
   return total;
 }
 

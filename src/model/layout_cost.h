@@ -6,9 +6,14 @@
 
 typedef struct {
   double seconds, bytes;
+  double scratch; /* further bytes, which layers take in turn */
 } cost;
 
-static inline cost cost_plus(cost a, cost b) { return (cost){a.seconds + b.seconds, a.bytes + b.bytes}; }
+static inline cost cost_plus(cost a, cost b) {
+  return (cost){.seconds = a.seconds + b.seconds, .bytes = a.bytes + b.bytes, .scratch = MAX(a.scratch, b.scratch)};
+}
+
+static inline double cost_memory(cost c) { return c.bytes + c.scratch; }
 
 /* How the ranks are arranged: as a process grid, and as the parts of each sample's grid. */
 typedef struct {

@@ -40,7 +40,8 @@ typedef struct {
   int *owners;          /* the position of the first layer with each one's module */
   bool *is_free;        /* it may have either layout */
   bool (*came_from)[2]; /* for each layout of a layer, the best of the one before */
-  const layer *field;   /* the first, or NULL */
+  bool tries_element;
+  const layer *field; /* the first, or NULL */
   int divisors[DIVISOR_LIMIT], divisor_count;
   choice trial, best;
 } search;
@@ -99,13 +100,13 @@ static void settle(search *s) {
   s->trial.cost = in_element[last->position] ? cost_plus(total, change_cost(s->model, last, &s->trial.ranks)) : total;
 }
 
-static bool fits(const search *s, cost c) { return c.bytes <= s->model->workload.memory; }
+static bool fits(const search *s, cost c) { return cost_memory(c) <= s->model->workload.memory; }
 
 /* Of choices that do not fit, the smallest comes nearest. */
 static void keep_if_better(search *s) {
   const cost own = s->trial.cost, best = s->best.cost;
   if (isfinite(best.bytes) && fits(s, best) ? !fits(s, own) || own.seconds >= GAIN * best.seconds
-                                            : own.bytes >= best.bytes)
+                                            : cost_memory(own) >= cost_memory(best))
     return;
   bool *spare = s->best.in_element;
   s->best = s->trial;
@@ -134,7 +135,7 @@ static void try_path(search *s, double price) {
       const bool allowed = l->type == &block_layer || s->is_free[s->owners[at]] || own == (l->layout == LAYOUT_ELEMENT);
       const cost spent = allowed ? cost_of(s, at, own) : (cost){.seconds = INFINITY};
       s->came_from[at][own] = before[!own] + toll < before[own] ? !own : own;
-      totals[own] = fmin(before[own], before[!own] + toll) + spent.seconds + price * spent.bytes;
+      totals[own] = fmin(before[own], before[!own] + toll) + spent.seconds + price * cost_memory(spent);
     }
   }
   for (int at = count - 1; at > 0; at--) s->trial.in_element[at - 1] = s->came_from[at][s->trial.in_element[at]];
@@ -146,7 +147,7 @@ static void try_layouts(search *s) {
   try_all_as(s, false);
   const double start = s->trial.cost.seconds / fmax(s->trial.cost.bytes, 1) / 64;
   keep_if_better(s);
-  for (int round = 0; round < PRICES; round++) {
+  for (int round = 0; round < PRICES && s->tries_element; round++) {
     try_path(s, round > 0 ? start * pow(8, round - 1) : 0);
     const bool done = fits(s, s->trial.cost);
     keep_if_better(s);
@@ -185,7 +186,7 @@ static arrangement unsplit(int rows, int columns) {
 }
 
 /* The context's process grid is tried first, and so wins a near tie. */
-static void run(search *s, bool any_process_grid) {
+static void try_arrangements(search *s, bool any_process_grid) {
   const comm *comm = &s->model->context->comm;
   s->trial.ranks = s->best.ranks = unsplit(comm->grid_rows, comm->grid_columns);
   s->best.cost = (cost){.seconds = INFINITY, .bytes = INFINITY};
@@ -203,6 +204,15 @@ static void run(search *s, bool any_process_grid) {
   if (isfinite(s->best.cost.seconds)) return;
   s->trial.ranks = s->best.ranks; /* no cut is the one that the model names */
   try_layouts(s);
+}
+
+/* Predictions have the same bits on any launch unless they are in `element` layout, so they take it only for room. */
+static void run(search *s, bool any_process_grid) {
+  s->tries_element = s->model->workload.batch > 0;
+  try_arrangements(s, any_process_grid);
+  if (s->tries_element || fits(s, s->best.cost)) return;
+  s->tries_element = true;
+  try_arrangements(s, any_process_grid);
 }
 
 shale_status model_find_process_grid(shale_model *model, int *rows, int *columns) {
@@ -223,7 +233,7 @@ shale_status model_find_process_grid(shale_model *model, int *rows, int *columns
 }
 
 static layout_forecast forecast_of(const search *s, cost c) {
-  return (layout_forecast){.seconds = c.seconds, .bytes = c.bytes, .fits = fits(s, c)};
+  return (layout_forecast){.seconds = c.seconds, .bytes = cost_memory(c), .fits = fits(s, c)};
 }
 
 static void forecast_plain_layouts(search *s) {

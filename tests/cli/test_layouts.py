@@ -49,8 +49,9 @@ def test_each_kind_of_work_gets_its_layout(shale):
     assert "1 x 4 x 1 boxes" in long.text and long.seconds["auto"] < long.seconds["column"] / 2
     head = Choice(shale, field((8, 2, 32, 32), [CONV, {"type": "flatten"}, dense(1024)], (8, 1024), batch=8), 2)
     assert head.layouts == ["column", "column", "element"]
-    for choice in wide, narrow, long, head:
-        assert 1 / 2 < choice.bytes["auto"] / choice.planned_bytes < 2
+    exact = Choice(shale, table(2048, [dense(2048)], 8, reproducible=True), 4)
+    for choice in wide, narrow, long, head, exact:
+        assert 0.7 < choice.bytes["auto"] / choice.planned_bytes < 1.3
 
 
 def test_the_process_grid_follows_the_weights_unless_it_is_given(shale):
@@ -66,7 +67,7 @@ def test_memory_comes_before_time(shale):
     tight = Choice(shale, table(1024, layers, 2048, rank_memory=limit), 64)
     assert tight.bytes["auto"] <= limit and tight.seconds["auto"] > free.seconds["auto"]
     assert re.search(r"\n  column .* does not fit", tight.text)
-    assert re.search(r"\n  auto .* does not fit", Choice(shale, table(1024, layers, 2048, rank_memory=1), 64).text)
+    assert "no layout keeps within rank_memory" in shale("info", table(1024, layers, 2048, rank_memory=1)).stderr
 
 
 def test_keys_of_the_job_are_kept_to(shale):
@@ -88,7 +89,8 @@ def test_training_and_prediction_give_what_one_rank_does(shale, ranks):
         shale("train", job, "--out", count, "--set", "optimizer={type: sgd, lr: 0.01}", ranks=count)
         model = f"{count}/model.safetensors"
         shale("predict", model, "--features", "train_x.npy", "--out", f"{count}.npy", "--layout", "auto", ranks=count)
-    assert read_summary(str(ranks))["job"]["layout"] == "auto"
+    summary = read_summary(str(ranks))
+    assert summary["job"]["layout"] == "auto" and np.prod(summary["split"]) == ranks and summary["element_layers"]
     np.testing.assert_allclose(np.load(f"{ranks}.npy"), np.load("1.npy"), atol=1e-10)
     for name, want in read_tensors("1/model.safetensors").items():
         np.testing.assert_allclose(read_tensors(f"{ranks}/model.safetensors")[name], want, atol=1e-10)
@@ -98,3 +100,36 @@ def test_a_launch_takes_the_process_grid_that_info_names(shale):
     job = table(16, [dense(16384)], 4)
     shale("train", job, "--out", "run", "--threads", 1, ranks=4)
     assert read_summary("run")["grid"] == re.search(r"as a (\w+) grid", Choice(shale, job, 4).text)[1] != "2x2"
+
+
+def test_a_prediction_keeps_its_bits(shale):
+    job = field((2, 2, 16, 16), [CONV, {"type": "flatten"}, dense(1024)], (2, 1024), dtype="float32")
+    shale("train", job, "--out", "run")
+    for ranks in 1, 2:
+        flags = ["--features", "train_x.npy", "--out", f"{ranks}.npy", "--layout", "auto"]
+        shale("predict", "run/model.safetensors", *flags, ranks=ranks)
+    np.testing.assert_array_equal(np.load("2.npy"), np.load("1.npy"))
+
+
+def assert_same_as_one_rank(shale, job, *settings):
+    for ranks, flags in (1, []), (2, [word for setting in settings for word in ("--set", setting)]):
+        shale("train", job, "--out", ranks, *flags, ranks=ranks)
+    for name, want in read_tensors("1/model.safetensors").items():
+        np.testing.assert_allclose(read_tensors("2/model.safetensors")[name], want, atol=1e-9)
+
+
+def test_element_layers_border_fields_with_a_sample_on_each_rank(shale):
+    head = [{"type": "flatten"}, {"type": "dropout"}, dense(6), {"type": "reshape", "shape": [2, 3]}]
+    job = field((5, 2, 4), [CONV, *head, {"type": "field", "order": "channels_first"}], (5, 2, 3), batch=2)
+    assert_same_as_one_rank(shale, job, "layout=element")
+
+
+def test_a_field_lacks_the_axis_that_is_split(shale):
+    line = [{"type": "global_pool"}, {"type": "reshape", "shape": [2, 4]}, {"type": "field", "order": "channels_first"}]
+    job = field((3, 2, 6, 4), [CONV, *line], (3, 2, 4))
+    assert_same_as_one_rank(shale, job, "layout=domain", "split=[2]")
+    for ranks, flags in (1, []), (2, ["--layout", "domain", "--split", "2x1"]):
+        shale(
+            "predict", "1/model.safetensors", "--features", "train_x.npy", "--out", f"{ranks}.npy", *flags, ranks=ranks
+        )
+    np.testing.assert_allclose(np.load("2.npy"), np.load("1.npy"), atol=1e-12)

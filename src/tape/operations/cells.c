@@ -178,7 +178,9 @@ static void unfold_adjoint(tape *tape, const node *node) {
 static void lower_unfold(plan *plan, const node *node) {
   const bool back = domain_has_cells(node->inputs[0]->form.domain);
   const value *field = back ? node->inputs[0] : node->outputs[0], *plain = back ? node->outputs[0] : node->inputs[0];
-  const matrix samples = {.layout = plain->layout, .local = plain->local};
+  /* Its own layout may be an equal one that is written in another way. */
+  const matrix samples = {.layout = {rule_whole(plain->form.channels), plain->form.domain->columns},
+                          .local = plain->local};
   plan_unfold(plan, field->form.domain->grid, *(const field_order *)node->attributes, &samples, field->local, back);
 }
 
