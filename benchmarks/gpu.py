@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -184,6 +185,7 @@ def main() -> int:
     parser.add_argument("--rehearsal", action="store_true", help="tiny sizes and no figures, for the emulator")
     arguments = parser.parse_args()
     torch.set_float32_matmul_precision("highest")
+    warnings.filterwarnings("ignore", "Sparse")
     torch.backends.cudnn.allow_tf32 = False
     if not arguments.rehearsal:
         print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}, {time.strftime('%Y-%m-%d')}")
