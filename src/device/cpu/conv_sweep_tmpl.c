@@ -90,8 +90,8 @@ ALWAYS_INLINE void sweep_tile(const variant kind, part p, int64_t first, lane_ma
     }
     const int64_t later = MIN(line + PART_LINES, s->lines - 1), entries = (int64_t)kind.vectors * LANES;
     if (!kind.fixed) claim_entries((real *)s->c + s->c_at[later] + p.row, entries);
-    if (kind.lanewise)
-      prefetch_entries(s->b + s->b_at[later] + p.row + s->runs[MAX(s->run_count - 1, 0)].first, entries);
+    if (kind.lanewise && s->run_count > 0)
+      prefetch_entries(s->b + s->b_at[later] + p.row + s->runs[s->run_count - 1].first, entries);
   }
 
   const int64_t step = s->step, height = sweep_vectors(s) * LANES;

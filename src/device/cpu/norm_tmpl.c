@@ -68,10 +68,10 @@ static void differentiate(const kernel *k, int64_t j) {
   if (k->accumulate) {
 #pragma omp simd
     for (int64_t i = 0; i < c.rows; i++) result[i] += (c.x[i] * c.weight[i] - mean - c.standard[i] * slope) * scale;
-  } else {
-#pragma omp simd
-    for (int64_t i = 0; i < c.rows; i++) result[i] = (c.x[i] * c.weight[i] - mean - c.standard[i] * slope) * scale;
+    return;
   }
+#pragma omp simd
+  for (int64_t i = 0; i < c.rows; i++) result[i] = (c.x[i] * c.weight[i] - mean - c.standard[i] * slope) * scale;
 }
 
 void INSTANCE(cpu_norm)(const device *device, const kernel *kernel, int thread, int threads) {

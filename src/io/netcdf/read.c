@@ -222,7 +222,7 @@ static shale_status read_piece(reading *r, portion piece) {
 }
 
 static shale_status read_pieces(reading *r, const portion *wanted, int axis) {
-  if (axis == r->variable->facts.axes) return read_piece(r, *wanted);
+  if (axis >= r->variable->facts.axes) return read_piece(r, *wanted);
   for (int64_t done = 0, count = 0; done < wanted->count[axis]; done += count) {
     count = MIN(wanted->count[axis] - done, r->extents[axis] - (wanted->first[axis] + done) % r->extents[axis]);
     const portion part = portion_part(wanted, axis, done, count);

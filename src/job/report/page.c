@@ -133,7 +133,8 @@ static void print_layers(buffer *page, const shale_job *job) {
                "<section><h2>Model</h2>\n<p>%" PRId64 " trained parameters, in %s.</p>\n"
                "<table><tr><th>layer<th>type<th>shape<th>layout<th class='n'>parameters\n",
                model_facts_of(job->model).parameters, dtype_name(job->data.dtype));
-  for (const layer_facts *l = lines; l < lines + count; l++) {
+  for (int i = 0; i < count; i++) {
+    const layer_facts *l = &lines[i];
     buffer_print(page, "<tr><td>");
     for (int level = 0; level < l->depth; level++) buffer_print(page, "&emsp;");
     report_print_text(page, l->name);
