@@ -2,6 +2,7 @@
 #include "data/fields.h"
 #include "data/prediction.h"
 #include "data/table.h"
+#include "io/format.h"
 
 #include <inttypes.h>
 
@@ -286,10 +287,17 @@ static field_order order_of_output(const work *w, const end_facts *output) {
   return bare ? ORDER_SCALAR : output->order;
 }
 
+/* What a model gives in masked cells means nothing, and NetCDF has a way to say so. */
+static bool marks_missing(const work *w, int output) {
+  return w->mask && format_has_variables(sink_format(w->sinks[output])) &&
+         grid_shapes_equal(w->shapes[w->request->input_count + output], w->shapes[w->ends]);
+}
+
 static shale_status write_step(const work *w, int output, int step) {
   const end_file *end = &w->request->outputs[output];
   matrix *values = w->handles[w->request->input_count + output];
   TRY(prediction_finish(end, values));
+  if (marks_missing(w, output)) field_blank_masked(values, w->handles[w->ends]);
   if (values->grid) return sink_append_field(w->sinks[output], values, order_of_output(w, &end->end));
   if (w->request->steps == 0) return sink_append(w->sinks[output], values, true);
 

@@ -41,7 +41,9 @@ static shale_status open_later(joined *self, int file, collection *own, source *
   self->oldest = (self->oldest + 1) % OPEN_FILES;
   pool_release(&place->pool);
   *place = (open_file){.file = file};
-  TRY(collection_open_file(&place->pool, &self->request, self->paths[file], own, result));
+  const char **partners = self->facts->partners;
+  if (partners) partners += (int64_t)file * self->facts->member_count;
+  TRY(collection_open_file(&place->pool, &self->request, self->paths[file], partners, own, result));
   TRY(check_alike(self->first, *result));
   for (int i = 0; i < own->member_count; i++)
     TRY(collection_check_member(&place->pool, own->array->input->name, own, i, *self->facts->files,
@@ -173,7 +175,9 @@ static shale_status open_first(pool *pool, shale_context *context, joined *self)
     return comm_agree(comm, collection_describe_single(self->first, self->facts));
   }
 
-  TRY(comm_agree(comm, collection_open_file(pool, r, self->paths[0], self->facts, &self->first)));
+  TRY(collection_find_partners(pool, comm, r, self->paths, self->facts));
+  TRY(comm_agree(comm,
+                 collection_open_file(pool, r, self->paths[0], self->facts->partners, self->facts, &self->first)));
   source_warn_of_options(comm, self->paths[0], "an array", &r->text);
   return SHALE_OK;
 }
@@ -195,6 +199,7 @@ shale_status collection_open(pool *pool, shale_context *context, const collectio
   self->facts = facts;
   TRY(open_first(pool, context, self));
   TRY(comm_agree(comm, list_files(pool, self)));
+  TRY(collection_check_partners(comm, facts));
 
   *result = self->first;
   if (facts->file_count > 1) TRY(join(pool, comm, self, result));

@@ -44,9 +44,10 @@ typedef struct {
 /* What a collection's source was made of. If its variables are `listed`, its channels come first. */
 typedef struct collection {
   int file_count;
-  const char **files;   /* without any member's name */
-  int64_t *starts;      /* of the files' rows, and their end */
-  int64_t *run_lengths; /* in each file: the last of the leading extents */
+  const char **files;    /* without any member's name */
+  int64_t *starts;       /* of the files' rows, and their end */
+  int64_t *run_lengths;  /* in each file: the last of the leading extents */
+  const char **partners; /* NULL; or by file and then member, the other file that has it, or NULL */
 
   int leading_axes;
   const char *leading_names[COLLECTION_LEADING_LIMIT]; /* NULL where the files have none */
@@ -84,18 +85,30 @@ typedef struct {
   const char *units;
 } coordinate_span;
 
-shale_status collection_read_span(pool *pool, const collection *facts, const char *dimension, coordinate_span *span);
+/* In the file of a variable. */
+shale_status collection_read_span(pool *pool, const source *array, const char *dimension, coordinate_span *span);
+bool collection_spans_differ(coordinate_span a, coordinate_span b);
 
-/* ---- For collection.c; all but the last are local ---- */
+/* ---- For collection.c; local unless they say otherwise ---- */
 
 /* Lists the paths that a request stands for. */
 shale_status collection_list_paths(pool *pool, comm *comm, const collection_request *request, const char ***paths,
                                    int *count);
 
+/* If the variables lie in different files, it keeps only the first one's in `paths`, and gives those partners. The
+ * second is for when the members are known. Collective. */
+shale_status collection_find_partners(pool *pool, comm *comm, const collection_request *request, const char **paths,
+                                      collection *facts);
+shale_status collection_check_partners(comm *comm, const collection *facts);
+
+/* The name may be NULL, and so may `sibling`, which is open in the same file. */
+shale_status collection_open_member(pool *pool, const char *path, const char *name, const source *sibling,
+                                    source **result);
+
 /* Makes a file's source out of the request's variables, or out of the one array that the path names. It describes them
- * in `facts`, but for the files. */
-shale_status collection_open_file(pool *pool, const collection_request *request, const char *path, collection *facts,
-                                  source **result);
+ * in `facts`, but for the files. `partners` are this file's, or NULL. */
+shale_status collection_open_file(pool *pool, const collection_request *request, const char *path,
+                                  const char *const *partners, collection *facts, source **result);
 
 /* Describes a source that has one leading axis, and is the one member. */
 shale_status collection_describe_single(const source *source, collection *facts);
@@ -111,6 +124,7 @@ typedef struct {
 
 shale_status collection_doubts_begin(pool *pool, const collection *facts, collection_doubts *doubts);
 shale_status collection_doubts_add(pool *pool, collection_doubts *doubts, int file, const collection *own);
+/* Collective. */
 void collection_doubts_tell(comm *comm, const collection_request *request, collection_doubts *doubts);
 
 #endif

@@ -60,8 +60,14 @@ static shale_status read_span(pool *pool, const source *array, const char *dimen
   return source_read_local(values, values->rows - 1, 1, NULL, SHALE_F64, &span->last);
 }
 
-shale_status collection_read_span(pool *pool, const collection *facts, const char *dimension, coordinate_span *span) {
+shale_status collection_read_span(pool *pool, const source *array, const char *dimension, coordinate_span *span) {
   *span = (coordinate_span){.first = NAN, .last = NAN, .units = ""};
-  const shale_status status = dimension ? read_span(pool, facts->array, dimension, span) : SHALE_OK;
+  const shale_status status = dimension ? read_span(pool, array, dimension, span) : SHALE_OK;
   return status == SHALE_ERROR_INPUT ? SHALE_OK : status;
+}
+
+/* One file may have them in float32, and another in float64. */
+bool collection_spans_differ(coordinate_span a, coordinate_span b) {
+  const double tolerance = 1e-6 * fmax(fabs(a.first), fabs(a.last));
+  return fabs(a.first - b.first) > tolerance || fabs(a.last - b.last) > tolerance;
 }

@@ -11,14 +11,9 @@ shale_status collection_doubts_begin(pool *pool, const collection *facts, collec
   for (int i = 0; i < 2 * facts->file_count; i++) doubts->clock[i] = -INFINITY;
 
   for (int axis = 0; axis < facts->members->axes; axis++)
-    TRY(collection_read_span(pool, facts, facts->members->dimensions[axis], &doubts->grid[axis]));
-  return collection_read_span(pool, facts, facts->leading_axes == 1 ? *facts->leading_names : NULL, &doubts->time);
-}
-
-/* One file may have them in float32, and another in float64. */
-static bool spans_differ(coordinate_span a, coordinate_span b) {
-  const double tolerance = 1e-6 * fmax(fabs(a.first), fabs(a.last));
-  return fabs(a.first - b.first) > tolerance || fabs(a.last - b.last) > tolerance;
+    TRY(collection_read_span(pool, facts->array, facts->members->dimensions[axis], &doubts->grid[axis]));
+  return collection_read_span(pool, facts->array, facts->leading_axes == 1 ? *facts->leading_names : NULL,
+                              &doubts->time);
 }
 
 shale_status collection_doubts_add(pool *pool, collection_doubts *doubts, int file, const collection *own) {
@@ -30,12 +25,13 @@ shale_status collection_doubts_add(pool *pool, collection_doubts *doubts, int fi
 
   for (int axis = 0; axis < first->members->axes; axis++) {
     if (isnan(doubts->grid[axis].first)) continue;
-    TRY(collection_read_span(pool, own, first->members->dimensions[axis], &span));
-    if (spans_differ(doubts->grid[axis], span)) doubts->odd[ODD_GRID] = (int64_t)file * SOURCE_AXIS_LIMIT + axis;
+    TRY(collection_read_span(pool, own->array, first->members->dimensions[axis], &span));
+    if (collection_spans_differ(doubts->grid[axis], span))
+      doubts->odd[ODD_GRID] = (int64_t)file * SOURCE_AXIS_LIMIT + axis;
   }
 
   if (isnan(doubts->time.first)) return SHALE_OK;
-  TRY(collection_read_span(pool, own, *first->leading_names, &span));
+  TRY(collection_read_span(pool, own->array, *first->leading_names, &span));
   if (isnan(span.first + span.last) || strcmp(span.units, doubts->time.units) != 0) return SHALE_OK;
   doubts->clock[2 * (int64_t)file] = span.first;
   doubts->clock[2 * (int64_t)file + 1] = span.last;

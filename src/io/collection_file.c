@@ -254,15 +254,14 @@ static shale_status match_leading_axes(const source *first, const source *array,
                 array->axes > first->axes ? "; one that is the same in all samples must not be listed first" : "");
 }
 
-static shale_status open_member(pool *pool, const collection_request *request, const char *path, int index,
-                                const source *sibling, source **result) {
-  const char *name = request->variables ? request->variables[index] : request->member;
+shale_status collection_open_member(pool *pool, const char *path, const char *name, const source *sibling,
+                                    source **result) {
   if (name && access(path, F_OK) == 0) path = pool_format(pool, "%s:%s", path, name);
   return path ? source_open_array(pool, path, sibling, result) : SHALE_ERROR_MEMORY;
 }
 
-shale_status collection_open_file(pool *pool, const collection_request *request, const char *path, collection *facts,
-                                  source **result) {
+shale_status collection_open_file(pool *pool, const collection_request *request, const char *path,
+                                  const char *const *partners, collection *facts, source **result) {
   source *first = NULL;
   int leading_axes = 0;
   facts->listed = request->variables != NULL;
@@ -271,14 +270,17 @@ shale_status collection_open_file(pool *pool, const collection_request *request,
   channel_source *parts = POOL_NEW(pool, channel_source, facts->member_count);
   if (!stack || !parts) return SHALE_ERROR_MEMORY;
   *stack = (stacked){.parts = parts, .count = facts->member_count};
-  TRY(open_member(pool, request, path, 0, NULL, &first));
+  TRY(collection_open_member(pool, path, request->variables ? *request->variables : request->member, NULL, &first));
   TRY(count_leading_axes(request, first, facts->file_count, &leading_axes));
   TRY(describe_leading_axes(first, leading_axes, facts));
 
   for (int i = 0; i < facts->member_count; i++) {
     source *array = first;
     int own_axes = leading_axes;
-    if (i > 0) TRY(open_member(pool, request, path, i, first, &array));
+    const char *partner = partners ? partners[i] : NULL;
+    if (i > 0)
+      TRY(collection_open_member(pool, partner ? partner : path, request->variables[i], partner ? NULL : first,
+                                 &array));
     TRY(match_leading_axes(first, array, &own_axes));
     TRY(merge_axes(array, own_axes, first->axes > 0 ? shape_count(leading_axes, first->shape) : 1, &parts[i].rows));
     facts->members[i] = describe_member(parts[i].rows);

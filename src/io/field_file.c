@@ -173,6 +173,13 @@ int64_t field_find_infinite(const matrix *field, const matrix *mask, int64_t *ch
   return -1;
 }
 
+void field_blank_masked(const matrix *field, const matrix *mask) {
+  for (int64_t j = 0; j < field->local.columns; j++) {
+    if (block_get(mask->local, 0, j) != 0) continue;
+    for (int64_t i = 0; i < field->local.rows; i++) block_set(field->local, i, j, NAN);
+  }
+}
+
 static shale_status find_infinite(const source *source, int64_t first_row, const matrix *field, const matrix *mask) {
   int64_t channel = 0;
   const int64_t column = field_find_infinite(field, mask, &channel);

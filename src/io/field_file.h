@@ -34,6 +34,9 @@ shale_status source_read_grid(source *source, const matrix *field);
 /* The first local column with a value that is not finite, or -1; the mask is as below. Local. */
 int64_t field_find_infinite(const matrix *field, const matrix *mask, int64_t *channel);
 
+/* Puts NaN in the cells of a real field where the mask is 0. Local. */
+void field_blank_masked(const matrix *field, const matrix *mask);
+
 /* Refuses values that are not finite, except where the row `mask`, which may be NULL, is 0. */
 shale_status field_check_finite(const source *source, int64_t first_row, const matrix *field, const matrix *mask);
 

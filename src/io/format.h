@@ -90,7 +90,7 @@ shale_status source_set_shape(source *source, int axes, const int64_t *shape);
 shale_status source_index_names(source *source);
 
 /* Among the members of a file, finds the one that the source names, or the only one. */
-shale_status source_choose_member(const source *source, const char *const *names, int64_t count, int64_t *chosen);
+shale_status source_choose_member(source *source, const char *const *names, int64_t count, int64_t *chosen);
 
 /* Refuses rows and columns that the source lacks. */
 shale_status source_check_range(const source *source, int64_t first_row, int64_t rows, const selection *chosen);

@@ -178,10 +178,11 @@ shale_status source_set_shape(source *source, int axes, const int64_t *shape) {
   return SHALE_OK;
 }
 
-shale_status source_choose_member(const source *source, const char *const *names, int64_t count, int64_t *chosen) {
+shale_status source_choose_member(source *source, const char *const *names, int64_t count, int64_t *chosen) {
   const char *file = source->input->name;
   for (*chosen = 0; *chosen < count; ++*chosen)
     if (source->member ? strcmp(names[*chosen], source->member) == 0 : count == 1) return SHALE_OK;
+  source->lacks_member = source->member != NULL;
   if (count == 0) return REFUSE("%s: the file holds no arrays", file);
   if (!source->member)
     return REFUSE("%s: the file holds %" PRId64 " arrays (%s); name one, as in %s:%s", file, count,

@@ -57,6 +57,7 @@ typedef struct source {
   const struct source *sibling; /* another member of the file, whose handles it may share; or NULL */
   struct column_index *column_index;
   bool column_major;
+  bool lacks_member; /* that is why it did not open */
   void *state;
 } source;
 

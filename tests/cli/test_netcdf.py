@@ -184,6 +184,22 @@ def test_a_forecast_starts_at_the_last_time_of_its_history(shale):
     shale.refuses("train", write_job(data={"train": {"series": one_run}}, **keys), saying="give `runs: false`")
 
 
+def test_masked_cells_are_written_as_missing(shale):
+    sea = np.arange(20).reshape(4, 5) % 3 > 0
+    states = np.where(sea, RANDOM.normal(size=(5, 4, 5)), np.nan)
+    path = write("ocean.nc", u=("time y x", states), sea=("y x", np.int8(sea)))
+    data = {"train": {"series": f"{path}:u", "runs": False}, "history": 2, "mask": f"{path}:sea"}
+    model = [{"type": "conv", "channels": 1, "kernel": 3, "padding": "same"}]
+    job = write_job(inputs={"input": {"field": "scalar"}}, model=model, loss="mse", layout="domain", data=data)
+    shale("train", job, "--out", "run")
+    for out, ranks in (("out.nc", 3), ("out.npy", 1)):
+        shale("predict", MODEL, "--features", path, "--mask", data["mask"], "--steps", 3, "--out", out, ranks=ranks)
+    with netCDF4.Dataset("out.nc") as file:
+        forecast = file["u"][:]
+    np.testing.assert_array_equal(forecast.mask, np.broadcast_to(~sea, (4, 3, 4, 5)))
+    np.testing.assert_array_equal(forecast.data[..., sea], np.load("out.npy")[..., sea])
+
+
 def test_weights_and_one_sample_come_from_the_same_file(shale):
     a, b, x = RANDOM.normal(size=(3, 2)), RANDOM.normal(size=2), RANDOM.normal(size=3)
     path = write("net.nc", A=("i o", a), b=("o", b), x=("i", x), u=("n", x[:2]), v=("n", x[1:]), w=("n", b))

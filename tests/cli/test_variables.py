@@ -142,3 +142,49 @@ def test_hdf5_behind_a_user_block(shale):
     with open("saved.mat", "r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file")
     np.testing.assert_array_equal(read(shale, "saved.mat"), U[0])
+
+
+@pytest.fixture
+def archive(shale):
+    """A file for each variable and half of the time, and one with everything."""
+    time = np.arange(6.0)
+    for name, values in {"u": U, "v": V, "unwanted": U}.items():
+        for half in (0, 1):
+            rows = slice(3 * half, 3 * half + 3)
+            write(f"cut_{name}{half}.nc", **{name: ("time y x", values[rows])}, time=("time", time[rows]))
+    write("cut_height.nc", h=("y x", V[0]))
+    return write("whole.nc", u=("time y x", U), v=("time y x", V), h=("y x", V[0]), time=("time", time))
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_variables_may_lie_in_files_of_their_own(shale, archive, ranks):
+    shale("train", job(series(archive, "vuh"), channels=3), "--out", "whole", ranks=ranks)
+    done = shale("train", job(series("cut_*.nc", "vuh"), channels=3), "--out", "run", ranks=ranks)
+    assert "coordinate" not in done.stderr
+    np.testing.assert_equal(read_tensors(MODEL), read_tensors("whole/model.safetensors"))
+
+    shale("predict", MODEL, "--features", archive, "--out", "want.nc")
+    shale("predict", MODEL, "--features", "cut_*.nc", "--out", "got.nc", ranks=ranks)
+    with netCDF4.Dataset("got.nc") as got, netCDF4.Dataset("want.nc") as want:
+        for name in ("u", "v", "h", "time"):
+            np.testing.assert_array_equal(got[name][:], want[name][:])
+    shale.refuses("predict", MODEL, "--features", "cut_*.nc", "--out", "cut_u1.nc", saying="is an input too")
+
+
+def test_files_of_variables_must_match(shale, archive):
+    def refuses(saying):
+        shale.refuses("info", job(series("cut_*.nc")), saying=saying, ranks=2)
+
+    write("cut_v1.nc", v=("time y x", V[3:]), time=("time", np.arange(7.0, 10)))
+    warning = "cut_v1.nc: the coordinate 'time' has other values than in cut_u1.nc"
+    assert warning in shale("info", job(series("cut_*.nc")), ranks=3).stderr
+    write("cut_v2.nc", v=("time y x", V[3:]))
+    refuses("'v' is in 3 files, but 'u' in 2")
+    Path("cut_v1.nc").write_bytes(Path("cut_v1.nc").read_bytes()[:100])
+    refuses("cut_v1.nc: cannot be read")
+    write("cut_v1.nc", v=("time y x", V[4:]))
+    Path("cut_v2.nc").unlink()
+    refuses("cut_v1.nc:v: has the shape")
+    Path("cut_v1.nc").unlink()
+    refuses("cut_v0.nc: 'v' is in 1 file, but 'u' in 2")
+    shale.refuses("info", job(series("cut_*.nc", "uw")), saying="no array is named 'w'")

@@ -110,19 +110,23 @@ static void add_sample_dimensions(layout *l, const sink_variable *given, new_var
   }
 }
 
-static bool is_same_file(const char *a, const char *b) {
-  struct stat first, second;
-  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-         first.st_ino == second.st_ino;
+/* Any of the files may be NULL. */
+static bool is_among(const char *path, const char *const *files, int64_t count) {
+  struct stat own, other;
+  if (stat(path, &own) != 0) return false;
+  for (int64_t i = 0; i < count; i++)
+    if (files[i] && stat(files[i], &other) == 0 && own.st_dev == other.st_dev && own.st_ino == other.st_ino)
+      return true;
+  return false;
 }
 
 static shale_status list_origins(layout *l, const char *path) {
   const source *origin = l->options->origin;
   const collection *facts = origin ? origin->collection : NULL;
   if (!facts || !facts->has_variables) return SHALE_OK;
-  for (int i = 0; i < facts->file_count; i++)
-    if (is_same_file(path, facts->files[i]))
-      return REFUSE("%s: is an input too, and all that it has would be lost; write another file", path);
+  if (is_among(path, facts->files, facts->file_count) ||
+      (facts->partners && is_among(path, facts->partners, (int64_t)facts->file_count * facts->member_count)))
+    return REFUSE("%s: is an input too, and all that it has would be lost; write another file", path);
 
   bool named = facts->leading_names[0] != NULL;
   for (int axis = 0; axis < facts->members->axes; axis++) named |= facts->members->dimensions[axis] != NULL;

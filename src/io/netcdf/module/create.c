@@ -1,6 +1,7 @@
 /* Makes a NetCDF-4 file whose variables lie in one piece each, so that every rank can write its own values there. */
 #include "io/netcdf/module/parts.h"
 
+#include <math.h>
 #include <netcdf.h>
 #include <string.h>
 
@@ -11,17 +12,18 @@ static bool is_empty(const new_file *file, const new_variable *variable) {
 }
 
 static int define_variable(int made, const new_file *file, const new_variable *variable) {
+  const nc_type type = file->dtype == SHALE_F32   ? NC_FLOAT
+                       : file->dtype == SHALE_F64 ? NC_DOUBLE
+                       : file->dtype == SHALE_I32 ? NC_INT
+                                                  : NC_INT64;
   int id = 0;
-  CHECK(nc_def_var(made, variable->name,
-                   file->dtype == SHALE_F32   ? NC_FLOAT
-                   : file->dtype == SHALE_F64 ? NC_DOUBLE
-                   : file->dtype == SHALE_I32 ? NC_INT
-                                              : NC_INT64,
-                   variable->axes, variable->dimensions, &id));
+  CHECK(nc_def_var(made, variable->name, type, variable->axes, variable->dimensions, &id));
   if (variable->units) CHECK(nc_put_att_text(made, id, "units", strlen(variable->units), variable->units));
   if (is_empty(file, variable)) return NC_NOERR;
   CHECK(nc_def_var_chunking(made, id, NC_CONTIGUOUS, NULL));
-  return nc_def_var_fill(made, id, NC_NOFILL, NULL);
+  CHECK(nc_def_var_fill(made, id, NC_NOFILL, NULL));
+  if (type != NC_FLOAT && type != NC_DOUBLE) return NC_NOERR;
+  return nc_put_att_double(made, id, "_FillValue", type, 1, &(double){NAN});
 }
 
 static int number_dimension(int made, const new_dimension *dimension, int dimension_id) {
