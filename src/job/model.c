@@ -155,6 +155,11 @@ static int64_t width_of_matrix(pool *pool, const char *module, const archive *we
   return 0;
 }
 
+static bool names_one_input_of_samples(const option *inputs) {
+  const option *only = inputs->first ? inputs->first : inputs;
+  return inputs->count <= 1 && strcmp(or_empty(only->text), "edge_input") != 0;
+}
+
 /* The input's width, if the first layer with a weight matrix has it; 0 if these layers have none. Layers before that
  * one must have no key that could change the width or the flow. */
 static int64_t width_from_weights(pool *pool, const char *prefix, const option *layers, const archive *weights) {
@@ -165,7 +170,7 @@ static int64_t width_from_weights(pool *pool, const char *prefix, const option *
                  *inner = option_find(layer, "layers");
     const char *module = name && name->text ? pool_format(pool, "%s%s", prefix, name->text)
                                             : pool_format(pool, "%s%d", prefix, position);
-    if (!module || (inputs && (position > 0 || inputs->count > 1))) return WIDTH_UNKNOWABLE;
+    if (!module || (inputs && (position > 0 || !names_one_input_of_samples(inputs)))) return WIDTH_UNKNOWABLE;
     int64_t width = width_of_matrix(pool, module, weights);
     if (inner) {
       options keys;

@@ -61,10 +61,9 @@ static shale_status configure_reduce(layer *layer, options *reader) {
   return SHALE_OK;
 }
 
-/* The maximum itself has no gradient. Terms that are 0 carry one, which ties share evenly. */
+/* The maximum itself has no gradient or derivative. Terms that are 0 carry one, which ties share evenly. */
 static value *describe_largest(tape *tape, value *x) {
   value *largest = tape_reduce_channels(tape, x, REDUCE_MAX, tape->dtype);
-  if (!tape->training) return largest;
   value *ties = tape_sum_channels(tape, tape_map(tape, "a == b", VALUES(x, largest), NULL));
   value *zero = tape_sum_channels(tape, tape_map(tape, "where(a - b == 0, a - b, 0)", VALUES(x, largest), NULL));
   return tape_map(tape, "a + b / maximum(c, 1)", VALUES(largest, zero, ties), NULL);

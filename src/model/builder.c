@@ -104,6 +104,7 @@ static shale_status choose_module(draft *d) {
   if (!shared && !d->scope->borrows) return add_module(d, name);
 
   if (shared) TRY(scope_find(d->scope, shared, &owner));
+  while (owner && owner->place.is_alias) owner = owner->inputs[0];
   layer->module = owner ? owner->module : names_find(&d->model->module_names, name);
   if (!layer->module || strcmp(layer->module->type_name, layer->type_name) != 0)
     return OPTION_REFUSE(shared ? shared : layer->options,

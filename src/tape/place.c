@@ -93,11 +93,19 @@ static void place_as_usual(tape *tape, node *n) {
     n->outputs[i]->layout = tape_usual_layout(tape, n->outputs[i]->form, n->setting.layout);
 }
 
+/* A move happens at every step, and so must whatever reads its result. */
+static void update_constancy(const node *n) {
+  bool constant = true;
+  for (int i = 0; i < n->input_count; i++) constant &= !n->inputs[i] || n->inputs[i]->constant;
+  for (int i = 0; i < n->output_count; i++) n->outputs[i]->constant &= constant;
+}
+
 void tape_place(tape *tape) {
   for (node *n = tape->first; n && tape_is_sound(tape); n = n->next) {
     tape->cursor = n;
     tape->setting = n->setting;
     (n->operation->place ? n->operation->place : place_as_usual)(tape, n);
+    update_constancy(n);
   }
   tape->cursor = NULL;
 }

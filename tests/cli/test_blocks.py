@@ -27,6 +27,17 @@ def test_stored_blocks_predict_as_numpy_does(shale):
     assert_allclose(np.load("y.npy"), x @ weights["2.weight"].T + weights["2.bias"], rtol=1e-10)
 
 
+def test_a_layer_shares_the_weights_of_a_block_s_output(shale):
+    width = samples()[0].shape[1]
+    block = {"type": "block", "name": "b", "outputs": ["d"], "layers": [dense(width, name="d")]}
+    shale("train", write_job(model=[block, dense(width, share="b.d"), dense(3)]), "--out", "run")
+    weights, x = read_tensors(MODEL), samples()[0]
+    for name in "b.d", "b.d", "2":
+        x = x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
+    shale("predict", MODEL, "--features", "train_x.npy", "--out", "y.npy")
+    assert_allclose(np.load("y.npy"), x, rtol=1e-10)
+
+
 def test_model_without_blocks_keeps_the_first_format(shale):
     shale("train", write_job(), "--out", "run")
     assert read_record(MODEL)["format_version"] == 1

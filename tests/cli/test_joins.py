@@ -59,3 +59,30 @@ def test_reproducible_bits_hold_on_any_launch_and_with_recomputation(shale):
     shale("train", job(recompute=True, reproducible=True, dtype="float32"), "--out", "run", ranks=3)
     for name, want in read_tensors("one/model.safetensors").items():
         np.testing.assert_array_equal(read_tensors(MODEL)[name], want)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_constant_inputs_may_move_before_they_are_read(shale, ranks):
+    """What follows from a graph's features alone is computed once, unless it lies in another layout."""
+    layers = [
+        {"type": "layer_norm", "name": "edges", "inputs": "edge_input"},
+        {"type": "scatter", "name": "inflow"},
+        {"type": "reduce", "reduce": "max", "name": "largest", "inputs": "input"},
+        {"type": "aggregate", "inputs": "input"},
+        {"type": "tanh", "name": "near"},
+        {"type": "concat", "inputs": ["inflow", "largest", "near"]},
+        dense(2),
+    ]
+    shale("train", job(layers), "--out", "one")
+    shale("train", job(layers, layout="element"), "--out", "run", ranks=ranks)
+    for name, want in read_tensors("one/model.safetensors").items():
+        np.testing.assert_allclose(read_tensors(MODEL)[name], want, atol=1e-9)
+
+
+def test_a_job_that_starts_on_its_edges_takes_its_own_weights(shale):
+    path = job([dense(5, inputs=["edge_input"]), *LAYERS[5:]])
+    shale("train", path, "--out", "run")
+    files = ["--features", "features.npy", "--edges", "edges.npy", "--edge-features", "edge_features.npy"]
+    shale("predict", MODEL, *files, "--out", "want.npy")
+    shale("predict", path, "--weights", MODEL, *files, "--out", "got.npy")
+    np.testing.assert_array_equal(np.load("got.npy"), np.load("want.npy"))

@@ -81,6 +81,11 @@ TEST(derivatives_through_layers_are_in_the_callers_units) {
   check_orders(context, model, "a network");
 }
 
+TEST(derivatives_follow_the_largest_feature) {
+  shale_model *model = model_of(context, LAYERS("type: tanh", "type: reduce, reduce: max, name: u"));
+  check_orders(context, model, "a maximum");
+}
+
 static void check_refusal(shale_context *context, const char *layer, const char *words) {
   double y[ORDERS + 1][SAMPLES];
   shale_model *model = model_of(context, LAYERS("type: dense, units: 1", layer));
