@@ -74,8 +74,8 @@ static shale_status take_imported_model(evaluation *e, option *root) {
 
 /* What only training reads would be refused or remarked on, to no purpose. */
 static shale_status suit_keys(evaluation *e, option *root) {
-  static const char *const of_training[] = {"optimizer", "schedule",    "evaluate", "checkpoint",  "epochs",
-                                            "batch",     "micro_batch", "shuffle",  "reproducible"};
+  static const char *const of_training[] = {"optimizer", "schedule",    "evaluate", "checkpoint",   "epochs",
+                                            "batch",     "micro_batch", "shuffle",  "reproducible", "frozen"};
   for (int i = 0; i < COUNT(of_training); i++) option_replace(root, of_training[i], NULL);
   if (e->imported) return take_imported_model(e, root);
   if (!e->stored.record) return SHALE_OK;

@@ -145,10 +145,10 @@ static shale_status read_checkpoint(job_settings *settings, const option *node) 
 shale_status job_check(shale_job *job) {
   /* The model and the trainer read most of these later; but a misspelt key must be named before one that it leaves
    * missing. */
-  static const char *const keys[] = {"seed",        "dtype",        "data",  "inputs",     "outputs",
-                                     "micro_batch", "model",        "loss",  "optimizer",  "schedule",
-                                     "clip_norm",   "overlap",      "batch", "shuffle",    "layout",
-                                     "device",      "reproducible", "split", "rank_memory"};
+  static const char *const keys[] = {"seed",        "dtype",        "data",  "inputs",      "outputs",
+                                     "micro_batch", "model",        "loss",  "optimizer",   "schedule",
+                                     "clip_norm",   "overlap",      "batch", "shuffle",     "layout",
+                                     "device",      "reproducible", "split", "rank_memory", "frozen"};
   job_advise_on_blanks(job);
   options reader;
   options_open(&reader, job->root);

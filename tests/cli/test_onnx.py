@@ -65,6 +65,7 @@ def test_entrywise_operators_reductions_and_moves(shale, draw):
     x, slopes, matrix = draw(5, 2, 3, 4), draw(2, 1, 1), draw(3, 2)
     g = Graph("float64", x=(None, 2, 3, 4))
     size = g.Concat(g.Shape("x", end=1), [-1], axis=0)
+    pooled = g.ReduceMax("x", [2], keepdims=0)
     cases = [
         (g.Clip("x", -0.5, 0.25), x.clip(-0.5, 0.25)),
         (g.HardSwish("x"), x * (x / 6 + 0.5).clip(0, 1)),
@@ -78,6 +79,12 @@ def test_entrywise_operators_reductions_and_moves(shale, draw):
         (g.Cast(g.ArgMin("x", axis=3), to=11), x.argmin(3)),
         (g.Einsum("x", matrix, equation="...yx,yo->...xo"), np.einsum("...yx,yo->...xo", x, matrix)),
         (g.Conv(g.Reshape("x", [-1, 3, 4]), matrix.T[:, :, None]), np.einsum("ntcx,co->ntox", x, matrix)),
+        (g.CumSum("x", 2), x.cumsum(2)),
+        (g.CumSum("x", -1, exclusive=1, reverse=1), x.sum(3, keepdims=True) - x.cumsum(3)),
+        (g.Where(g.IsInf(g.Div(1.0, g.Relu("x"))), 5.0, "x"), np.where(x > 0, x, 5)),
+        (g.MatMul("x", g.Transpose(g.ReduceMax("x", [2]), perm=[0, 1, 3, 2])), x @ x.max(2)[..., None]),
+        (g.Einsum(pooled, "x", equation="...x,...yx->...y"), np.einsum("ncx,ncyx->ncy", x.max(2), x)),
+        (g.Einsum("x", pooled, equation="ncyx,ncx->nxy"), np.einsum("ncyx,ncx->nxy", x, x.max(2))),
         (g.GlobalAveragePool("x"), x.mean((2, 3))),
         (g.Transpose("x", perm=[0, 3, 1, 2]), x.transpose(0, 3, 1, 2)),
         (g.Slice("x", [1, -1], [END, -END], [2, 3], [1, -2]), x[:, :, 1:, ::-2]),
@@ -234,6 +241,77 @@ def test_what_counts_cells_fixes_the_grid(shale, draw):
     shale.refuses("predict", write(4), "--features", "x.npy", "--out", "y.npy", saying="takes only the 4")
 
 
+@pytest.mark.parametrize("spelling", ["roll", "tail", "pool"])
+def test_a_size_that_an_exporter_may_have_written_fixes_the_grid(shale, draw, spelling):
+    g, x = Graph("float64", x=(None, 2, 6)), draw(3, 2, 6)
+    y = g.Conv("x", np.eye(2)[:, :, None])
+    if spelling == "pool":
+        g.MaxPool(y, kernel_shape=[6], strides=[6])
+    elif spelling == "roll":
+        g.Concat(g.Slice(y, [4], [6], [2]), g.Slice(y, [0], [4], [2]), axis=2)
+    else:
+        g.Slice(y, [4], [END], [2])
+    want = {"roll": np.roll(x, 2, 2), "tail": x[..., 4:], "pool": x.max(2, keepdims=True)}[spelling]
+    check(predict(shale, g, x), want)
+    np.save("x.npy", draw(3, 2, 9))
+    shale.refuses("predict", "m.onnx", "--features", "x.npy", "--out", "y.npy", saying="takes only the 6")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_assignments_to_slices(shale, seed):
+    generator = np.random.default_rng(seed)
+    x = generator.normal(size=(5, 4, 3, 6))
+    g, want, y = Graph("float64", x=(2, 4, 3, 6)), x.copy(), "x"
+    for _ in range(3):
+        lists = [generator.permutation(size)[: generator.integers(1, size + 1)] for size in (4, 3, 6)]
+        lists = lists[: generator.integers(1, 4)]
+        updates = g.Exp("x")
+        for axis, places in enumerate(lists):
+            updates = g.Gather(updates, places[::-1].tolist(), axis=axis + 1)
+        y = g.ScatterND(y, np.stack(np.meshgrid([0, 1], *lists, indexing="ij"), -1), updates)
+        want[np.ix_(range(5), *lists)] = np.exp(x)[np.ix_(range(5), *[places[::-1] for places in lists])]
+    g.ScatterElements(y, np.full((2, 4, 1, 6), -1), np.full((2, 4, 1, 6), 7.0), axis=2)
+    want[:, :, -1] = 7
+    check(predict(shale, g, x, ranks=1 + seed % 2), want)
+
+
+def test_an_assignment_may_number_the_samples_of_an_open_batch(shale, draw):
+    g, x = Graph("float64", x=(None, 3)), draw(5, 3)
+    samples = g.Unsqueeze(g.Range(np.int64(0), g.Gather(g.Shape("x"), 0), np.int64(1)), [1])
+    rows = g.Concat(samples, g.Add(g.Mul(samples, [0]), [2]), axis=1)
+    g.ScatterND("x", rows, g.Neg(g.Gather("x", 0, axis=1)))
+    check(predict(shale, g, x), np.c_[x[:, :2], -x[:, 0]])
+
+
+@pytest.mark.parametrize(
+    ("rows", "saying"),
+    [([[0, 1], [1, 2]], "not those of a slice"), ([[0, 1]], "mix the samples"), ([[0, 3], [1, 3]], "outside an axis")],
+)
+def test_other_assignments_are_refused(shale, rows, saying):
+    g = Graph("float64", x=(2, 3))
+    g.ScatterND("x", np.array(rows), np.zeros(len(rows)))
+    shale.refuses("info", g.save(), saying=saying)
+
+
+def test_a_job_freezes_layers_and_names_the_channels(shale, draw):
+    first, second, bias, x = draw(3, 3), draw(3, 3), draw(3), draw(6, 4, 3)
+    g = Graph("float64", x=(2, 4, 3))
+    matrix, shift = g.store(second, "anonymous"), g.store(bias, "step.bias")
+    y = g.Add(g.MatMul("x", first), g.store(draw(3), "encoder.0.bias"))
+    for name in (matrix, g.Identity(matrix)):
+        y = g.Add(g.MatMul(y, name), shift)
+    keys = {"model": g.save(), "loss": "mse", "data": {"train": part("train", x, x), "normalize": "standard"}}
+    shale("train", write_job(frozen=["encoder"], inputs={"input": {"field": "channels_first"}}, **keys), "--out", "run")
+
+    stored = read_tensors("run/model.safetensors")
+    assert set(stored) == {"encoder.0.weight", "encoder.0.bias", "step.weight", "step.bias"}
+    check(stored["encoder.0.weight"], first.T)
+    assert not np.allclose(stored["step.weight"], second.T)
+    check(np.array(read_record("run/model.safetensors")["normalization"]["input"]["mean"]), x.mean((0, 2)))
+    shale.refuses("train", write_job(frozen="encode", **keys), saying="has no layer 'encode'", ranks=2)
+    shale.refuses("train", write_job(frozen=["0"]), saying="frozen lists layers of an ONNX file")
+
+
 def test_all_refusals_come_in_one_message(shale, draw):
     g = Graph(x=(None, 3, 2))
     g.TopK(g.TopK("x", [1]), [1])
@@ -241,7 +319,9 @@ def test_all_refusals_come_in_one_message(shale, draw):
     g.GRU(g.Transpose("x", perm=[1, 0, 2]), draw(1, 3, 2), draw(1, 3, 1))
     g.ReduceMean("x", [0])
     g.Relu("x", **{"lea\nk": 1})
+    g.MatMul("x", g.Transpose("x", perm=[0, 2, 1]))
     saying = [
+        "'n8' (MatMul): a product of two computed matrices",
         "'n0' (TopK, and 1 more)",
         "'n2' (Resize): its mode is 'cubic'",
         "'n4' (GRU): its linear_before_reset is '0'",

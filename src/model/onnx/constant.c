@@ -165,7 +165,6 @@ bool constant_reshape_in_place(constant *c, tensor_shape shape) {
 }
 
 bool constant_is(const constant *a, const constant *b) {
-  return a->name == b->name && a->data == b->data && a->offset == b->offset &&
-         tensor_shapes_equal(a->shape, b->shape) &&
+  return a->data == b->data && a->offset == b->offset && tensor_shapes_equal(a->shape, b->shape) &&
          memcmp(a->strides, b->strides, (size_t)a->shape.axes * sizeof *a->strides) == 0;
 }

@@ -81,7 +81,7 @@ constant constant_without_repeats(constant c);
 /* Gives it another shape with as many entries, and returns false if that takes a copy. */
 bool constant_reshape_in_place(constant *c, tensor_shape shape);
 
-/* Whether two are the same window on the same tensor of the file. */
+/* Whether two are the same window on the same stored values, whatever their names. */
 bool constant_is(const constant *a, const constant *b);
 
 #endif

@@ -62,12 +62,17 @@ static bool name_from_scopes(const char *scopes, phrase *name) {
   return starts[0];
 }
 
+/* Copies of a module have the same values under other names. One that is used twice keeps a name at least: that of its
+ * bias, where its matrix was transposed for each use. */
 static bool has_same_weights(const sketch *a, const sketch *b) {
-  bool same = strcmp(a->type, b->type) == 0 && a->weight_count == b->weight_count && a->frozen == b->frozen;
-  for (int i = 0; same && i < a->weight_count; i++)
-    same =
-        strcmp(a->weights[i].key, b->weights[i].key) == 0 && constant_is(&a->weights[i].values, &b->weights[i].values);
-  return same;
+  if (strcmp(a->type, b->type) != 0 || a->weight_count != b->weight_count || a->frozen != b->frozen) return false;
+  bool named_alike = false;
+  for (int i = 0; i < a->weight_count; i++) {
+    const sketch_weight *own = &a->weights[i], *other = &b->weights[i];
+    if (strcmp(own->key, other->key) != 0 || !constant_is(&own->values, &other->values)) return false;
+    named_alike |= own->values.name == other->values.name;
+  }
+  return named_alike;
 }
 
 /* Exporters also store once the weights that merely start alike, as norms' do. */

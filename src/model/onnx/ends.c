@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <strings.h>
 
 /* Stand-ins for what a file leaves open. A batch of 1 would hide what mixes samples. */
 enum { OPEN_BATCH = 2, OPEN_SIZE = 256 };
@@ -15,6 +16,7 @@ typedef struct {
   int type;
   tensor_shape shape;
   axis_set open;
+  sample_order order; /* that the caller gives, or SAMPLE_PLAIN for any */
 } graph_input;
 
 typedef struct {
@@ -36,7 +38,7 @@ typedef struct {
   graph_input inputs[END_LIMIT];
   int input_count, output_count;
   int64_t batch;
-  bool any_grid, takes_sizes;
+  bool any_grid, heeds_caller;
   attempt *best;
 } search;
 
@@ -84,9 +86,27 @@ static shale_status read_inputs(search *s) {
   return SHALE_OK;
 }
 
+/* The axes of a tensor that are its grid in some order; none if it cannot have that order. */
+static axis_set cells_in(sample_order order, int axes) {
+  const int first = 1 + (order == SAMPLE_CHANNELS_FIRST), end = axes - (order == SAMPLE_CHANNELS_LAST);
+  return order != SAMPLE_PLAIN && end > first && end - first <= CELL_AXES ? axes_from(first, end) : 0;
+}
+
+static shale_status give_order(graph_input *input, const option *given) {
+  for (sample_order order = SAMPLE_CHANNELS_FIRST; order < SAMPLE_ORDERS; order++)
+    if (strcasecmp(or_empty(given->text), sample_order_name(order)) == 0 && cells_in(order, input->shape.axes))
+      input->order = order;
+  if (input->order != SAMPLE_PLAIN) return SHALE_OK;
+  return REFUSE("the input '%.100s', of %s, cannot have the order '%.40s'", input->name,
+                tensor_phrase(input->shape).text, or_empty(given->text));
+}
+
 static shale_status give_sizes(search *s, const option *sizes) {
   for (graph_input *input = s->inputs; input < s->inputs + s->input_count; input++) {
     const option *given = option_find(sizes, s->input_count == 1 ? "input" : input->name);
+    const option *order = given && given->kind == OPTION_MAP ? option_find(given, "field") : NULL;
+    if (order) TRY(give_order(input, order));
+    s->heeds_caller |= order != NULL;
     if (given && given->kind == OPTION_MAP) given = option_find(given, "shape");
     if (given && given->kind == OPTION_LIST && given->count == input->shape.axes - 1 && input->open > 1) {
       int axis = 1;
@@ -94,21 +114,16 @@ static shale_status give_sizes(search *s, const option *sizes) {
         if (input->open & axis_bit(axis)) TRY(option_to_integer(item, 1, EXTENT_LIMIT, &input->shape.extents[axis]));
       TRY(tensor_check(input->shape));
       input->open &= axis_bit(0);
-      s->takes_sizes = true;
+      s->heeds_caller = true;
     }
     s->any_grid |= input->open > 1;
   }
   return SHALE_OK;
 }
 
-/* The axes of a tensor that are its grid in some order; none if it cannot have that order. */
-static axis_set cells_in(sample_order order, int axes) {
-  const int first = 1 + (order == SAMPLE_CHANNELS_FIRST), end = axes - (order == SAMPLE_CHANNELS_LAST);
-  return order != SAMPLE_PLAIN && end > first && end - first <= CELL_AXES ? axes_from(first, end) : 0;
-}
-
 static bool can_have(const graph_input *input, sample_order order) {
   const axis_set cells = cells_in(order, input->shape.axes);
+  if (input->order != SAMPLE_PLAIN && input->order != order) return false;
   return (cells || order == SAMPLE_PLAIN) && !(input->open & ~cells & ~axis_bit(0));
 }
 
@@ -312,6 +327,6 @@ shale_status onnx_lower(onnx_file *file, const option *sizes, lowered_graph *res
   *result = (lowered_graph){.keys = buffer_text(&text),
                             .first = s.best->lowering.sketches.first,
                             .any_grid = s.any_grid,
-                            .takes_sizes = s.takes_sizes};
+                            .heeds_caller = s.heeds_caller};
   return SHALE_OK;
 }

@@ -168,6 +168,14 @@ shale_status operands_combine(lowering *lowering, const char *formula, operand *
                               view *result);
 void view_apply(sketch_list *list, view *x, const char *formula);
 
+/* ---- parts.c ---- */
+
+shale_status operand_take_run(sketch_list *list, const operand *whole, int axis, int64_t start, int64_t count,
+                              operand *part);
+
+/* Gives a node's inputs, joined along an axis. */
+shale_status node_join(graph_node *node, int axis);
+
 /* ---- The operators, which operators.c lists ---- */
 
 const operator_row *operator_find(const char *name);
@@ -177,7 +185,8 @@ operator_function lower_if, lower_constant, lower_constant_of_shape, lower_shape
 operator_function lower_entrywise, lower_cast, lower_clip, lower_gelu, lower_mod, lower_dropout;
 operator_function lower_identity, lower_reshape, lower_flatten, lower_squeeze, lower_unsqueeze, lower_transpose;
 operator_function lower_expand, lower_tile, lower_slice, lower_split, lower_gather, lower_gather_rows, lower_concat;
-operator_function lower_gemm, lower_matmul, lower_einsum, lower_recurrence;
+operator_function lower_scatter_elements, lower_scatter_rows;
+operator_function lower_gemm, lower_matmul, lower_einsum, lower_running_sum, lower_recurrence;
 operator_function lower_conv, lower_conv_transpose, lower_pool, lower_depth_to_space, lower_space_to_depth;
 operator_function lower_pad, lower_resize;
 operator_function lower_reduce, lower_global_pool, lower_softmax, lower_lp_norm, lower_log_sum_exp, lower_arg_extreme;
@@ -196,7 +205,7 @@ typedef struct {
   const char *keys;    /* of a job, as YAML */
   const sketch *first; /* of a list, in which those with readers are the layers */
   bool any_grid;       /* the file leaves the size of a grid open */
-  bool takes_sizes;    /* it did, until `sizes` gave it */
+  bool heeds_caller;   /* it took a size or an order from `sizes` */
 } lowered_graph;
 
 /* `sizes` is as for onnx_open. The result lives in the file's pool. Local. */

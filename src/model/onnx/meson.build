@@ -6,9 +6,9 @@ if with_onnx
   dependencies += protobuf
   sources += custom_target(input: 'schema.proto', output: ['schema.pb-c.c', 'schema.pb-c.h'],
                            command: [protoc, '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', '@INPUT@'])
-  foreach name : ['arrange', 'constant', 'describe', 'ends', 'entrywise', 'file', 'fold', 'grids', 'node', 'norms',
-                  'onnx', 'operators', 'parts', 'products', 'recurrence', 'reductions', 'shapes', 'simplify', 'sketch',
-                  'view', 'walk', 'windows']
+  foreach name : ['arrange', 'assign', 'constant', 'describe', 'ends', 'entrywise', 'file', 'fold', 'grids', 'node',
+                  'norms', 'onnx', 'operators', 'parts', 'products', 'recurrence', 'reductions', 'shapes', 'simplify',
+                  'sketch', 'view', 'walk', 'windows']
     sources += files(name + '.c')
   endforeach
 else

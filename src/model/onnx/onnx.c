@@ -32,7 +32,7 @@ static shale_status open_here(pool *pool, const char *path, const option *sizes,
   weights->first = lowered.first;
   imported->weights = weights;
   imported->any_grid = lowered.any_grid;
-  imported->takes_sizes = lowered.takes_sizes;
+  imported->heeds_caller = lowered.heeds_caller;
   *hash = name_hash(lowered.keys) + (uint64_t)file.bytes;
   return SHALE_OK;
 }

@@ -10,9 +10,9 @@
 
 typedef struct {
   const char *path;
-  option *keys;     /* dtype, inputs, model and, if there are several, outputs */
-  bool any_grid;    /* the file leaves the size of a grid open, so `inputs` has a stand-in */
-  bool takes_sizes; /* it did, until the caller gave it */
+  option *keys;      /* dtype, inputs, model and, if there are several, outputs */
+  bool any_grid;     /* the file leaves the size of a grid open, so `inputs` has a stand-in */
+  bool heeds_caller; /* it took a size or an order from the caller */
   struct onnx_weights *weights;
 } onnx_model;
 
@@ -21,8 +21,8 @@ static inline bool onnx_is_named(const char *path) {
   return suffix && strcasecmp(suffix, ".onnx") == 0;
 }
 
-/* `sizes` is like a job's key `inputs`, or NULL; its shapes give the sizes that the file leaves open. The result lives
- * in the pool. Collective. */
+/* `sizes` is like a job's key `inputs`, or NULL; it gives the sizes that the file leaves open, and which axes are a
+ * grid. The result lives in the pool. Collective. */
 shale_status onnx_open(pool *pool, shale_context *context, const char *path, const option *sizes, onnx_model **result);
 
 /* Fills the weights of a built model that has those keys, and releases the file's content. Collective. */

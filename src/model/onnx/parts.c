@@ -18,6 +18,9 @@ static int grid_axis_of(const view *x, int axis) {
   return -1;
 }
 
+/* An exporter that knows a size writes "the last 2" as "from 10 on". So a start in the second half may mean either. */
+static bool may_count_from_end(int64_t start, int64_t size) { return 2 * start >= size; }
+
 /* A crop counts from both ends. Anything else that the file says is right on a grid of this size alone. */
 static void cut_cells(sketch_list *list, view *x, int axis, selection_range r) {
   const int place = grid_axis_of(x, axis);
@@ -32,7 +35,8 @@ static void cut_cells(sketch_list *list, view *x, int axis, selection_range r) {
 
   sketch_padding crop[CELL_AXES] = {0};
   crop[place] = (sketch_padding){.before = -r.start, .after = r.start + (r.count - 1) * r.step + 1 - size};
-  const bool any_size = !r.starts_from_end && r.stops_from_end && (r.step == 1 || r.start + r.count * r.step >= size);
+  const bool from_start = !r.starts_from_end && (x->layer->open || !may_count_from_end(r.start, size));
+  const bool any_size = from_start && r.stops_from_end && (r.step == 1 || r.start + r.count * r.step >= size);
   if (any_size && r.step > 1) crop[place].after = 0;
   x->layer = sketch_pad(list, any_size ? x->layer : sketch_fix_grid(list, x->layer), crop);
   if (r.step > 1) {
@@ -92,6 +96,11 @@ static shale_status cut_operand(sketch_list *list, const operand *whole, int axi
     part->cut =
         (operand_cut){.whole = whole, .axis = axis, .start = r.start, .count = r.count, .from_end = r.starts_from_end};
   return cut_view(list, &part->view, axis, r);
+}
+
+shale_status operand_take_run(sketch_list *list, const operand *whole, int axis, int64_t start, int64_t count,
+                              operand *part) {
+  return cut_operand(list, whole, axis, (selection_range){.start = start, .step = 1, .count = count}, part);
 }
 
 static int64_t clamp(int64_t value, int64_t least, int64_t most) { return MAX(MIN(value, most), least); }
@@ -182,6 +191,8 @@ static shale_status gather_from_view(graph_node *node, int axis, tensor_shape sh
 
   const selection_range one = {
       .start = indices[0], .step = 1, .count = 1, .starts_from_end = constant_at(&given, 0) < 0};
+  if (count == 1 && given.shape.axes == 1)
+    return cut_operand(node->sketches, node->inputs[0], axis, one, node->outputs);
   TRY(count == 1 ? cut_view(node->sketches, &x, axis, one) : pick_channels(node->sketches, &x, axis, indices, count));
   TRY(view_reshape(node->sketches, &x, shape));
   return node_give_view(node, x);
@@ -258,6 +269,8 @@ static bool join_round(graph_node *node, int axis, int64_t length, view *result)
   wrap[place] = (sketch_padding){.before = MAX(before, 0), .after = MAX(after, 0), .mode = "circular"};
   crop[place] = (sketch_padding){.before = MIN(before, 0), .after = MIN(after, 0)};
   *result = whole->view;
+  if (!pads && !first.from_end && !result->layer->open && may_count_from_end(first.start, size))
+    result->layer = sketch_fix_grid(node->sketches, result->layer);
   result->layer = sketch_pad(node->sketches, sketch_pad(node->sketches, result->layer, wrap), crop);
   view_set_axis(result, axis, FACTOR_CELLS, length, place);
   return true;
@@ -287,12 +300,10 @@ static shale_status join_channels(graph_node *node, int axis, int64_t length, vi
   return SHALE_OK;
 }
 
-shale_status lower_concat(graph_node *node) {
+shale_status node_join(graph_node *node, int axis) {
   tensor_shape shape = shape_of(node->inputs[0]);
-  int axis = 0;
   int64_t length = 0;
   bool all_constant = true;
-  TRY(resolve_axis(node_integer(node, "axis", INT64_MAX), shape.axes, &axis));
   for (int i = 0; i < node->input_count; i++) {
     tensor_shape other = shape_of(node->inputs[i]);
     length += other.extents[axis];
@@ -311,4 +322,10 @@ shale_status lower_concat(graph_node *node) {
   view result;
   if (!join_round(node, axis, length, &result)) TRY(join_channels(node, axis, length, &result));
   return node_give_view(node, result);
+}
+
+shale_status lower_concat(graph_node *node) {
+  int axis = 0;
+  TRY(resolve_axis(node_integer(node, "axis", INT64_MAX), shape_of(node->inputs[0]).axes, &axis));
+  return node_join(node, axis);
 }

@@ -1,4 +1,5 @@
-/* Gemm, MatMul and Einsum with constant weights, as dense layers; and Gather from a constant table, as an embedding. */
+/* Products: with constant weights as dense layers, and otherwise as sums. Gather from a constant table is an embedding.
+ */
 #include "model/onnx/lowering.h"
 
 #include <inttypes.h>
@@ -42,10 +43,40 @@ static shale_status take_first_state(graph_node *node) {
   return node->inputs[0] ? SHALE_OK : SHALE_ERROR_MEMORY;
 }
 
+static shale_status refuse_two_computed(void) {
+  return REFUSE("a product of two computed matrices, as in attention, is not covered");
+}
+
+static bool has_weights(const graph_node *node) { return is_constant(node->inputs[0]) || is_constant(node->inputs[1]); }
+
+/* Sums the entries' products over some axes, which then go. Unless one is as large as both together, as beside a
+ * vector, there would be far more of those products than entries. */
+static shale_status sum_products(graph_node *node, view a, view b, axis_set summed, view *result) {
+  operand factors[] = {{.state = OPERAND_COMPUTED, .view = a}, {.state = OPERAND_COMPUTED, .view = b}};
+  tensor_shape both = a.shape;
+  TRY(tensor_broadcast(&both, b.shape));
+  if (tensor_entries(both) > MAX(tensor_entries(a.shape), tensor_entries(b.shape))) return refuse_two_computed();
+  TRY(operands_combine(node->lowering, "(A * B)", (operand *[]){&factors[0], &factors[1]}, 2, result));
+  TRY(view_reduce(node->sketches, result, summed, "sum"));
+  view_remove_axes(result, summed);
+  return SHALE_OK;
+}
+
+static shale_status multiply_computed(graph_node *node) {
+  view a = node->inputs[0]->view, b = node->inputs[1]->view, result;
+  const int axes = MAX(a.shape.axes, b.shape.axes);
+  if (MIN(a.shape.axes, b.shape.axes) < 2 || axes == AXIS_LIMIT ||
+      a.shape.extents[a.shape.axes - 1] != b.shape.extents[b.shape.axes - 2])
+    return refuse_two_computed();
+  view_insert_axis(&a, a.shape.axes);
+  view_insert_axis(&b, b.shape.axes - 2);
+  TRY(sum_products(node, a, b, axis_bit(axes - 1), &result));
+  return node_give_view(node, result);
+}
+
 static shale_status find_weights(graph_node *node, bool *on_left, view *x, constant *weights) {
   *on_left = is_constant(node->inputs[0]);
-  if (!*on_left && !is_constant(node->inputs[1]))
-    return REFUSE("a product of two computed tensors, as in attention, is not covered");
+  if (!has_weights(node)) return refuse_two_computed();
   TRY(node_view(node, *on_left, x));
   return node_weight(node, !*on_left, NULL, weights);
 }
@@ -79,6 +110,7 @@ shale_status lower_gemm(graph_node *node) {
 shale_status lower_matmul(graph_node *node) {
   TRY(take_first_state(node));
   if (is_constant(node->inputs[0]) && is_constant(node->inputs[1])) return fold_product(node);
+  if (!has_weights(node)) return multiply_computed(node);
   view x;
   constant weights;
   bool on_left = false;
@@ -123,14 +155,58 @@ static bool read_term(const char **text, const char *end, int axes, term *result
   return stop && result->count == axes;
 }
 
-/* Where a constant matrix turns one axis into another. */
+static const char *equation_of(const graph_node *node) {
+  const Wire__Attribute *given = node_attribute(node, "equation");
+  return given ? or_empty(given->text) : "";
+}
+
+/* Gives x the axes that `wanted` names, in that order; false if it has another. */
+static bool arrange_as(view *x, term own, const term *wanted) {
+  if (strspn(own.letters, wanted->letters) != (size_t)own.count) return false;
+  int order[AXIS_LIMIT];
+  for (int axis = 0; axis < wanted->count; axis++) {
+    order[axis] = (int)strcspn(own.letters, (char[]){wanted->letters[axis], '\0'});
+    if (order[axis] < own.count) continue;
+    view_insert_axis(x, own.count);
+    own.letters[own.count++] = wanted->letters[axis];
+  }
+  view_transpose(x, order);
+  return true;
+}
+
+/* Where one of two computed tensors has all the other's axes. */
+static shale_status sum_by_equation(graph_node *node) {
+  const char *text = equation_of(node);
+  view factors[] = {node->inputs[0]->view, node->inputs[1]->view}, x;
+  term own[2], result, kept = {0};
+  if (!read_term(&text, ",", factors[0].shape.axes, &own[0]) || !read_term(&text, "->", factors[1].shape.axes, &own[1]))
+    return refuse_two_computed();
+  const term all = own[own[1].count > own[0].count];
+  if (strspn("01234567", own[0].letters) != strspn("01234567", own[1].letters) ||
+      !arrange_as(&factors[0], own[0], &all) || !arrange_as(&factors[1], own[1], &all))
+    return refuse_two_computed();
+
+  axis_set summed = 0;
+  for (int axis = 0; axis < all.count; axis++) {
+    const char letter = all.letters[axis];
+    if (strchr(text, letter <= '9' ? '.' : letter))
+      kept.letters[kept.count++] = letter;
+    else
+      summed |= axis_bit(axis);
+  }
+  if (!read_term(&text, "", kept.count, &result)) return refuse_two_computed();
+  TRY(sum_products(node, factors[0], factors[1], summed, &x));
+  return arrange_as(&x, kept, &result) ? node_give_view(node, x) : refuse_two_computed();
+}
+
+/* With weights, those are a matrix that turns one axis into another. */
 shale_status lower_einsum(graph_node *node) {
+  if (!has_weights(node)) return sum_by_equation(node);
   view x;
   constant weights;
   bool on_left = false;
   TRY(find_weights(node, &on_left, &x, &weights));
-  const Wire__Attribute *given = node_attribute(node, "equation");
-  const char *equation = given ? or_empty(given->text) : "", *text = equation;
+  const char *equation = equation_of(node), *text = equation;
   term own, of_weights, result;
   bool covered = weights.shape.axes == 2 &&
                  read_term(&text, ",", on_left ? 2 : x.shape.axes, on_left ? &of_weights : &own) &&
@@ -141,16 +217,34 @@ shale_status lower_einsum(graph_node *node) {
   char *summed = covered ? strchr(own.letters, of_weights.letters[!turned]) : NULL;
   covered = summed && !strchr(own.letters, of_weights.letters[turned]);
   if (covered) *summed = of_weights.letters[turned];
-  int order[AXIS_LIMIT];
-  for (int axis = 0; covered && axis < x.shape.axes; axis++) {
-    order[axis] = (int)strcspn(own.letters, (char[]){result.letters[axis], '\0'});
-    covered = order[axis] < x.shape.axes;
-  }
+  covered = covered && strspn(own.letters, result.letters) == (size_t)own.count;
   if (!covered)
     return REFUSE("its equation is '%.60s'; expected a constant matrix that turns one axis into another", equation);
 
   TRY(multiply(node->sketches, &x, (int)(summed - own.letters), turned ? transposed(weights) : weights));
-  view_transpose(&x, order);
+  arrange_as(&x, own, &result);
+  return node_give_view(node, x);
+}
+
+/* A product with a triangle of ones, which does not train. */
+shale_status lower_running_sum(graph_node *node) {
+  view x;
+  integer_list given;
+  int axis = 0;
+  TRY(node_view(node, 0, &x));
+  TRY(node_integers(node, 1, NULL, &given));
+  if (given.count != 1) return REFUSE("it needs one axis");
+  TRY(resolve_axis(given.at[0], x.shape.axes, &axis));
+
+  const int64_t size = x.shape.extents[axis], direction = node_integer(node, "reverse", 0) ? -1 : 1,
+                least = node_integer(node, "exclusive", 0);
+  fresh_constant ones;
+  TRY(fold_begin(node->lowering, TYPE_FLOAT32, (tensor_shape){.axes = 2, .extents = {size, size}}, false, &ones));
+  for (int64_t i = 0; i < size; i++)
+    for (int64_t j = 0; j < size; j++) ones.values[i * size + j] = (i - j) * direction >= least;
+  TRY(multiply(node->sketches, &x, axis, ones.constant));
+  x.layer->frozen = true;
+  x.layer->takes_bias = false;
   return node_give_view(node, x);
 }
 

@@ -252,6 +252,17 @@ shale_status lower_conv_transpose(graph_node *node) {
       sketch_pad(node->sketches, add_convolution(node->sketches, "conv_transpose", &c, or_empty(keys), grid), crop));
 }
 
+/* That is how a global pool may be exported, and on a larger grid it would miss cells. */
+static bool spans_grid(const window *w) {
+  enum { USUAL_KERNEL = 2 };
+  bool large = false;
+  for (int axis = w->frames; axis < w->kernel.axes; axis++) {
+    if (w->kernel.extents[axis] != w->x.layer->grid.extents[axis] || w->paddings[axis].before > 0) return false;
+    large |= w->kernel.extents[axis] > USUAL_KERNEL;
+  }
+  return large && !w->x.layer->open;
+}
+
 /* The layers pad both ends alike, and by at most half a kernel. A maximum is the same over copies of the edge. */
 shale_status lower_pool(graph_node *node) {
   const bool maximum = strcmp(node->row->reduce, "max") == 0,
@@ -262,6 +273,7 @@ shale_status lower_pool(graph_node *node) {
   TRY(read_window(node, NULL, &w));
   const bool rounds_up = node_integer(node, "ceil_mode", 0) && node_says(node, "auto_pad", "NOTSET", "NOTSET");
   if (w.same) pad_to_same(node, &w);
+  if (spans_grid(&w)) w.x.layer = sketch_fix_grid(node->sketches, w.x.layer);
   TRY(count_windows(&w, rounds_up, &grid));
 
   bool fits = is_symmetric(&w);
