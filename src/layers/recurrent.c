@@ -1,4 +1,5 @@
-/* lstm, gru and rnn: PyTorch's, from a state of zeros, along a sample's cells in C order. */
+/* lstm, gru and rnn: PyTorch's, along a sample's cells in C order. Further inputs are the first state and cell. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -15,6 +16,19 @@ static phrase key_of(const char *name, int level, int direction) {
   phrase key;
   (void)snprintf(key.text, sizeof key.text, "%s_l%d%s", name, level, direction ? "_reverse" : "");
   return key;
+}
+
+static shale_status check_first_states(const layer *layer, int64_t width) {
+  for (int i = 1; i < layer->input_count; i++) {
+    const struct shale_layer *first = layer->inputs[i];
+    if (layer_is_field(first) || first->width != width)
+      return OPTION_REFUSE(layer->options,
+                           "layer '%s': its first state '%s' is a %s of width %" PRId64
+                           "; expected a plain sample of %" PRId64 ", for the units of each level and direction",
+                           layer->name, first->name, layer_is_field(first) ? "field" : "plain sample", first->width,
+                           width);
+  }
+  return SHALE_OK;
 }
 
 static shale_status configure(layer *layer, options *reader, recurrence_kind kind, int gates_each) {
@@ -36,7 +50,7 @@ static shale_status configure(layer *layer, options *reader, recurrence_kind kin
       layer_add_weight(layer, key_of("bias_ih", level, direction).text, gates, 0, usual);
       layer_add_weight(layer, key_of("bias_hh", level, direction).text, gates, 0, usual);
     }
-  return SHALE_OK;
+  return reader->fault.status == SHALE_OK ? check_first_states(layer, own->layers * layer->width) : SHALE_OK;
 }
 
 static shale_status configure_lstm(layer *layer, options *reader) {
@@ -51,16 +65,23 @@ static shale_status configure_rnn(layer *layer, options *reader) {
 
 /* But for a GRU's, the two biases do the same, so they are added once, and share one gradient. */
 static value *describe_direction(tape *tape, const layer_call *call, int level, int direction, value *x, value *valid) {
-  const recurrence_kind kind = ((const settings *)call->layer->settings)->kind;
+  const settings *own = call->layer->settings;
   value *of_input = call_weight(call, key_of("bias_ih", level, direction).text);
   value *of_state = call_weight(call, key_of("bias_hh", level, direction).text);
-  if (of_state && kind != RECURRENCE_GRU) {
+  if (of_state && own->kind != RECURRENCE_GRU) {
     of_input = tape_map(tape, "a + b", VALUES(of_input, of_state), NULL);
     of_state = NULL;
   }
-  value *gates = tape_linear(tape, call_weight(call, key_of("weight_ih", level, direction).text), x, of_input);
-  return tape_recur(tape, kind, direction == 1, gates, call_weight(call, key_of("weight_hh", level, direction).text),
-                    of_state, valid);
+  recurrence_inputs in = {
+      .gates = tape_linear(tape, call_weight(call, key_of("weight_ih", level, direction).text), x, of_input),
+      .weights = call_weight(call, key_of("weight_hh", level, direction).text),
+      .bias = of_state,
+      .valid = valid};
+
+  const int64_t units = call->layer->width / own->directions, start = (level * own->directions + direction) * units;
+  for (int i = 1; i < call->layer->input_count; i++)
+    in.first[i - 1] = tape_gather_samples(tape, tape_slice(tape, call->inputs[i], start, units));
+  return tape_recur(tape, own->kind, direction == 1, in);
 }
 
 static value *describe(tape *tape, const layer_call *call) {
@@ -77,7 +98,7 @@ static value *describe(tape *tape, const layer_call *call) {
 
 const layer_type lstm_layer = {.name = "lstm",
                                .least_inputs = 1,
-                               .most_inputs = 1,
+                               .most_inputs = 3,
                                .settings_size = sizeof(settings),
                                .needs_field = true,
                                .needs_whole_samples = true,
@@ -87,7 +108,7 @@ const layer_type lstm_layer = {.name = "lstm",
 
 const layer_type gru_layer = {.name = "gru",
                               .least_inputs = 1,
-                              .most_inputs = 1,
+                              .most_inputs = 2,
                               .settings_size = sizeof(settings),
                               .needs_field = true,
                               .needs_whole_samples = true,
@@ -97,7 +118,7 @@ const layer_type gru_layer = {.name = "gru",
 
 const layer_type rnn_layer = {.name = "rnn",
                               .least_inputs = 1,
-                              .most_inputs = 1,
+                              .most_inputs = 2,
                               .settings_size = sizeof(settings),
                               .needs_field = true,
                               .needs_whole_samples = true,

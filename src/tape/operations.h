@@ -159,10 +159,15 @@ value *tape_gather_samples(tape *tape, value *x);
 
 typedef enum { RECURRENCE_LSTM, RECURRENCE_GRU, RECURRENCE_TANH, RECURRENCE_RELU } recurrence_kind;
 
-/* The state after each step, from zeros. `gates` is the input's share of them, in PyTorch's order, and the weights and
- * the bias, which may be NULL, give the state's. Steps where the row `valid` is 0 leave a state of zeros as it is. */
-value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, value *gates, value *weights, value *bias,
-                  value *valid);
+typedef struct {
+  value *gates;          /* the input's share of them, in PyTorch's order */
+  value *weights, *bias; /* these give the state's share; the second may be NULL */
+  value *first[2];       /* the state, and then an LSTM's cell, repeated over the steps; or NULL for zeros */
+  value *valid;          /* NULL, or a row; steps where it is 0 leave the first states as they are */
+} recurrence_inputs;
+
+/* The state after each step. */
+value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, recurrence_inputs inputs);
 
 /* ---- attention.c: on whole samples ---- */
 

@@ -140,9 +140,9 @@ def test_same_modes_of_a_transposed_convolution(shale, mode, want):
     check(predict(shale, g, [[[1.0, 2]]]), [[want]])
 
 
-def recur(kind, x, w, r, b):
+def recur(kind, x, w, r, b, h=0, c=0):
     """One direction, with ONNX's order of gates."""
-    h = c = np.zeros((len(x), r.shape[1]))
+    h = h + np.zeros((len(x), r.shape[1]))
     steps = []
     for t in range(x.shape[1]):
         own, state = x[:, t] @ w.T + b[: len(w)], h @ r.T + b[len(w) :]
@@ -177,6 +177,21 @@ def test_recurrences_of_both_directions_with_lengths(shale, draw, kind, gates):
         want.append(np.concatenate([forth[-1], back[-1], back.sum(0)]))
     np.save("lengths.npy", lengths)
     check(predict(shale, g, ids, "--lengths", "lengths.npy"), want)
+
+
+@pytest.mark.parametrize("kind, gates, states", [("LSTM", 4, "hc"), ("LSTM", 4, "c"), ("GRU", 3, "h"), ("RNN", 1, "h")])
+def test_recurrences_from_computed_and_constant_states(shale, draw, kind, gates, states):
+    w, r, b, mixer, c, x = (draw(*s) for s in [(2, 2 * gates, 3), (2, 2 * gates, 2), (2, 4 * gates), (3, 4), (2, 1, 2), (5, 4, 3)])
+    g = Graph("float64", x=(2, 4, 3))
+    h = g.Transpose(g.Reshape(g.MatMul(g.Gather("x", 0, axis=1), mixer), [-1, 2, 2]), perm=[1, 0, 2])
+    firsts = [h if "h" in states else "", *[g.Expand(c, [2, 2, 2])] * ("c" in states)]
+    keys = {"direction": "bidirectional"} | ({"linear_before_reset": 1} if kind == "GRU" else {})
+    g.Transpose(getattr(g, kind)(g.Transpose("x", perm=[1, 0, 2]), w, r, b, "", *firsts, **keys), perm=[2, 1, 0, 3])
+
+    h = (x[:, 0] @ mixer).reshape(5, 2, 2) * ("h" in states)
+    forth = recur(kind, x, w[0], r[0], b[0], h[:, 0], c[0])
+    back = recur(kind, x[:, ::-1], w[1], r[1], b[1], h[:, 1], c[1])[:, ::-1]
+    check(predict(shale, g, x, "--layout", "domain", ranks=3), np.stack([forth, back], 1))
 
 
 def test_several_inputs_and_outputs_keep_their_names(shale, draw):

@@ -83,19 +83,24 @@ static void check_alone(shale_context *context, const char *layer, uint64_t seed
   "type: block, layers: [{type: global_pool, name: p, reduce: " reduce "}, {type: mul, inputs: [input, p]}]"
 
 TEST(sequences_give_what_they_would_alone) {
-  static const char *const layers[] = {"type: lstm, units: 2, bidirectional: true, layers: 2",
-                                       "type: gru, units: 2, bidirectional: true, layers: 2",
-                                       "type: attention, heads: 2",
-                                       "type: attention, causal: true",
-                                       "type: conv, channels: 4, kernel: 4, padding: same",
-                                       "type: conv_transpose, channels: 4, kernel: 3, padding: 1",
-                                       "type: max_pool, kernel: 3, stride: 1, padding: 1",
-                                       "type: avg_pool, kernel: 3, stride: 1, padding: 1, count_include_pad: false",
-                                       "type: group_norm, groups: 2",
-                                       "type: layer_norm",
-                                       POOLED("mean"),
-                                       POOLED("max"),
-                                       POOLED("last")};
+  static const char *const layers[] = {
+      "type: lstm, units: 2, bidirectional: true, layers: 2",
+      "type: gru, units: 2, bidirectional: true, layers: 2",
+      FROM_STATES("8", "type: lstm, units: 2, bidirectional: true, layers: 2, inputs: [input, h, c]"),
+      FROM_STATES("4", "type: lstm, units: 2, bidirectional: true, inputs: [input, h]"),
+      FROM_STATES("4", "type: gru, units: 2, bidirectional: true, inputs: [input, h]"),
+      FROM_STATES("4", "type: rnn, units: 2, bidirectional: true, inputs: [input, h]"),
+      "type: attention, heads: 2",
+      "type: attention, causal: true",
+      "type: conv, channels: 4, kernel: 4, padding: same",
+      "type: conv_transpose, channels: 4, kernel: 3, padding: 1",
+      "type: max_pool, kernel: 3, stride: 1, padding: 1",
+      "type: avg_pool, kernel: 3, stride: 1, padding: 1, count_include_pad: false",
+      "type: group_norm, groups: 2",
+      "type: layer_norm",
+      POOLED("mean"),
+      POOLED("max"),
+      POOLED("last")};
   for (size_t i = 0; i < sizeof layers / sizeof *layers; i++) check_alone(context, layers[i], i);
 }
 

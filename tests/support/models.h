@@ -122,4 +122,9 @@ static inline void destroy_matrices(shale_matrix *const *matrices) {
 }
 #define DESTROY(...) destroy_matrices((shale_matrix *[]){__VA_ARGS__, NULL})
 
+/* A block in which a recurrent layer has the first states h and c of some width, which depend on its input. */
+#define FROM_STATES(width, keys)                                                                                       \
+  "type: block, layers: [{type: global_pool, name: p}, {type: dense, name: h, units: " width                           \
+  "}, {type: tanh, name: c}, {" keys "}]"
+
 #endif

@@ -1,10 +1,12 @@
-/* LSTM, GRU and RNN, from a state of zeros. */
+/* LSTM, GRU and RNN. */
 #include "model/onnx/lowering.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 enum { INPUT, WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_STATE, FIRST_CELL, PEEPHOLES };
+
+static const int swap_samples[] = {1, 0, 2};
 
 typedef struct {
   const char *name, *type;
@@ -31,17 +33,63 @@ static shale_status read_activations(const graph_node *node, const cell_kind *ki
   return SHALE_OK;
 }
 
+static shale_status is_zeros(const graph_node *node, int input, bool *zeros) {
+  const operand *given = node_input(node, input);
+  *zeros = !given;
+  return given && is_constant(given) ? fold_is_all(node->lowering, &given->constant, 0, zeros) : SHALE_OK;
+}
+
 static shale_status check_covered(const graph_node *node, const cell_kind *kind) {
   if (strcmp(kind->name, "GRU") == 0 && !node_attribute(node, "linear_before_reset"))
     return REFUSE("its linear_before_reset is '0'; expected 1");
   if (node_input(node, LENGTHS))
     return REFUSE("sequence_lens is not covered; export without it, and give a job's lengths");
-  for (int i = FIRST_STATE; i <= PEEPHOLES; i++) {
-    const operand *given = node_input(node, i);
-    bool zeros = !given;
-    if (given && is_constant(given)) TRY(fold_is_all(node->lowering, &given->constant, 0, &zeros));
-    if (!zeros) return REFUSE(i == PEEPHOLES ? "peepholes are not covered" : "its first state is not constant zeros");
+  bool zeros = false;
+  TRY(is_zeros(node, PEEPHOLES, &zeros));
+  return zeros ? SHALE_OK : REFUSE("peepholes are not covered");
+}
+
+/* `shape` is [directions, samples, units], which the file has with the first two swapped if `samples_first`. */
+static shale_status take_first_state(graph_node *node, int input, tensor_shape shape, bool samples_first,
+                                     sketch **layer) {
+  static const double zero = 0;
+  const constant zeros = constant_on(TYPE_FLOAT32, (tensor_shape){0}, type_element(TYPE_FLOAT64), &zero);
+  operand state = {.state = OPERAND_CONSTANT, .constant = constant_repeat(zeros, shape)};
+  if (node_input(node, input)) {
+    state = *node->inputs[input];
+    if (samples_first && shape_of(&state).axes == 3) {
+      state.constant = constant_transpose(state.constant, swap_samples);
+      view_transpose(&state.view, swap_samples);
+    }
   }
+  if (!tensor_shapes_equal(shape_of(&state), shape))
+    return REFUSE("its first state has the shape %s; expected %s", tensor_phrase(shape_of(&state)).text,
+                  tensor_phrase(shape).text);
+
+  if (is_constant(&state)) {
+    bool level = false;
+    TRY(lowering_settle(node->lowering, constant_origin(&state.constant)));
+    TRY(fold_is_level(node->lowering, &state.constant, 1, &level));
+    *layer = sketch_constant(node->sketches, constant_slice(state.constant, 1, 0, 1, 1));
+    return level ? SHALE_OK : REFUSE("its first state is a constant that differs from sample to sample");
+  }
+  if (view_axes(&state.view, FACTOR_ENTRIES) & axis_bit(1))
+    return REFUSE("its first states are not those of the samples");
+  TRY(view_arrange(node->sketches, &state.view, (axis_list){0}, axes_listed(axis_bit(0) | axis_bit(2))));
+  *layer = state.view.layer;
+  return SHALE_OK;
+}
+
+/* Adds the first states to a layer's inputs, but for zeros at the end. */
+static shale_status list_first_states(graph_node *node, tensor_shape shape, bool samples_first, sketch **inputs,
+                                      int *count) {
+  int last = FIRST_CELL;
+  for (bool zeros = true; last >= FIRST_STATE; last--) {
+    TRY(is_zeros(node, last, &zeros));
+    if (!zeros) break;
+  }
+  for (int input = FIRST_STATE; input <= last; input++)
+    TRY(take_first_state(node, input, shape, samples_first, &inputs[(*count)++]));
   return SHALE_OK;
 }
 
@@ -95,14 +143,20 @@ shale_status lower_recurrence(graph_node *node) {
   const int64_t units = of_state.shape.extents[2];
   if (node_integer(node, "hidden_size", units) != units) return REFUSE("its hidden_size is not that of its weights");
 
-  if (samples_first) view_transpose(&x, (const int[]){1, 0, 2});
+  if (samples_first) view_transpose(&x, swap_samples);
   if (view_axes(&x, FACTOR_SAMPLES) & axis_bit(0) || view_axes(&x, FACTOR_ENTRIES) & axis_bit(1))
     return REFUSE(
         "its sequences are not the samples, which are the first axis of the model's input, as with batch_first=True");
   TRY(view_arrange(node->sketches, &x, axes_listed(axis_bit(0)), axes_listed(axis_bit(2))));
-  sketch *s = sketch_add(node->sketches, kind->type, x.layer, "units: %" PRId64 "%s%s%s", units,
-                         directions == 2 ? ", bidirectional: true" : "",
-                         node_input(node, BIASES) ? "" : ", bias: false", rectifies ? ", nonlinearity: relu" : "");
+
+  sketch *inputs[3] = {x.layer};
+  int count = 1;
+  const tensor_shape of_states = {.axes = 3, .extents = {directions, x.shape.extents[1], units}};
+  TRY(list_first_states(node, of_states, samples_first, inputs, &count));
+  sketch *s = sketch_join(node->sketches, kind->type, inputs, count);
+  s->keys = or_empty(pool_format(
+      node->lowering->pool, "units: %" PRId64 "%s%s%s", units, directions == 2 ? ", bidirectional: true" : "",
+      node_input(node, BIASES) ? "" : ", bias: false", rectifies ? ", nonlinearity: relu" : ""));
   s->width = units * directions;
   s->activates = true;
   TRY(add_weights(node, kind, s, directions, x.shape.extents[2]));
@@ -118,7 +172,7 @@ shale_status lower_recurrence(graph_node *node) {
   view_remove_axes(&last, axis_bit(0));
   if (samples_first) {
     view_transpose(&x, (const int[]){2, 0, 1, 3});
-    view_transpose(&last, (const int[]){1, 0, 2});
+    view_transpose(&last, swap_samples);
   }
   if (node->output_count > 1)
     node->outputs[1] = (operand){.state = OPERAND_COMPUTED, .type = node->inputs[INPUT]->type, .view = last};

@@ -66,9 +66,14 @@ typedef struct {
   bool reversed;
 } recurrence;
 
-enum { GATES, WEIGHTS, BIAS };
+/* FIRST is for each of the states, which starts from zeros without it. VALID is there only beside one of those. */
+enum { GATES, WEIGHTS, BIAS, VALID, FIRST };
 enum { OUTPUT_RESULT, OUTPUT_KEPT, OUTPUT_BEFORE /* each of the states */ };
-enum { BACK_KEPT, BACK_WEIGHTS, BACK_BEFORE, BACK_GRADIENT };
+
+/* Its outputs are the gradients of the gates, and then of the first states that were given. */
+enum { BACK_KEPT, BACK_WEIGHTS, BACK_BEFORE, BACK_GRADIENT, BACK_VALID };
+
+static int count_gate_gradients(const cell_type *type) { return type->states == 1 ? 2 : 1; }
 
 /* What the turns of a loop share. */
 typedef struct {
@@ -130,11 +135,21 @@ static void record_step(plan *plan, const void *argument, int64_t turn) {
   for (int i = 0; i < l->type->states; i++) in.blocks[in.count++] = out.blocks[out.count++] = l->states[i];
   for (int i = 0; i < node->output_count; i++) add_parts(l, &out, at_turn(l, node->outputs[i], turn));
   map_lists(plan, node->output_count > 1 ? l->type->training : l->type->forward, &in, &out);
+
+  for (int i = 0; node->inputs[VALID] && i < l->type->states; i++) {
+    if (!node->inputs[FIRST + i]) continue;
+    plan_map(
+        plan, "where(a, b, c)",
+        (kernel){READS(at_turn(l, node->inputs[VALID], turn), l->states[i], at_turn(l, node->inputs[FIRST + i], turn)),
+                 WRITES(l->states[i])});
+  }
 }
 
 static void lower(plan *plan, const node *node) {
   loop l = begin_loop(plan, node, node->inputs[WEIGHTS]->local);
   l.product = plan_buffer(plan, l.weights.dtype, l.weights.rows, l.states[0].columns);
+  for (int i = 0; i < l.type->states; i++)
+    if (node->inputs[FIRST + i]) plan_copy(plan, at_turn(&l, node->inputs[FIRST + i], 0), l.states[i], false);
   plan_loop(plan, l.steps, record_step, &l);
 }
 
@@ -142,17 +157,23 @@ static void lower(plan *plan, const node *node) {
 static void record_step_back(plan *plan, const void *argument, int64_t turn) {
   const loop *l = argument;
   const node *node = l->node;
+  const int gates = count_gate_gradients(l->type);
+  for (int i = 0; node->inputs[BACK_VALID] && gates + i < node->output_count; i++)
+    plan_map(plan, "where(a, b, 0); where(a, 0, b)",
+             (kernel){READS(at_turn(l, node->inputs[BACK_VALID], turn), l->states[i]),
+                      WRITES(l->states[i], at_turn(l, node->outputs[gates + i], turn))});
+
   list in = {0}, out = {0};
   add_parts(l, &in, at_turn(l, node->inputs[BACK_KEPT], turn));
   add_parts(l, &in, at_turn(l, node->inputs[BACK_BEFORE], turn));
   add_parts(l, &in, at_turn(l, node->inputs[BACK_GRADIENT], turn));
   for (int i = 0; i < l->type->states; i++) add_parts(l, &in, l->states[i]);
-  for (int i = 0; i < node->output_count; i++) add_parts(l, &out, at_turn(l, node->outputs[i], turn));
+  for (int i = 0; i < gates; i++) add_parts(l, &out, at_turn(l, node->outputs[i], turn));
   add_parts(l, &out, l->states[l->type->states - 1]);
   map_lists(plan, l->type->backward, &in, &out);
 
   plan_kernel(plan, (kernel){.kind = KERNEL_GEMM,
-                             READS(l->weights, at_turn(l, node->outputs[node->output_count - 1], turn)),
+                             READS(l->weights, at_turn(l, node->outputs[gates - 1], turn)),
                              WRITES(l->states[0]),
                              .accumulate = l->type->states == 1});
 }
@@ -163,7 +184,13 @@ static void lower_back(plan *plan, const node *node) {
   l.reversed = !l.reversed;
   l.weights = plan_buffer(plan, weights.dtype, weights.columns, weights.rows);
   plan_transpose(plan, weights, l.weights, false);
+
+  const int gates = count_gate_gradients(l.type);
+  for (int i = gates; i < node->output_count && !node->inputs[BACK_VALID]; i++)
+    plan_fill(plan, node->outputs[i]->local, 0);
   plan_loop(plan, l.steps, record_step_back, &l);
+  for (int i = gates; i < node->output_count; i++)
+    plan_copy(plan, l.states[i - gates], at_turn(&l, node->outputs[i], 0), true);
 }
 
 static const operation back_operation = {
@@ -171,15 +198,19 @@ static const operation back_operation = {
 
 static void adjoint(tape *tape, const node *node) {
   value *const *in = node->inputs, *const *out = node->outputs;
-  const int outputs = ((const recurrence *)node->attributes)->type->states == 1 ? 2 : 1;
-  const struct node *back =
-      tape_add_node(tape, &back_operation,
-                    VALUES([BACK_KEPT] = out[OUTPUT_KEPT], [BACK_WEIGHTS] = in[WEIGHTS],
-                           [BACK_BEFORE] = out[node->output_count - 1], [BACK_GRADIENT] = out[OUTPUT_RESULT]->gradient),
-                    (form[]){in[GATES]->form, in[GATES]->form}, outputs, node->attributes);
+  const int gates = count_gate_gradients(((const recurrence *)node->attributes)->type),
+            firsts = (in[FIRST] != NULL) + (in[FIRST + 1] != NULL);
+  form forms[4];
+  for (int i = 0; i < gates + firsts; i++) forms[i] = (i < gates ? in[GATES] : out[OUTPUT_RESULT])->form;
+  const struct node *back = tape_add_node(
+      tape, &back_operation,
+      VALUES([BACK_KEPT] = out[OUTPUT_KEPT], [BACK_WEIGHTS] = in[WEIGHTS], [BACK_BEFORE] = out[node->output_count - 1],
+             [BACK_GRADIENT] = out[OUTPUT_RESULT]->gradient, [BACK_VALID] = in[VALID]),
+      forms, gates + firsts, node->attributes);
   if (!back) return;
 
-  value *of_product = back->outputs[outputs - 1];
+  for (int i = 0; i < firsts; i++) tape_add_gradient(tape, in[FIRST + i], back->outputs[gates + i]);
+  value *of_product = back->outputs[gates - 1];
   if (wants_gradient(in[BIAS]))
     tape_add_gradient(tape, in[BIAS], tape_sum_columns(tape, of_product, REDUCE_SUM, tape->dtype));
   if (wants_gradient(in[WEIGHTS]))
@@ -198,15 +229,15 @@ static value *close_gates(tape *tape, const cell_type *type, value *gates, value
   return tape_map(tape, "where(b, a, c)", VALUES(gates, valid, tape_table(tape, inputs, rows)), NULL);
 }
 
-value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, value *gates, value *weights, value *bias,
-                  value *valid) {
+value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, recurrence_inputs in) {
   const recurrence r = {.type = &cell_types[kind], .reversed = reversed};
-  if (valid && tape_is_sound(tape)) gates = close_gates(tape, r.type, gates, valid);
-  const form state = form_with_channels(gates->form, weights->form.columns);
+  value *gates = in.valid && tape_is_sound(tape) ? close_gates(tape, r.type, in.gates, in.valid) : in.gates;
+  const form state = form_with_channels(gates->form, in.weights->form.columns);
   const form forms[] = {
       [OUTPUT_RESULT] = state, [OUTPUT_KEPT] = form_with_channels(state, r.type->kept * state.channels), state, state};
-  const node *made =
-      tape_add_node(tape, &recurrence_operation, VALUES([GATES] = gates, [WEIGHTS] = weights, [BIAS] = bias), forms,
-                    tape->training ? OUTPUT_BEFORE + r.type->states : 1, &r);
+  const node *made = tape_add_node(tape, &recurrence_operation,
+                                   VALUES([GATES] = gates, [WEIGHTS] = in.weights, [BIAS] = in.bias,
+                                          [VALID] = in.first[0] ? in.valid : NULL, [FIRST] = in.first[0], in.first[1]),
+                                   forms, tape->training ? OUTPUT_BEFORE + r.type->states : 1, &r);
   return made ? made->outputs[OUTPUT_RESULT] : &tape->failed;
 }
