@@ -140,7 +140,9 @@ shale_status job_build_model(shale_job *job, shale_context *context) {
   if (status == SHALE_OK) status = choose_process_grid(job, context);
   if (status == SHALE_OK) status = comm_agree(comm, model_seal(job->model));
   if (status != SHALE_ERROR_INPUT || !job->imported) return status;
-  return REFUSE("%s: %s", job->imported->path, shale_error_message());
+  return REFUSE("%s: %s%s", job->imported->path, shale_error_message(),
+                job->imported->any_grid ? " (if it computes with an open size, give the job `inputs: {input: SHAPE}`)"
+                                        : "");
 }
 
 enum { WIDTH_UNKNOWABLE = -1 };

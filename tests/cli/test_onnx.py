@@ -181,7 +181,9 @@ def test_recurrences_of_both_directions_with_lengths(shale, draw, kind, gates):
 
 @pytest.mark.parametrize("kind, gates, states", [("LSTM", 4, "hc"), ("LSTM", 4, "c"), ("GRU", 3, "h"), ("RNN", 1, "h")])
 def test_recurrences_from_computed_and_constant_states(shale, draw, kind, gates, states):
-    w, r, b, mixer, c, x = (draw(*s) for s in [(2, 2 * gates, 3), (2, 2 * gates, 2), (2, 4 * gates), (3, 4), (2, 1, 2), (5, 4, 3)])
+    w, r, b, mixer, c, x = (
+        draw(*s) for s in [(2, 2 * gates, 3), (2, 2 * gates, 2), (2, 4 * gates), (3, 4), (2, 1, 2), (5, 4, 3)]
+    )
     g = Graph("float64", x=(2, 4, 3))
     h = g.Transpose(g.Reshape(g.MatMul(g.Gather("x", 0, axis=1), mixer), [-1, 2, 2]), perm=[1, 0, 2])
     firsts = [h if "h" in states else "", *[g.Expand(c, [2, 2, 2])] * ("c" in states)]
