@@ -36,6 +36,16 @@ static shale_status imagine(pool *pool, const char *text, shale_context *launch)
 }
 
 /* A block's layers are indented below it. */
+/* An ONNX file does not say which axes are a grid, so the user is told what was taken. */
+static void print_imported_orders(buffer *text, const shale_job *job) {
+  const option *inputs = job->imported ? option_find(job->keys, "inputs") : NULL;
+  for (const option *input = inputs ? inputs->first : NULL; input; input = input->next) {
+    const option *order = option_find(input, "field");
+    buffer_print(text, "%s'%s' is taken as %s%s\n", input == inputs->first ? "\n" : "", input->key,
+                 order ? "a field, " : "a plain sample", order ? order->text : "");
+  }
+}
+
 static void print_layers(buffer *text, const shale_job *job) {
   layer_facts *lines = NULL;
   const int count = model_list_layers(job->model, text->pool, &lines);
@@ -54,6 +64,7 @@ static void print_layers(buffer *text, const shale_job *job) {
                  layout_name(l->layout), l->parameters);
   buffer_print(text, "%-*s %12" PRId64 "\n", width + types + shapes + 12, "total",
                model_facts_of(job->model).parameters);
+  print_imported_orders(text, job);
 }
 
 static void print_forecasts(buffer *text, const shale_job *job) {

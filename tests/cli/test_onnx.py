@@ -131,6 +131,7 @@ def test_circular_padding_and_group_norm_on_another_grid(shale, draw, spelling):
     x = draw(3, 2, 5, 7)
     check(predict(shale, g, x, "--layout", "domain", ranks=3), forward(x))
     assert layers(shale) == [("conv", "conv"), ("norm", "group_norm")]
+    assert "'input' is taken as a field, channels_first" in shale("info", "m.onnx").stdout
 
 
 @pytest.mark.parametrize("mode, want", [("SAME_UPPER", [1, 10, 102, 20]), ("SAME_LOWER", [10, 102, 20, 200])])

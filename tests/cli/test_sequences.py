@@ -165,3 +165,13 @@ def test_examples_learn(shale, example, epochs, most):
     run(sys.executable, shutil.copy(next((ROOT / "examples" / example).glob("make_*.py")), "."))
     shale("train", "job.yaml", "--out", "run", "--set", f"epochs={epochs}", "--threads", 1)
     assert read_summary("run")["test_rmse"] < most
+
+
+def test_a_first_state_is_a_plain_sample_of_the_right_width(shale):
+    x = np.zeros((4, 5, 3))
+    pool = {"type": "global_pool", "name": "pooled"}
+    for state, saying in [("pooled", "a plain sample of width 3; expected a plain sample of 2"), ("input", "a field")]:
+        model = [pool, {"type": "gru", "units": 2, "inputs": ["input", state]}]
+        data = {"train": part("train", x, x[..., :2])}
+        job = write_job(inputs={"input": {"field": "channels_last"}}, data=data, model=model, loss="mse")
+        shale.refuses("info", job, saying=f"its first state '{state}' is {saying}")
