@@ -75,7 +75,8 @@ enum { shale_fused = 0 };
 #define shale_pow(a, b) SHALE_CALL2(shale_pow, a, b)
 #define shale_atan2(a, b) SHALE_CALL2(shale_atan2, a, b)
 
-/* The standard normal distribution function, and the approximation of it in gelu_tanh. */
+/* The standard normal density, its distribution function, and the approximation of that in gelu_tanh. */
+#define shale_normal_pdf(x) SHALE_CALL1(shale_normal_pdf, x)
 #define shale_normal_cdf(x) SHALE_CALL1(shale_normal_cdf, x)
 #define shale_logistic_cdf(x) SHALE_CALL1(shale_logistic_cdf, x)
 

@@ -114,15 +114,32 @@ SHALE_DEFINE(shale_expm1_small, SHALE_REAL r) {
   return SHALE_FMA(p, r * r, r);
 }
 
-/* Splits e^x into 2^n (1 + q). Returns q, and leaves n + bias in the low bits of `exponent`. A caller in whose result
- * an error of n / 2^28 (in double, n / 2^55) in x is lost need not be `careful`. */
-SHALE_DEFINE(shale_exp_split, SHALE_REAL x, int bias, int careful, SHALE_BITS *exponent) {
+/* Writes x as n `scale` ln(2) + r, for a `scale` of 1 or 1/2. Returns r, and leaves n + bias in the low bits of
+ * `exponent`. A caller in whose result an error of n / 2^28 (in double, n / 2^55) in x is lost need not be `careful`.
+ */
+SHALE_DEFINE(shale_reduce, SHALE_REAL x, SHALE_REAL scale, int bias, int careful, SHALE_BITS *exponent) {
   const SHALE_REAL shift = SHALE_UNIT + SHALE_UNIT / 2 + (SHALE_REAL)bias; /* adding it rounds to a whole number */
-  SHALE_REAL shifted = SHALE_FMA(x, (SHALE_REAL)1.4426950408889634, shift), n = shifted - shift;
-  SHALE_REAL r = careful || !(shale_fused & 1) ? SHALE_FMA(n, -SHALE_LN2_LOW, SHALE_FMA(n, -SHALE_LN2_HIGH, x))
-                                               : SHALE_FMA(n, -SHALE_LN2, x);
+  SHALE_REAL shifted = SHALE_FMA(x, (SHALE_REAL)1.4426950408889634 / scale, shift), n = shifted - shift;
   *exponent = SHALE_INSTANCE(shale_to_bits)(shifted);
-  return SHALE_USE(shale_expm1_small, r);
+  if (!careful && (shale_fused & 1)) return SHALE_FMA(n, -SHALE_LN2 * scale, x);
+  return SHALE_FMA(n, -SHALE_LN2_LOW * scale, SHALE_FMA(n, -SHALE_LN2_HIGH * scale, x));
+}
+
+/* Splits e^x into 2^n (1 + q), and returns q. */
+SHALE_DEFINE(shale_exp_split, SHALE_REAL x, int bias, int careful, SHALE_BITS *exponent) {
+  return SHALE_USE(shale_expm1_small, SHALE_USE(shale_reduce, x, 1, bias, careful, exponent));
+}
+
+/* Splits e^2x into 2^n (1 + t) / (1 - t), and returns t = tanh(r), whose series is half as long as that of e^r. */
+SHALE_DEFINE(shale_tanh_split, SHALE_REAL x, int bias, int careful, SHALE_BITS *exponent) {
+  SHALE_REAL r = SHALE_USE(shale_reduce, x, (SHALE_REAL)0.5, bias, careful, exponent), z = r * r;
+#if SHALE_SINGLE
+  float p = SHALE_FMA(0.13110619F, z, -0.33331273F);
+#else
+  double p = SHALE_FMA(0.0034447735023729682, z, -0.00885730392359353);
+  p = SHALE_HORNER4(p, z, 0.0218693705829708, -0.053968252780463466, 0.13333333332783012, -0.3333333333333248);
+#endif
+  return SHALE_FMA(p, z * r, r);
 }
 #define SHALE_POWER_OF_TWO(exponent) SHALE_USE(shale_from_bits, (exponent) << SHALE_MANTISSA)
 
@@ -143,13 +160,12 @@ SHALE_DEFINE(shale_expm1, SHALE_REAL x) {
   return shale_abs(x) < (SHALE_REAL)1e-20 ? x : 2 * SHALE_FMA(s, q, s - (SHALE_REAL)0.5);
 }
 
-/* (e^2x - 1) / (e^2x + 1). */
+/* (e^2x - 1) / (e^2x + 1), with both sides multiplied by 1 - t. */
 SHALE_DEFINE(shale_tanh, SHALE_REAL x) {
   SHALE_BITS exponent;
-  SHALE_REAL size = shale_at_most(shale_abs(x), 20);
-  SHALE_REAL q = SHALE_USE(shale_exp_split, size + size, SHALE_BIAS, 0, &exponent), s = SHALE_POWER_OF_TWO(exponent);
-  SHALE_REAL above = SHALE_FMA(s, q, s - 1);
-  return shale_copysign(above / (above + 2), x);
+  SHALE_REAL t = SHALE_USE(shale_tanh_split, shale_at_most(shale_abs(x), 20), SHALE_BIAS, 0, &exponent);
+  SHALE_REAL s = SHALE_POWER_OF_TWO(exponent), below = s - 1, above = s + 1;
+  return shale_copysign(SHALE_FMA(above, t, below) / SHALE_FMA(below, t, above), x);
 }
 
 /* 1 - e^(-x - x p(x)), one formula from 0 to where it rounds to 1. */
@@ -205,9 +221,14 @@ SHALE_DEFINE(shale_log1p, SHALE_REAL x) {
   return x == 0 ? x : result;
 }
 
+/* e^x / (e^x + 1), with both sides multiplied by 2^96 (1 - t), so that only the quotient can be denormal. */
 SHALE_DEFINE(shale_sigmoid, SHALE_REAL x) {
-  SHALE_REAL e = shale_exp(-shale_abs(x));
-  return (x < 0 ? e : 1) / (1 + e);
+  const SHALE_REAL one = (SHALE_REAL)79228162514264337593543950336.0;
+  SHALE_BITS exponent;
+  x = shale_at_most(shale_at_least(x, SHALE_PICK(-110, -760)), SHALE_PICK(20, 40));
+  SHALE_REAL t = SHALE_USE(shale_tanh_split, x / 2, SHALE_BIAS + 96, 1, &exponent), s = SHALE_POWER_OF_TWO(exponent);
+  SHALE_REAL power = SHALE_FMA(s, t, s);
+  return power / (power + SHALE_FMA(t, -one, one));
 }
 
 SHALE_DEFINE(shale_softplus, SHALE_REAL x) {
@@ -215,8 +236,34 @@ SHALE_DEFINE(shale_softplus, SHALE_REAL x) {
   return shale_at_least(x, 0) + shale_log1p(e);
 }
 
+/* |x|, as far as where e^(-x^2 / 2) has the exponent of 0. */
+SHALE_DEFINE(shale_normal_size, SHALE_REAL x) { return shale_at_most(shale_abs(x), SHALE_PICK(13.27F, 37.66)); }
+
+/* e^(-x^2 / 2). A formula with both the density and the distribution function computes it once. */
+SHALE_DEFINE(shale_bell, SHALE_REAL x) {
+  SHALE_BITS exponent;
+  SHALE_REAL t = SHALE_USE(shale_normal_size, x), q = SHALE_USE(shale_exp_split, -t / 2 * t, SHALE_BIAS, 0, &exponent);
+  SHALE_REAL s = SHALE_POWER_OF_TWO(exponent);
+  return SHALE_FMA(s, q, s);
+}
+
+SHALE_DEFINE(shale_normal_pdf, SHALE_REAL x) { return (SHALE_REAL)0.39894228040143268 * SHALE_USE(shale_bell, x); }
+
+/* The tail beyond t is e^(-t^2 / 2) p(t / (t + c)). The fit is weighted for the absolute error. */
 SHALE_DEFINE(shale_normal_cdf, SHALE_REAL x) {
-  return SHALE_FMA(shale_erf(x * (SHALE_REAL)0.70710678118654752), (SHALE_REAL)0.5, (SHALE_REAL)0.5);
+  const SHALE_REAL half = (SHALE_REAL)0.5;
+  SHALE_REAL t = SHALE_USE(shale_normal_size, x), v = t / (t + SHALE_PICK(3.5F, 5));
+#if SHALE_SINGLE
+  float p = SHALE_FMA(-0.08925136F, v, 0.23968745F);
+  p = SHALE_HORNER4(p, v, 0.05191084F, -0.9709629F, 1.6660832F, -1.3962955F);
+#else
+  double p = SHALE_HORNER2(-0.007374933355220853, v, 0.03137746417739899, -0.04011925394014063);
+  p = SHALE_HORNER4(p, v, -0.004890939803899952, 0.01670208515244918, 0.09068770160800949, -0.07336484128956618);
+  p = SHALE_HORNER4(p, v, -0.31509370907953915, 0.4521783755428182, 0.8498797070016444, -3.593256555785399);
+  p = SHALE_HORNER4(p, v, 5.950003544992393, -6.1173064186178845, 4.2552885979906945, -1.9947114020071501);
+#endif
+  SHALE_REAL inward = SHALE_FMA(p, v, half) * shale_copysign((SHALE_REAL)1, -x);
+  return SHALE_FMA(SHALE_USE(shale_bell, x), inward, half + shale_copysign(half, x));
 }
 
 /* (1 + tanh(u)) / 2 is sigmoid(2 u), with u = sqrt(2 / pi) (x + 0.044715 x^3). */

@@ -42,6 +42,7 @@ static const struct {
 } rewritten[] = {{"fabs", "shale_abs(x)"},
                  {"trunc", "x < 0 ? shale_ceil(x) : shale_floor(x)"},
                  {"erfc", "1 - shale_erf(x)"},
+                 {"normal_pdf", "0.39894228040143268 * shale_exp(-0.5 * x * x)"},
                  {"normal_cdf", "0.5 + 0.5 * shale_erf(x * 0.70710678118654752)"},
                  {"logistic_cdf", "shale_sigmoid(x * (1.5957691216057307 + 0.071354816272600250 * x * x))"},
                  {"at_least", "a < b ? b : a"},

@@ -1,6 +1,8 @@
 /* Expressions: their syntax, values, gradients and limits. */
 #include "support.h"
 
+#include <float.h>
+
 /* The value at (a, b), and the gradients for g = 1. */
 typedef struct {
   double value, gradient[2];
@@ -69,6 +71,20 @@ TEST(expressions_have_exact_values_and_gradients) {
         test_fail(__FILE__, __LINE__, "%s gives %g, with gradients %g and %g", rows[i].text, got.value, got.gradient[0],
                   got.gradient[1]);
     }
+}
+
+TEST(gelu_and_its_gradient_hold_in_the_tails) {
+  for (int step = -640; step <= 640; step++) {
+    const long double x = step / 16.0L, cdf = erfcl(-x / sqrtl(2)) / 2, pdf = expl(-x * x / 2) / sqrtl(2 * acosl(-1));
+    for (int dtype = SHALE_F32; dtype <= SHALE_F64; dtype++) {
+      const long double rounding = dtype == SHALE_F32 ? FLT_EPSILON : DBL_EPSILON;
+      const long double flushed = 1000 * (dtype == SHALE_F32 ? FLT_MIN : DBL_MIN);
+      const outcome got = evaluate(context, dtype, "gelu(a)", (double)x, 0);
+      CHECK(fabsl(got.value - x * cdf) <= 2 * rounding * fabsl(x));
+      CHECK(fabsl(got.value - x * cdf) <= 0.02L * fabsl(x * cdf) + flushed);
+      CHECK(fabsl(got.gradient[0] - (cdf + x * pdf)) <= 2 * rounding);
+    }
+  }
 }
 
 TEST(activations_match_their_definitions) {
