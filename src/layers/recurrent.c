@@ -10,6 +10,7 @@ enum { MOST_LAYERS = 64 };
 typedef struct {
   recurrence_kind kind;
   int layers, directions;
+  int64_t units;
 } settings;
 
 static phrase key_of(const char *name, int level, int direction) {
@@ -36,26 +37,29 @@ static shale_status configure(layer *layer, options *reader, recurrence_kind kin
   *own = (settings){.kind = kind,
                     .layers = (int)options_integer(reader, "layers", 1, 1, MOST_LAYERS),
                     .directions = options_flag(reader, "bidirectional", false) ? 2 : 1};
-  const int64_t units = layer_read_units(layer, reader), gates = units * gates_each;
+  own->units = layer_read_units(layer, reader);
+  const int64_t units = own->units, gates = units * gates_each, states = units * own->directions;
   const bool biased = options_flag(reader, "bias", true);
-  layer_set_width(layer, units * own->directions);
+  layer_set_width(layer, kind == RECURRENCE_LSTM_AND_CELL ? 2 * states : states);
 
   const initializer usual = initializer_within(1 / sqrt((double)units));
   for (int level = 0; level < own->layers; level++)
     for (int direction = 0; direction < own->directions; direction++) {
       layer_add_weight(layer, key_of("weight_ih", level, direction).text, gates,
-                       level == 0 ? layer->inputs[0]->width : layer->width, usual);
+                       level == 0 ? layer->inputs[0]->width : states, usual);
       layer_add_weight(layer, key_of("weight_hh", level, direction).text, gates, units, usual);
       if (!biased) continue;
       layer_add_weight(layer, key_of("bias_ih", level, direction).text, gates, 0, usual);
       layer_add_weight(layer, key_of("bias_hh", level, direction).text, gates, 0, usual);
     }
-  return reader->fault.status == SHALE_OK ? check_first_states(layer, own->layers * layer->width) : SHALE_OK;
+  return reader->fault.status == SHALE_OK ? check_first_states(layer, own->layers * states) : SHALE_OK;
 }
 
 static shale_status configure_lstm(layer *layer, options *reader) {
-  return configure(layer, reader, RECURRENCE_LSTM, 4);
+  const bool shows_cells = options_flag(reader, "cell_states", false);
+  return configure(layer, reader, shows_cells ? RECURRENCE_LSTM_AND_CELL : RECURRENCE_LSTM, 4);
 }
+
 static shale_status configure_gru(layer *layer, options *reader) { return configure(layer, reader, RECURRENCE_GRU, 3); }
 
 static shale_status configure_rnn(layer *layer, options *reader) {
@@ -78,10 +82,18 @@ static value *describe_direction(tape *tape, const layer_call *call, int level, 
       .bias = of_state,
       .valid = valid};
 
-  const int64_t units = call->layer->width / own->directions, start = (level * own->directions + direction) * units;
+  const int64_t units = own->units, start = (level * own->directions + direction) * units;
   for (int i = 1; i < call->layer->input_count; i++)
     in.first[i - 1] = tape_gather_samples(tape, tape_slice(tape, call->inputs[i], start, units));
-  return tape_recur(tape, own->kind, direction == 1, in);
+  const bool hides_cell = own->kind == RECURRENCE_LSTM_AND_CELL && level < own->layers - 1;
+  return tape_recur(tape, hides_cell ? RECURRENCE_LSTM : own->kind, direction == 1, in);
+}
+
+/* The states of both directions come before any cells. */
+static value *join_directions(tape *tape, value *forth, value *back, int64_t units) {
+  if (forth->form.channels != 2 * units) return tape_concat(tape, VALUES(forth, back));
+  return tape_concat(tape, VALUES(tape_slice(tape, forth, 0, units), tape_slice(tape, back, 0, units),
+                                  tape_slice(tape, forth, units, units), tape_slice(tape, back, units, units)));
 }
 
 static value *describe(tape *tape, const layer_call *call) {
@@ -90,8 +102,9 @@ static value *describe(tape *tape, const layer_call *call) {
   value *valid = call->lengths.valid ? tape_gather_samples(tape, call->lengths.valid) : NULL;
   for (int level = 0; level < own->layers; level++) {
     value *forth = describe_direction(tape, call, level, 0, x, valid);
-    x = own->directions == 1 ? forth
-                             : tape_concat(tape, VALUES(forth, describe_direction(tape, call, level, 1, x, valid)));
+    x = own->directions == 1
+            ? forth
+            : join_directions(tape, forth, describe_direction(tape, call, level, 1, x, valid), own->units);
   }
   return tape_regroup(tape, x, call->cells);
 }

@@ -157,7 +157,13 @@ value *tape_gather_samples(tape *tape, value *x);
 
 /* ---- recurrence.c: on whole samples, whose cells are the steps ---- */
 
-typedef enum { RECURRENCE_LSTM, RECURRENCE_GRU, RECURRENCE_TANH, RECURRENCE_RELU } recurrence_kind;
+typedef enum {
+  RECURRENCE_LSTM,
+  RECURRENCE_LSTM_AND_CELL,
+  RECURRENCE_GRU,
+  RECURRENCE_TANH,
+  RECURRENCE_RELU
+} recurrence_kind;
 
 typedef struct {
   value *gates;          /* the input's share of them, in PyTorch's order */
@@ -166,7 +172,7 @@ typedef struct {
   value *valid;          /* NULL, or a row; steps where it is 0 leave the first states as they are */
 } recurrence_inputs;
 
-/* The state after each step. */
+/* The state after each step, and below it the cell if the kind says so. */
 value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, recurrence_inputs inputs);
 
 /* ---- attention.c: on whole samples ---- */

@@ -141,7 +141,7 @@ def test_same_modes_of_a_transposed_convolution(shale, mode, want):
     check(predict(shale, g, [[[1.0, 2]]]), [[want]])
 
 
-def recur(kind, x, w, r, b, h=0, c=0):
+def recur(kind, x, w, r, b, h=0, c=0, last_cell=False):
     """One direction, with ONNX's order of gates."""
     h = h + np.zeros((len(x), r.shape[1]))
     steps = []
@@ -157,7 +157,7 @@ def recur(kind, x, w, r, b, h=0, c=0):
         else:
             h = np.tanh(gates[0])
         steps.append(h)
-    return np.stack(steps, 1)
+    return c if last_cell else np.stack(steps, 1)
 
 
 @pytest.mark.parametrize("kind, gates", [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
@@ -195,6 +195,56 @@ def test_recurrences_from_computed_and_constant_states(shale, draw, kind, gates,
     forth = recur(kind, x, w[0], r[0], b[0], h[:, 0], c[0])
     back = recur(kind, x[:, ::-1], w[1], r[1], b[1], h[:, 1], c[1])[:, ::-1]
     check(predict(shale, g, x, "--layout", "domain", ranks=3), np.stack([forth, back], 1))
+
+
+def test_a_decoder_starts_from_the_last_states_and_cells_of_an_encoder(shale, draw):
+    x, levels = draw(5, 4, 3), [[draw(2, 8, 3), draw(2, 8, 2), draw(2, 16)] for _ in range(2)]
+    g = Graph("float64", x=(2, 4, 3))
+    steps = g.Transpose("x", perm=[1, 0, 2])
+    _, h, c = g.LSTM(steps, *levels[0], direction="bidirectional", outputs=["y", "h", "c"])
+    y, _, _ = g.LSTM(steps, *levels[1], "", h, c, direction="bidirectional", outputs=["y2", "h2", "c2"])
+    g.Transpose(y, perm=[2, 1, 0, 3])
+
+    want = []
+    for direction, order in enumerate([slice(None), slice(None, None, -1)]):
+        encoder, decoder = ([x[:, order], *(weight[direction] for weight in level)] for level in levels)
+        ends = recur("LSTM", *encoder)[:, -1], recur("LSTM", *encoder, last_cell=True)
+        want.append(recur("LSTM", *decoder, *ends)[:, order])
+    check(predict(shale, g, x, ranks=2), np.stack(want, 1))
+    assert [kind for _, kind in layers(shale)].count("lstm") == 2
+
+
+def test_indices_into_two_axes_as_an_uneven_adaptive_pool_has_them(shale, draw):
+    g, x = Graph("float64", x=(2, 3, 40, 38)), draw(5, 3, 40, 38)
+    rows, columns = np.array([[0], [13], [26]]) + np.arange(14), np.array([[-38], [12], [24]]) + np.arange(14)
+    places = np.stack(np.broadcast_arrays(rows[:, :, None, None], columns), -1)
+    picked = g.GatherND(g.Transpose("x", perm=[2, 3, 0, 1]), places)
+    g.ReduceMean(g.Transpose(picked, perm=[4, 5, 0, 1, 2, 3]), [-3, -1], keepdims=0)
+    check(predict(shale, g, x), x[:, :, rows[:, :, None, None], columns].mean((-3, -1)))
+
+
+@pytest.mark.parametrize(
+    ("places", "saying"),
+    [([[0, 3]], "outside an axis of 3"), ([[1, 0], [0, 0]], "mix the samples"), ([[0, 0, 0]], "do not suit")],
+)
+def test_other_indices_into_two_axes_are_refused(shale, places, saying):
+    g = Graph("float64", x=(2, 3))
+    g.GatherND("x", np.array(places))
+    shale.refuses("info", g.save(), saying=saying)
+
+
+@pytest.mark.parametrize("batch", [2, None])
+def test_a_gather_of_all_entries_only_reshapes_and_a_scattered_one_has_a_limit(shale, draw, batch):
+    def write(step):
+        g = Graph("float64", x=(batch, 1100))
+        places = np.arange(2200) if batch else g.Range(np.int64(0), g.Size("x"), np.int64(1))
+        same = g.Gather(g.Reshape("x", [-1]), g.Reshape(places, [-1, 1100]))
+        g.Neg(g.Gather(same, np.arange(1, 1100)[::step], axis=1))
+        return g.save()
+
+    x = draw(3, 1100)
+    check(predict(shale, write(1), x), -x[:, 1:])
+    shale.refuses("info", write(-1), saying="more runs than the limit of 1024")
 
 
 def test_several_inputs_and_outputs_keep_their_names(shale, draw):

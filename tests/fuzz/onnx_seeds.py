@@ -32,7 +32,8 @@ def sequences():
     x = g.Transpose(g.Gather(ramp(5, 2), g.Cast("x", to=7)), perm=[1, 0, 2])
     zeros = g.ConstantOfShape(g.Concat([2], g.Shape("x", end=1), [1], axis=0))
     weights = ramp(2, 4, 2), ramp(2, 4, 1), ramp(2, 8)
-    steps, last = g.LSTM(x, *weights, "", zeros, direction="bidirectional", outputs=["y", "h"])
+    steps, last, cells = g.LSTM(x, *weights, "", zeros, direction="bidirectional", outputs=["y", "h", "c"])
+    last = g.Add(last, cells)
     g.Flatten(g.Transpose(g.Add(g.ReduceMax(steps, [0], keepdims=0), last), perm=[1, 0, 2]))
     return g
 
@@ -44,6 +45,8 @@ def shapes():
     x = g.If(g.Equal(g.Constant(value_int=1), 1), then_branch=branch, else_branch=branch)
     x = g.Einsum(g.Conv(g.Reshape(x, [-1, 2, 3]), ramp(2, 2, 1)), ramp(3, 3), equation="...i,ij->...j")
     x = g.Reshape(g.Sub(x, g.ReduceLogSumExp(x, [1])), [2, 4, 3])
+    picked = g.GatherND(g.Transpose(x, perm=[1, 2, 0]), [[[0, 1]], [[3, -1]], [[2, 2]], [[1, 0]]])
+    x = g.Add(x, g.Transpose(picked, perm=[2, 0, 1]))
     g.BatchNormalization(g.Where(g.Less(x, g.Range(0.0, 3.0, 1.0)), x, 0.0), *[ramp(4)] * 4)
     return g
 

@@ -88,6 +88,7 @@ TEST(sequences_give_what_they_would_alone) {
       "type: gru, units: 2, bidirectional: true, layers: 2",
       FROM_STATES("8", "type: lstm, units: 2, bidirectional: true, layers: 2, inputs: [input, h, c]"),
       FROM_STATES("4", "type: lstm, units: 2, bidirectional: true, inputs: [input, h]"),
+      FROM_STATES("2", "type: lstm, units: 1, bidirectional: true, cell_states: true, inputs: [input, h, c]"),
       FROM_STATES("4", "type: gru, units: 2, bidirectional: true, inputs: [input, h]"),
       FROM_STATES("4", "type: rnn, units: 2, bidirectional: true, inputs: [input, h]"),
       "type: attention, heads: 2",

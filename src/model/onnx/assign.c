@@ -26,11 +26,10 @@ static shale_status find_sources(assignment *a, int axis, constant indices) {
 
   bool whole = count == size;
   for (int64_t i = 0; i < count; i++) {
-    const double index = constant_at(&indices, i);
-    if (!(index >= (double)-size && index < (double)size))
-      return REFUSE("the index %.0f is outside an axis of %" PRId64, index, size);
-    sources[((int64_t)index + size) % size] = i;
-    whole &= index == (double)i;
+    int64_t place = 0;
+    TRY(resolve_index(constant_at(&indices, i), size, &place));
+    sources[place] = i;
+    whole &= place == i;
   }
   if (whole) return SHALE_OK;
   a->sources[axis] = sources;

@@ -145,10 +145,9 @@ shale_status fold_gather(graph_node *node, int axis, tensor_shape shape) {
   fresh_constant result;
   TRY(fold_begin(node->lowering, input->type, shape, is_marked(input), &result));
   for (int64_t i = 0; i * run < result.constant.stored; i++) {
-    const double index = constant_at(indices, i % count);
-    if (!(index >= (double)-extent && index < (double)extent))
-      return REFUSE("the index %.0f is outside an axis of %" PRId64, index, extent);
-    copy_run(&result, i * run, input, (i / count * extent + ((int64_t)index + extent) % extent) * run, run);
+    int64_t index = 0;
+    TRY(resolve_index(constant_at(indices, i % count), extent, &index));
+    copy_run(&result, i * run, input, (i / count * extent + index) * run, run);
   }
   result.constant.origin = constant_origin(indices);
   return node_give_constant(node, result.constant);

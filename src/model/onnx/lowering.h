@@ -128,7 +128,8 @@ shale_status node_integers(const graph_node *node, int input, const char *attrib
 /* An input that lists extents, which are not checked. */
 shale_status node_shape(const graph_node *node, int input, tensor_shape *shape);
 
-/* Axes may count from the end. */
+/* Indices and axes may count from the end. */
+shale_status resolve_index(double given, int64_t size, int64_t *index);
 shale_status resolve_axis(int64_t given, int axes, int *axis);
 shale_status resolve_axes(const integer_list *given, int axes, axis_list *list, axis_set *set);
 
@@ -167,6 +168,10 @@ shale_status operands_view(lowering *lowering, operand *const *operands, int cou
 shale_status operands_combine(lowering *lowering, const char *formula, operand *const *operands, int count,
                               view *result);
 void view_apply(sketch_list *list, view *x, const char *formula);
+
+/* ---- shapes.c ---- */
+
+shale_status operand_reshape(lowering *lowering, operand *x, tensor_shape shape);
 
 /* ---- parts.c ---- */
 

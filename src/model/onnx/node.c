@@ -141,6 +141,13 @@ shale_status node_shape(const graph_node *node, int input, tensor_shape *shape) 
   return SHALE_OK;
 }
 
+shale_status resolve_index(double given, int64_t size, int64_t *index) {
+  if (!(given >= (double)-size && given < (double)size))
+    return REFUSE("the index %.0f is outside an axis of %" PRId64, given, size);
+  *index = ((int64_t)given + size) % size;
+  return SHALE_OK;
+}
+
 shale_status resolve_axis(int64_t given, int axes, int *axis) {
   if (given < -axes || given >= axes) return REFUSE("it names the axis %" PRId64 " of a tensor with %d", given, axes);
   *axis = (int)(given < 0 ? given + axes : given);

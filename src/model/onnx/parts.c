@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-enum { PICK_LIMIT = 1024 };
+enum { RUN_LIMIT = 1024 };
 
 /* Entries along one axis, and how the file spells their ends. */
 typedef struct {
@@ -48,13 +48,18 @@ static void cut_cells(sketch_list *list, view *x, int axis, selection_range r) {
   view_set_axis(x, axis, FACTOR_CELLS, r.count, place);
 }
 
+static shale_status refuse_scattered(void) {
+  return REFUSE("it picks scattered entries, in more runs than the limit of %d", RUN_LIMIT);
+}
+
 /* Each run of indices that rise by 1 is a slice. */
 static shale_status pick_channels(sketch_list *list, view *x, int axis, const int64_t *indices, int64_t count) {
   TRY(view_lead(list, x, axis));
   const int64_t inner = x->layer->width / x->shape.extents[axis];
-  sketch *runs[PICK_LIMIT];
+  sketch *runs[RUN_LIMIT];
   int run_count = 0;
   for (int64_t first = 0, end = 1; first < count; first = end++) {
+    if (run_count == RUN_LIMIT) return refuse_scattered();
     while (end < count && indices[end] == indices[end - 1] + 1) end++;
     runs[run_count++] = sketch_slice(list, x->layer, indices[first] * inner, (end - first) * inner);
   }
@@ -80,8 +85,8 @@ static shale_status cut_view(sketch_list *list, view *x, int axis, selection_ran
     return SHALE_OK;
   }
 
-  int64_t indices[PICK_LIMIT];
-  if (r.count > PICK_LIMIT) return REFUSE("it picks single entries, past the limit of %d", PICK_LIMIT);
+  int64_t indices[RUN_LIMIT];
+  if (r.count > RUN_LIMIT) return refuse_scattered();
   for (int64_t i = 0; i < r.count; i++) indices[i] = r.start + i * r.step;
   return pick_channels(list, x, axis, indices, r.count);
 }
@@ -175,25 +180,31 @@ shale_status lower_split(graph_node *node) {
   return r.start == size ? SHALE_OK : REFUSE("its parts do not fill an axis of %" PRId64, size);
 }
 
+/* All entries in their order, be they several samples', are how an exporter spells a change of strides. */
 static shale_status gather_from_view(graph_node *node, int axis, tensor_shape shape) {
   view x = node->inputs[0]->view;
-  constant given;
-  TRY(node_weight(node, 1, NULL, &given));
+  constant given = node->inputs[1]->constant;
   const int64_t count = tensor_entries(given.shape), size = x.shape.extents[axis];
-  int64_t indices[PICK_LIMIT] = {0};
-  if (count > PICK_LIMIT) return REFUSE("it picks single entries, past the limit of %d", PICK_LIMIT);
+  TRY(lowering_charge(node->lowering, count));
+  int64_t *indices = POOL_NEW(node->lowering->pool, int64_t, count);
+  if (!indices) return SHALE_ERROR_MEMORY;
+  bool takes_all = count == size && count > 1 && !(view_axes(&x, FACTOR_CELLS) & axis_bit(axis));
   for (int64_t i = 0; i < count; i++) {
-    const double index = constant_at(&given, i);
-    if (!(index >= (double)-size && index < (double)size))
-      return REFUSE("the index %.0f is outside an axis of %" PRId64, index, size);
-    indices[i] = ((int64_t)index + size) % size;
+    TRY(resolve_index(constant_at(&given, i), size, &indices[i]));
+    takes_all &= indices[i] == i;
   }
 
-  const selection_range one = {
-      .start = indices[0], .step = 1, .count = 1, .starts_from_end = constant_at(&given, 0) < 0};
-  if (count == 1 && given.shape.axes == 1)
-    return cut_operand(node->sketches, node->inputs[0], axis, one, node->outputs);
-  TRY(count == 1 ? cut_view(node->sketches, &x, axis, one) : pick_channels(node->sketches, &x, axis, indices, count));
+  if (takes_all) {
+    const unsigned excused = view_axes(&x, FACTOR_SAMPLES) & axis_bit(axis) ? FROM_BATCH : 0;
+    TRY(lowering_settle(node->lowering, constant_origin(&given) & ~excused));
+  } else {
+    TRY(node_weight(node, 1, NULL, &given));
+    const selection_range one = {
+        .start = indices[0], .step = 1, .count = 1, .starts_from_end = constant_at(&given, 0) < 0};
+    if (count == 1 && given.shape.axes == 1)
+      return cut_operand(node->sketches, node->inputs[0], axis, one, node->outputs);
+    TRY(count == 1 ? cut_view(node->sketches, &x, axis, one) : pick_channels(node->sketches, &x, axis, indices, count));
+  }
   TRY(view_reshape(node->sketches, &x, shape));
   return node_give_view(node, x);
 }
@@ -214,15 +225,48 @@ shale_status lower_gather(graph_node *node) {
   return is_constant(node->inputs[0]) ? fold_gather(node, axis, shape) : gather_from_view(node, axis, shape);
 }
 
-/* GatherND with one constant index for each result is a Gather along the first axis. */
+/* Each row of indices as one number, in C order of the first axes of `data`. */
+static shale_status number_rows(lowering *lowering, const constant *rows, tensor_shape data, constant *numbers) {
+  tensor_shape shape = rows->shape;
+  const int64_t depth = shape.extents[--shape.axes];
+  fresh_constant result;
+  TRY(fold_begin(lowering, TYPE_INT64, shape, false, &result));
+  for (int64_t i = 0; i < result.constant.stored; i++)
+    for (int axis = 0; axis < depth; axis++) {
+      int64_t index = 0;
+      TRY(resolve_index(constant_at(rows, i * depth + axis), data.extents[axis], &index));
+      result.values[i] = result.values[i] * (double)data.extents[axis] + (double)index;
+    }
+  result.constant.origin = constant_origin(rows);
+  *numbers = result.constant;
+  return SHALE_OK;
+}
+
+/* GatherND is a Gather along the first axis, once the axes that its constant indices name are joined into that one. */
 shale_status lower_gather_rows(graph_node *node) {
-  operand indices = {.state = OPERAND_CONSTANT, .type = node->inputs[1]->type};
+  operand data = *node->inputs[0], indices = {.state = OPERAND_CONSTANT, .type = node->inputs[1]->type};
+  const tensor_shape given = shape_of(&data);
   TRY(node_constant(node, 1, &indices.constant));
-  tensor_shape *shape = &indices.constant.shape;
-  if (shape->axes == 0 || shape->extents[--shape->axes] != 1)
-    return REFUSE("indices into several axes are not covered");
+  const constant rows = indices.constant;
+  const int64_t depth = rows.shape.axes > 0 ? rows.shape.extents[rows.shape.axes - 1] : 0;
+  if (depth < 1 || depth > given.axes)
+    return REFUSE("its indices of %s do not suit a tensor of %s", tensor_phrase(rows.shape).text,
+                  tensor_phrase(given).text);
+
+  indices.constant.shape.axes--;
+  if (depth > 1) {
+    tensor_shape joined = {.axes = 1, .extents = {1}};
+    for (int axis = 0; axis < given.axes; axis++) {
+      if (axis < depth)
+        joined.extents[0] *= given.extents[axis];
+      else
+        joined.extents[joined.axes++] = given.extents[axis];
+    }
+    TRY(number_rows(node->lowering, &rows, given, &indices.constant));
+    TRY(operand_reshape(node->lowering, &data, joined));
+  }
   graph_node same = *node;
-  same.inputs = (operand *[]){node->inputs[0], &indices};
+  same.inputs = (operand *[]){depth > 1 ? &data : node->inputs[0], &indices};
   return lower_gather(&same);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 enum { INPUT, WEIGHTS, STATE_WEIGHTS, BIASES, LENGTHS, FIRST_STATE, FIRST_CELL, PEEPHOLES };
+enum { LAST_STATES = 1, LAST_CELLS };
 
 static const int swap_samples[] = {1, 0, 2};
 
@@ -93,11 +94,11 @@ static shale_status list_first_states(graph_node *node, tensor_shape shape, bool
   return SHALE_OK;
 }
 
-static shale_status add_weights(graph_node *node, const cell_kind *kind, sketch *s, int directions, int64_t features) {
+static shale_status add_weights(graph_node *node, const cell_kind *kind, sketch *s, int directions, int64_t units) {
   static const char *const keys[][4] = {
       {"weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"},
       {"weight_ih_l0_reverse", "weight_hh_l0_reverse", "bias_ih_l0_reverse", "bias_hh_l0_reverse"}};
-  const int64_t units = s->width / directions, rows = kind->gates * units;
+  const int64_t features = s->inputs[0]->width, rows = kind->gates * units;
   constant all[4] = {0};
   TRY(node_weight(node, WEIGHTS, &(tensor_shape){.axes = 3, .extents = {directions, rows, features}}, &all[0]));
   TRY(node_weight(node, STATE_WEIGHTS, &(tensor_shape){.axes = 3, .extents = {directions, rows, units}}, &all[1]));
@@ -117,13 +118,12 @@ static shale_status add_weights(graph_node *node, const cell_kind *kind, sketch 
   return SHALE_OK;
 }
 
-/* The reverse direction ends at the first step. */
-static sketch *last_states(sketch_list *list, sketch *steps, int directions) {
-  const int64_t units = steps->width / directions;
+/* Those in the channels from `start` on. The reverse direction ends at the first step. */
+static sketch *last_states(sketch_list *list, sketch *steps, int64_t start, int directions, int64_t units) {
   sketch *ends[2];
   for (int direction = 0; direction < directions; direction++)
     ends[direction] =
-        sketch_pool(list, sketch_slice(list, steps, direction * units, units), direction ? "first" : "last");
+        sketch_pool(list, sketch_slice(list, steps, start + direction * units, units), direction ? "first" : "last");
   return sketch_concat(list, ends, directions);
 }
 
@@ -153,13 +153,24 @@ shale_status lower_recurrence(graph_node *node) {
   int count = 1;
   const tensor_shape of_states = {.axes = 3, .extents = {directions, x.shape.extents[1], units}};
   TRY(list_first_states(node, of_states, samples_first, inputs, &count));
-  sketch *s = sketch_join(node->sketches, kind->type, inputs, count);
-  s->keys = or_empty(pool_format(
+  const char *keys = or_empty(pool_format(
       node->lowering->pool, "units: %" PRId64 "%s%s%s", units, directions == 2 ? ", bidirectional: true" : "",
       node_input(node, BIASES) ? "" : ", bias: false", rectifies ? ", nonlinearity: relu" : ""));
+
+  /* Exporters name an LSTM's last cells whether or not anything reads them, so it is sketched both ways. */
+  sketch *with_cells = NULL;
+  if (strcmp(kind->name, "LSTM") == 0 && node->output_count > LAST_CELLS) {
+    with_cells = sketch_join(node->sketches, kind->type, inputs, count);
+    with_cells->keys = or_empty(pool_format(node->lowering->pool, "%s, cell_states: true", keys));
+    with_cells->width = 2 * units * directions;
+    TRY(add_weights(node, kind, with_cells, directions, units));
+  }
+  sketch *s = sketch_join(node->sketches, kind->type, inputs, count);
+  s->keys = keys;
   s->width = units * directions;
   s->activates = true;
-  TRY(add_weights(node, kind, s, directions, x.shape.extents[2]));
+  s->wider = with_cells;
+  TRY(add_weights(node, kind, s, directions, units));
 
   /* The steps are [time, directions, samples, units], and the last states lack the first of those. */
   x.layer = s;
@@ -168,13 +179,17 @@ shale_status lower_recurrence(graph_node *node) {
   x.shape.extents[3] = units;
   view_set_channels(&x, axes_listed(axis_bit(1) | axis_bit(3)));
   view last = x;
-  last.layer = last_states(node->sketches, s, directions);
+  last.layer = last_states(node->sketches, s, 0, directions, units);
   view_remove_axes(&last, axis_bit(0));
   if (samples_first) {
     view_transpose(&x, (const int[]){2, 0, 1, 3});
     view_transpose(&last, swap_samples);
   }
-  if (node->output_count > 1)
-    node->outputs[1] = (operand){.state = OPERAND_COMPUTED, .type = node->inputs[INPUT]->type, .view = last};
+  operand ends = {.state = OPERAND_COMPUTED, .type = node->inputs[INPUT]->type, .view = last};
+  if (node->output_count > LAST_STATES) node->outputs[LAST_STATES] = ends;
+  if (with_cells) {
+    ends.view.layer = last_states(node->sketches, with_cells, s->width, directions, units);
+    node->outputs[LAST_CELLS] = ends;
+  }
   return node_give_view(node, x);
 }

@@ -3,18 +3,19 @@
 
 #include <inttypes.h>
 
+shale_status operand_reshape(lowering *lowering, operand *x, tensor_shape shape) {
+  TRY(tensor_check(shape));
+  if (tensor_entries(shape) != tensor_entries(shape_of(x)))
+    return REFUSE("it would give the shape %s to a tensor of %s", tensor_phrase(shape).text,
+                  tensor_phrase(shape_of(x)).text);
+  return is_constant(x) ? fold_reshape(lowering, &x->constant, shape)
+                        : view_reshape(&lowering->sketches, &x->view, shape);
+}
+
 static shale_status give_reshaped(graph_node *node, tensor_shape shape) {
   operand x = *node->inputs[0];
-  TRY(tensor_check(shape));
-  if (tensor_entries(shape) != tensor_entries(shape_of(&x)))
-    return REFUSE("it would give the shape %s to a tensor of %s", tensor_phrase(shape).text,
-                  tensor_phrase(shape_of(&x)).text);
-  if (is_constant(&x)) {
-    TRY(fold_reshape(node->lowering, &x.constant, shape));
-    return node_give_constant(node, x.constant);
-  }
-  TRY(view_reshape(node->sketches, &x.view, shape));
-  return node_give_view(node, x.view);
+  TRY(operand_reshape(node->lowering, &x, shape));
+  return is_constant(&x) ? node_give_constant(node, x.constant) : node_give_view(node, x.view);
 }
 
 /* Exporters store equal weights once, and give the others their names in this way. */

@@ -3,6 +3,7 @@
  */
 #include "model/onnx/sketch.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -28,6 +29,17 @@ static bool has_formula(const sketch *s, const char *formula) { return s->formul
 static bool is_number(const sketch *s) { return sketch_is(s, "constant") && s->frozen && s->width == 1; }
 
 static double number_of(const sketch *s) { return constant_at(&s->weights[0].values, 0); }
+
+/* Where the wider one is computed anyway, this one is a slice of it. */
+static void cut_from_wider(sketch_list *list, sketch *s) {
+  if (!s->wider || s->wider->readers == 0) return;
+  s->type = "slice";
+  s->keys = or_empty(pool_format(list->pool, "start: 0, stop: %" PRId64, s->width));
+  s->inputs[0] = s->wider;
+  s->input_count = 1;
+  s->weight_count = 0;
+  s->activates = false;
+}
 
 /* ---- A layer norm: (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon). Each gives the x in it, or NULL. ---- */
 
@@ -188,7 +200,8 @@ static void absorb_activation(sketch_list *list, sketch *s) {
 }
 
 void sketch_simplify(sketch_list *list) {
-  void (*const passes[])(sketch_list *, sketch *) = {find_layer_norm, absorb_weight, merge_formula, absorb_activation};
+  void (*const passes[])(sketch_list *, sketch *) = {cut_from_wider, find_layer_norm, absorb_weight, merge_formula,
+                                                     absorb_activation};
   for (int i = 0; i < COUNT(passes); i++) {
     count_readers(list);
     for (sketch *s = list->first; s && list->pool->status == SHALE_OK; s = s->next)

@@ -32,6 +32,7 @@ typedef struct sketch {
   int input_count;
   const char *formula;                  /* of an `expr`: in A, B..., and closed, so that it can stand within another */
   const struct sketch_padding *padding; /* of a `pad`, for each axis */
+  struct sketch *wider;                 /* NULL, or an earlier sketch whose first channels are this one's */
 
   int64_t width;
   tensor_shape grid; /* with no axes for a plain sample */

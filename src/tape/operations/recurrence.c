@@ -8,6 +8,7 @@ enum { MOST_GATES = 4 };
 /* The expressions of a step. Each has several results, in the order in which its operands are listed here. */
 typedef struct {
   int gates, states;         /* an LSTM's second state is its cell */
+  bool shows_cell;           /* the output has both */
   int kept;                  /* values of a step that its adjoint needs */
   double closed[MOST_GATES]; /* the gates' inputs that keep a state of zeros */
 
@@ -21,9 +22,20 @@ typedef struct {
 
 #define LSTM_CELL "(sigmoid(b + f) * j + sigmoid(a + e) * tanh(c + g))"
 #define LSTM_STATE "sigmoid(d + h) * tanh" LSTM_CELL
-#define LSTM_STEP LSTM_STATE ";" LSTM_CELL ";" LSTM_STATE
+#define LSTM_BOTH LSTM_STATE ";" LSTM_CELL
+#define LSTM_KEPT "sigmoid(a + e); sigmoid(b + f); tanh(c + g); sigmoid(d + h); i; j"
 #define LSTM_SQUASHED "tanh(b * e + a * c)"
-#define LSTM_SLOPE "(h + (f + g) * d * (1 - square(" LSTM_SQUASHED ")))"
+
+/* From the gradients of the state and of the cell. */
+// clang-format off
+#define LSTM_SLOPE(state, cell) "(" cell " + " state " * d * (1 - square(" LSTM_SQUASHED ")))"
+#define LSTM_BACKWARD(state, cell)                                                                                     \
+  LSTM_SLOPE(state, cell) " * a * c * (1 - a);"                                                                        \
+  LSTM_SLOPE(state, cell) " * b * e * (1 - b);"                                                                        \
+  LSTM_SLOPE(state, cell) " * a * (1 - c * c);"                                                                        \
+  state " * d * " LSTM_SQUASHED " * (1 - d);"                                                                          \
+  LSTM_SLOPE(state, cell) " * b"
+// clang-format on
 
 #define GRU_NEW "tanh(c + sigmoid(a + d) * f)"
 #define GRU_STATE "(" GRU_NEW " + sigmoid(b + e) * (g - " GRU_NEW "))"
@@ -36,11 +48,17 @@ static const cell_type cell_types[] = {
                          .states = 2,
                          .kept = 4,
                          .closed = {-INFINITY, -INFINITY},
-                         .forward = LSTM_STEP,
-                         .training = LSTM_STEP "; sigmoid(a + e); sigmoid(b + f); tanh(c + g); sigmoid(d + h); i; j",
-                         .backward = LSTM_SLOPE " * a * c * (1 - a);" LSTM_SLOPE " * b * e * (1 - b);" LSTM_SLOPE
-                                                " * a * (1 - c * c);"
-                                                "(f + g) * d * " LSTM_SQUASHED " * (1 - d);" LSTM_SLOPE " * b"},
+                         .forward = LSTM_BOTH ";" LSTM_STATE,
+                         .training = LSTM_BOTH ";" LSTM_STATE ";" LSTM_KEPT,
+                         .backward = LSTM_BACKWARD("(f + g)", "h")},
+    [RECURRENCE_LSTM_AND_CELL] = {.gates = 4,
+                                  .states = 2,
+                                  .shows_cell = true,
+                                  .kept = 4,
+                                  .closed = {-INFINITY, -INFINITY},
+                                  .forward = LSTM_BOTH ";" LSTM_BOTH,
+                                  .training = LSTM_BOTH ";" LSTM_BOTH ";" LSTM_KEPT,
+                                  .backward = LSTM_BACKWARD("(f + h)", "(g + i)")},
     [RECURRENCE_GRU] = {.gates = 3,
                         .states = 1,
                         .kept = 4,
@@ -201,7 +219,7 @@ static void adjoint(tape *tape, const node *node) {
   const int gates = count_gate_gradients(((const recurrence *)node->attributes)->type),
             firsts = (in[FIRST] != NULL) + (in[FIRST + 1] != NULL);
   form forms[4];
-  for (int i = 0; i < gates + firsts; i++) forms[i] = (i < gates ? in[GATES] : out[OUTPUT_RESULT])->form;
+  for (int i = 0; i < gates + firsts; i++) forms[i] = (i < gates ? in[GATES] : out[OUTPUT_BEFORE])->form;
   const struct node *back = tape_add_node(
       tape, &back_operation,
       VALUES([BACK_KEPT] = out[OUTPUT_KEPT], [BACK_WEIGHTS] = in[WEIGHTS], [BACK_BEFORE] = out[node->output_count - 1],
@@ -233,8 +251,10 @@ value *tape_recur(tape *tape, recurrence_kind kind, bool reversed, recurrence_in
   const recurrence r = {.type = &cell_types[kind], .reversed = reversed};
   value *gates = in.valid && tape_is_sound(tape) ? close_gates(tape, r.type, in.gates, in.valid) : in.gates;
   const form state = form_with_channels(gates->form, in.weights->form.columns);
-  const form forms[] = {
-      [OUTPUT_RESULT] = state, [OUTPUT_KEPT] = form_with_channels(state, r.type->kept * state.channels), state, state};
+  const form forms[] = {[OUTPUT_RESULT] = form_with_channels(state, (r.type->shows_cell ? 2 : 1) * state.channels),
+                        [OUTPUT_KEPT] = form_with_channels(state, r.type->kept * state.channels),
+                        state,
+                        state};
   const node *made = tape_add_node(tape, &recurrence_operation,
                                    VALUES([GATES] = gates, [WEIGHTS] = in.weights, [BIAS] = in.bias,
                                           [VALID] = in.first[0] ? in.valid : NULL, [FIRST] = in.first[0], in.first[1]),
